@@ -1,0 +1,57 @@
+"""Converting host data between dtypes, by the rules of `cast`: each value is rounded once."""
+
+import numpy as np
+
+from opwire_core import dtypes
+from opwire_core.dtypes import Array, DType, Kind, Number
+
+
+def convert(values: Array, dtype: DType) -> Array:
+    """`values` as `dtype`; the same array if it has that dtype already."""
+    source = dtypes.from_numpy(values.dtype)
+    if source is dtype:
+        return values
+    if source.kind is Kind.COMPLEX and dtype.kind in (Kind.INTEGER, Kind.FLOAT):
+        return convert(values.real.copy(), dtype)
+    with np.errstate(all="ignore"):
+        values = values.astype(dtypes.computed_as(source).numpy, copy=False)
+        if source.kind is Kind.FLOAT and dtype.kind is Kind.INTEGER:
+            return _saturate(values, dtype)
+        if dtype is dtypes.bfloat16 and source in (dtypes.int32, dtypes.int64, dtypes.float64):
+            values = _round_to_odd_float32(values)
+        return values.astype(dtype.numpy, copy=False)
+
+
+def scalar(number: Number, dtype: DType) -> Array:
+    """A Python number as a 0-d array of `dtype`."""
+    if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
+        number = float(number)
+    return convert(np.array(number), dtype)
+
+
+def _saturate(values: Array, dtype: DType) -> Array:
+    allowed = dtypes.integer_range(dtype)
+    # `allowed.stop` is a power of two, so floats compare with it exactly.
+    inside = (values > allowed.start) & (values < allowed.stop)
+    result = np.where(inside, values, 0).astype(dtype.numpy)
+    result[values <= allowed.start] = allowed.start
+    result[values >= allowed.stop] = allowed.stop - 1
+    return result
+
+
+def _round_to_odd_float32(values: Array) -> Array:
+    """Narrow so that an inexact result is odd, and so never taken for a tie by a second rounding.
+
+    ml_dtypes reaches bfloat16 through float32, which would round twice.
+    """
+    if values.dtype == np.int64:
+        # float64 drops at most the low 11 bits: fold them into one that it keeps.
+        folded = (values & ~0x7FF) | np.where(values & 0x7FF, 0x800, 0)
+        values = np.where((values > 2**53) | (values < -(2**53)), folded, values)
+    wide = values.astype(np.float64)
+    narrow = wide.astype(np.float32)
+    bits = narrow.view(np.uint32)
+    inexact = narrow != wide
+    bits -= np.abs(narrow) > np.abs(wide)
+    bits |= inexact
+    return narrow

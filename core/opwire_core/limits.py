@@ -1,0 +1,38 @@
+"""The limits that are the same on every server. Those that an operator sets are its settings."""
+
+import math
+
+from opwire_core.errors import LimitExceededError, show
+
+MAX_RANK = 32
+MAX_NESTING = 200
+"""Levels of lists and objects in a JSON document."""
+MAX_STEPS = 16_384
+MAX_DIFFERENTIATED = 4 * MAX_STEPS
+"""Operations that all the `grad` steps of a program walk back through, added up."""
+MAX_ELEMENTS = 2**48
+"""The product of a shape's non-zero lengths. An empty tensor can be vast at no cost in memory."""
+MAX_NAME = 128
+MAX_LIST = 256
+"""Entries in an attribute such as `shifts`."""
+
+
+def fixed_limits() -> dict[str, int]:
+    return {
+        "max_rank": MAX_RANK,
+        "max_nesting": MAX_NESTING,
+        "max_steps": MAX_STEPS,
+        "max_differentiated": MAX_DIFFERENTIATED,
+        "max_elements": MAX_ELEMENTS,
+        "max_name": MAX_NAME,
+        "max_list": MAX_LIST,
+    }
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitExceededError(f"rank {len(shape)} is past the limit of {MAX_RANK} (max_rank)")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise LimitExceededError(
+            f"shape {show(list(shape))} is past the limit of 2**48 elements (max_elements)"
+        )

@@ -1,0 +1,137 @@
+"""The four operations, and the conjugate that complex gradients are written with."""
+
+from collections.abc import Sequence
+
+from opwire_core import dtypes
+from opwire_core.attributes import Attribute, one_of
+from opwire_core.dtypes import DType, Kind
+from opwire_core.graph import Node
+from opwire_core.ops.elementwise import Elementwise, Operand
+
+
+class Binary(Elementwise):
+    operands = ("x", "y")
+    example = {"x": [4, 9], "y": [2, 0.5]}
+
+
+class Add(Binary):
+    """`x + y`, broadcast. Integers wrap."""
+
+    name = "add"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return g
+
+
+class Subtract(Binary):
+    """`x - y`, broadcast. Integers wrap."""
+
+    name = "subtract"
+    accepts = dtypes.ALL[1:]
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return negative(g) if index else g
+
+
+class Multiply(Binary):
+    """`x * y`, broadcast. Integers wrap."""
+
+    name = "multiply"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return chain(g, args[1 - index])
+
+
+class Divide(Binary):
+    """`x / y`, broadcast and correctly rounded.
+
+    True division of integers gives float32. Under a `rounding_mode` the result keeps the promoted
+    dtype, has a gradient of zero, and an integer divisor of zero is an error.
+    """
+
+    name = "divide"
+    attributes = (
+        Attribute(
+            "rounding_mode",
+            one_of("trunc", "floor"),
+            "Round the quotient toward zero, or down as Python's `//` does.",
+        ),
+    )
+    example = {"x": [4, 9], "y": 2}
+
+    def __call__(self, *operands: Operand, rounding_mode: str | None = None) -> Node:
+        if rounding_mode is None:
+            return super().__call__(*operands)
+        return (floor_divide if rounding_mode == "floor" else trunc_divide)(*operands)
+
+    def result_dtype(self, promoted: DType) -> DType:
+        return promoted if promoted.inexact else dtypes.float32
+
+    def operand_dtype(self, promoted: DType, args: Sequence[Node]) -> DType:
+        return promoted if promoted.inexact else dtypes.float64
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        _, y = args
+        # (x / y) / y, because y * y overflows long before the gradient does.
+        return negative(chain(g, divide(out, y))) if index else divide(g, conjugate(y))
+
+
+class RoundedDivide(Binary):
+    accepts = dtypes.INTEGERS + dtypes.FLOATS
+
+    def refusal(self, promoted: DType) -> str:
+        return f"rounding_mode: a {promoted} quotient can't be rounded; expected integers or floats"
+
+
+class FloorDivide(RoundedDivide):
+    name = "floor_divide"
+
+
+class TruncDivide(RoundedDivide):
+    name = "trunc_divide"
+
+
+class Negative(Elementwise):
+    name = "negative"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return negative(g)
+
+
+class Conj(Elementwise):
+    """The complex conjugate. Other dtypes pass unchanged."""
+
+    name = "conj"
+    example = {"x": {"dtype": "complex64", "data": [[3, 4], [0, -1]]}}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return conjugate(g)
+
+
+class UnlessZero(Binary):
+    """`y`, but 0 wherever `x` is 0, even if `y` is infinite or NaN there."""
+
+    name = "unless_zero"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node | None:
+        return unless_zero(args[0], g) if index else None
+
+
+add = Add()
+subtract = Subtract()
+multiply = Multiply()
+divide = Divide()
+floor_divide = FloorDivide()
+trunc_divide = TruncDivide()
+negative = Negative()
+conj = Conj()
+unless_zero = UnlessZero()
+
+
+def conjugate(x: Node) -> Node:
+    return conj(x) if x.dtype.kind is Kind.COMPLEX else x
+
+
+def chain(g: Node, derivative: Node) -> Node:
+    """The chain rule, in the conjugate convention of Paddle and PyTorch."""
+    return multiply(g, conjugate(derivative))

@@ -1,0 +1,55 @@
+"""The seam between the engine and a device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from opwire_core.dtypes import Array
+from opwire_kernels.tasks import Task
+
+Buffer = Any
+"""A flat tensor on a device, of the back end's own type.
+
+It is written once, by the task that makes it, and freed when its last reference goes.
+"""
+
+Kernel = Any
+"""What a back end compiles a task into."""
+
+Checkpoint = Callable[[], None]
+"""Raises if the program should stop. Long work calls it now and then, from any thread."""
+
+
+class Run(Protocol):
+    """One program's use of a device. Work may lag behind the calls, until `finish`."""
+
+    def upload(self, array: Array) -> Buffer:
+        """Take a flat host array, which is not to be changed. The buffer may share its memory."""
+
+    def launch(self, kernel: Kernel, inputs: Sequence[Buffer]) -> Sequence[Buffer]:
+        """Run a task into new buffers."""
+
+    def finish(self, fetch: Sequence[Buffer]) -> Sequence[Array]:
+        """Wait for all work, raise any error that it met, and give these buffers as flat arrays.
+
+        An array may share its buffer's memory.
+        """
+
+
+class Backend(Protocol):
+    @property
+    def device(self) -> str:
+        """`"cpu"` or `"cuda:N"`."""
+
+    @property
+    def healthy(self) -> bool:
+        """False once the device can run nothing more in this process."""
+
+    def workspace(self, task: Task) -> int:
+        """The most bytes that a task holds while it runs, beyond its inputs and outputs."""
+
+    def compile(self, task: Task) -> Kernel:
+        """Make a task ready to launch, any number of times and from any thread."""
+
+    def start(self, checkpoint: Checkpoint) -> AbstractContextManager[Run]:
+        """Begin a program. Several may be under way at once, on different threads."""
