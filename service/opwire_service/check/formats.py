@@ -1,0 +1,177 @@
+"""The dtypes as sets of numbers: what each holds, how to round to it, and how two combine."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Number = bool | int | float | complex
+Operand = Array | Number
+
+BOOL, INTEGER, FLOAT, COMPLEX = range(4)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    kind: int
+    digits: int
+    """Binary digits, less the sign."""
+    max_exponent: int = 0
+    """The largest finite value is just below `2 ** (max_exponent + 1)`."""
+    signed: bool = True
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self.name == "bfloat16" else self.name)
+
+    @property
+    def inexact(self) -> bool:
+        return self.kind >= FLOAT
+
+    @property
+    def integers(self) -> range:
+        return range(-(1 << self.digits) if self.signed else 0, 1 << self.digits)
+
+    @property
+    def largest(self) -> float:
+        return math.ldexp(2 - 2.0 ** (1 - self.digits), self.max_exponent)
+
+    @property
+    def smallest_normal(self) -> float:
+        return math.ldexp(1, 1 - self.max_exponent)
+
+    @property
+    def real(self) -> "Format":
+        return FORMATS[{"complex64": "float32", "complex128": "float64"}.get(self.name, self.name)]
+
+    @property
+    def working(self) -> "Format":
+        """The least precision that arithmetic on this format may be done in."""
+        return FORMATS["float32"] if self.kind == FLOAT and self.digits < 24 else self
+
+    def ulp(self, size: float) -> float:
+        """The spacing of this format's values near `size`."""
+        if not self.inexact:
+            return 1
+        exponent = math.frexp(min(max(size, self.smallest_normal), self.largest))[1]
+        return math.ldexp(1, exponent - self.digits)
+
+    def wrap(self, value: int) -> int:
+        if self.kind == BOOL:
+            return value != 0
+        low, high = self.integers.start, self.integers.stop
+        return (value - low) % (high - low) + low
+
+    def nearest(self, mantissa: int, exponent: int) -> float:
+        """`mantissa * 2 ** exponent`, rounded to nearest with ties to even."""
+        sign, size = -1.0 if mantissa < 0 else 1.0, abs(mantissa)
+        last = max(size.bit_length() + exponent, 2 - self.max_exponent) - self.digits
+        if last > exponent:
+            dropped = min(last - exponent, size.bit_length() + 1)
+            size, rest = divmod(size, 1 << dropped)
+            size += 2 * rest + (size & 1) > 1 << dropped
+            exponent = last
+        if size.bit_length() + exponent > self.max_exponent + 1:
+            return sign * math.inf
+        return sign * math.ldexp(size, exponent)
+
+    def cast(self, value: Number) -> Any:
+        """A Python number as this format holds it."""
+        if self.kind == BOOL:
+            return value != 0
+        if self.kind == COMPLEX:
+            return complex(self.real.cast(value.real), self.real.cast(value.imag))
+        real = value.real
+        if self.kind == INTEGER:
+            if isinstance(real, int):
+                return self.wrap(real)
+            return int(min(max(real, self.integers[0]), self.integers[-1])) if real == real else 0
+        if isinstance(real, float) and (real == 0 or not math.isfinite(real)):
+            return real
+        numerator, denominator = real.as_integer_ratio()
+        return self.nearest(numerator, 1 - denominator.bit_length())
+
+    def array(self, values: Any) -> Array:
+        """Nested lists of Python numbers, each cast to this format."""
+        given = np.array(values, object)
+        return np.array([self.cast(each) for each in given.flat], self.numpy).reshape(given.shape)
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("bool", BOOL, 1, signed=False),
+        Format("uint8", INTEGER, 8, signed=False),
+        Format("int8", INTEGER, 7),
+        Format("int16", INTEGER, 15),
+        Format("int32", INTEGER, 31),
+        Format("int64", INTEGER, 63),
+        Format("float16", FLOAT, 11, 15),
+        Format("bfloat16", FLOAT, 8, 127),
+        Format("float32", FLOAT, 24, 127),
+        Format("float64", FLOAT, 53, 1023),
+        Format("complex64", COMPLEX, 24, 127),
+        Format("complex128", COMPLEX, 53, 1023),
+    )
+}
+
+
+def format_of(operand: Operand) -> Format:
+    """An array's format. A number on its own is a double."""
+    if isinstance(operand, np.ndarray):
+        return FORMATS[operand.dtype.name]
+    return FORMATS["complex128" if isinstance(operand, complex) else "float64"]
+
+
+def elements(operand: Operand) -> list[Any]:
+    """The elements as Python numbers, which hold every format exactly."""
+    if not isinstance(operand, np.ndarray):
+        return [operand]
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        wide = operand.astype(np.float64) if format_of(operand).kind == FLOAT else operand
+    values: list[Any] = wide.ravel().tolist()
+    return values
+
+
+def promoted(*operands: Operand) -> Format:
+    """The format that one or two operands meet in."""
+    tensors = [each for each in operands if isinstance(each, np.ndarray)]
+    if not tensors:
+        return _holding(*map(format_of, operands))
+    if len(tensors) < len(operands):
+        (number,) = (each for each in operands if not isinstance(each, np.ndarray))
+        return _beside_number(format_of(tensors[0]), number)
+    if all(format_of(each).kind == FLOAT for each in tensors):
+        tensors = [each for each in tensors if each.ndim] or tensors
+    return _holding(*map(format_of, tensors))
+
+
+def _holding(*formats: Format) -> Format:
+    """The first format of the highest kind that holds these, where floats need hold no integers."""
+    kind = max(each.kind for each in formats)
+    held = [each for each in formats if each.inexact or kind < FLOAT]
+    return next(
+        candidate
+        for candidate in FORMATS.values()
+        if candidate.kind == kind
+        and all(
+            candidate.digits >= each.digits
+            and candidate.max_exponent >= each.max_exponent
+            and candidate.signed >= each.signed
+            for each in held
+        )
+    )
+
+
+def _beside_number(tensor: Format, number: Number) -> Format:
+    kind = (bool, int, float, complex).index(type(number))
+    if kind <= tensor.kind:
+        return tensor
+    if kind == COMPLEX:
+        return FORMATS["complex128" if tensor.name == "float64" else "complex64"]
+    return FORMATS["int64" if kind == INTEGER else "float32"]
