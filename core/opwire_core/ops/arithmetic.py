@@ -90,6 +90,10 @@ class FloorDivide(RoundedDivide):
 class TruncDivide(RoundedDivide):
     name = "trunc_divide"
 
+    def working_dtype(self, nominal: DType, args: Sequence[Node]) -> DType:
+        # It truncates the rounded quotient: in float64, 3 over a float32 0.1 would give 29.
+        return dtypes.computed_as(nominal)
+
 
 class Negative(Elementwise):
     name = "negative"

@@ -27,9 +27,7 @@ class Elementwise(Op):
             raise InvalidDTypeError(self.refusal(promoted))
         nominal = self.operand_dtype(promoted, args)
         args = [_settle(arg, nominal) for arg in args]
-        work = dtypes.computed_as(nominal)
-        if work.inexact and any(arg.dtype in (dtypes.int32, dtypes.int64) for arg in args):
-            work = dtypes.widest(work)  # float32 would lose their digits
+        work = self.working_dtype(nominal, args)
         return Node(self, tuple(args), work, self.result_dtype(promoted), broadcast_shapes(args))
 
     def refusal(self, promoted: DType) -> str:
@@ -41,6 +39,11 @@ class Elementwise(Op):
     def operand_dtype(self, promoted: DType, args: Sequence[Node]) -> DType:
         """The dtype that the operands meet in."""
         return self.result_dtype(promoted)
+
+    def working_dtype(self, nominal: DType, args: Sequence[Node]) -> DType:
+        if nominal.inexact and any(arg.dtype in (dtypes.int32, dtypes.int64) for arg in args):
+            return dtypes.widest(nominal)  # float32 would lose their digits
+        return dtypes.computed_as(nominal)
 
     def gradient(self, node: Node, g: Node, index: int) -> Node | None:
         # All in the working dtype, so that a 16-bit gradient is rounded once.

@@ -44,7 +44,7 @@ def lift(number: Number) -> Value:
         if not cmath.isfinite(number):
             raise UnspecifiedError
         return mp.mpc(number)
-    return mp.mpf(number) if number and math.isfinite(number) else float(number)
+    return mp.mpf(number) if 0 < abs(number) < math.inf else float(number)
 
 
 def is_complex(value: Value) -> bool:
@@ -119,15 +119,15 @@ def nearest(value: Value, format: Format) -> float:
 
 def within(value: Value, ulps: float, format: Format, size: float | None = None) -> Exact:
     size = size_of(value) if size is None else size
-    return Exact(value, ulps * format.ulp(size), size) if is_finite(value) else Exact(value, 1, 1)
+    return Exact(value, ulps * format.ulp(size), size) if is_finite(value) else Exact(value)
 
 
 def rounded(exact: Exact | None, format: Format) -> Exact | None:
     """The same value, allowed one more rounding. A real format keeps the real part."""
     if exact is None:
         return None
-    if format.kind == COMPLEX and not is_finite(exact.value):
-        return None
+    if not is_finite(exact.value):
+        return None if format.kind == COMPLEX else Exact(exact.value)
     value = exact.value if format.kind == COMPLEX else exact.value.real
     half = math.sqrt(0.5) if format.kind == COMPLEX else 0.5
     # Half of the least subnormal double is no double.
