@@ -44,6 +44,19 @@ class UnknownOpError(OpwireError):
     code, status = "unknown_op", 404
 
 
+class TensorNotFoundError(OpwireError):
+    """The store lacks the tensors whose IDs are in `missing`."""
+
+    code, status = "tensor_not_found", 404
+
+    def __init__(self, detail: str, missing: Iterable[str] = ()) -> None:
+        super().__init__(detail)
+        self.missing = list(missing)
+
+    def problem(self) -> dict[str, Any]:
+        return {**super().problem(), "missing": self.missing}
+
+
 class MethodNotAllowedError(OpwireError):
     """The route exists, but for another HTTP method."""
 
@@ -92,6 +105,12 @@ class DeviceUnavailableError(OpwireError):
     code, status = "device_unavailable", 422
 
 
+class OverloadedError(OpwireError):
+    """The server has no room for more work just now."""
+
+    code, status = "overloaded", 503
+
+
 class OutOfMemoryError(OpwireError):
     """The device has no room just now."""
 
@@ -115,6 +134,8 @@ def from_problem(problem: Mapping[str, Any]) -> OpwireError:
     classes = {cls.code: cls for cls in reversed(OpwireError.__subclasses__())}
     error = classes.get(problem["code"], OpwireError)(str(problem.get("detail", "")))
     error.code, error.status = problem["code"], problem["status"]
+    if isinstance(error, TensorNotFoundError):
+        error.missing = list(problem.get("missing", ()))
     return error
 
 

@@ -7,6 +7,10 @@ from opwire_core.errors import LimitExceededError, show
 MAX_RANK = 32
 MAX_NESTING = 200
 """Levels of lists and objects in a JSON document."""
+MAX_JSON = 64 << 20
+"""Bytes in a JSON body or a frame's document. Parsing holds the GIL, and takes many times that."""
+MAX_JSON_NUMBERS = 1 << 23
+"""Numbers in a JSON reply."""
 MAX_STEPS = 16_384
 MAX_DIFFERENTIATED = 4 * MAX_STEPS
 """Operations that all the `grad` steps of a program walk back through, added up."""
@@ -21,6 +25,8 @@ def fixed_limits() -> dict[str, int]:
     return {
         "max_rank": MAX_RANK,
         "max_nesting": MAX_NESTING,
+        "max_json": MAX_JSON,
+        "max_json_numbers": MAX_JSON_NUMBERS,
         "max_steps": MAX_STEPS,
         "max_differentiated": MAX_DIFFERENTIATED,
         "max_elements": MAX_ELEMENTS,

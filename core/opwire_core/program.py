@@ -1,15 +1,27 @@
 """A program: a graph written as steps, with the values that it starts from."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Array, Number
+from opwire_core.errors import InvalidArgumentError, show
 from opwire_core.graph import TensorType
 
-Value = Array | Number
-"""An input: a C-contiguous, aligned array in the machine's byte order, or a weak number."""
+ID_PATTERN = r"^[A-Za-z0-9_-]{1,128}$"
+_ID = re.compile(ID_PATTERN)
+
+
+class Ref(NamedTuple):
+    """A stored tensor."""
+
+    id: str
+
+
+Value = Array | Number | Ref
+"""An input. An array is C-contiguous, aligned and in the machine's byte order; a number is weak."""
 
 GRAD = "grad"
 
@@ -30,6 +42,15 @@ class Program:
     steps: tuple[Step, ...]
     fetch: tuple[str, ...]
     device: str | None = None
+    keep: tuple[tuple[str, str], ...] = ()
+    """Names, each with the ID to store its value under."""
+    release: tuple[str, ...] = ()
+
+
+def read_ref(id: object) -> Ref:
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise InvalidArgumentError(f"{show(id)} is no tensor ID; use 1 to 128 of A-Za-z0-9_-")
+    return Ref(id)
 
 
 def type_of(array: Array) -> TensorType:

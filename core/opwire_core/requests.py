@@ -4,13 +4,13 @@ A request is a document as it stands in JSON, but with its tensors already decod
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opwire_core import dtypes, ops
+from opwire_core import ops
 from opwire_core.attributes import FLAG, Attribute, check_fields
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -21,9 +21,9 @@ from opwire_core.errors import (
     show,
     suggest,
 )
-from opwire_core.graph import Op
+from opwire_core.graph import Op, TensorType
 from opwire_core.limits import MAX_NAME, MAX_STEPS
-from opwire_core.program import GRAD, Program, Step, Value
+from opwire_core.program import GRAD, Program, Ref, Step, Value, read_ref, type_of
 
 Document = dict[str, Any]
 
@@ -38,17 +38,23 @@ class Request:
     """Makes the reply from the program's outputs."""
 
 
+def _no_store(refs: list[Ref]) -> Sequence[TensorType]:
+    return []
+
+
 def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
     inputs, step = _read_op(ops.lookup(name), document)
     return Request(Program(inputs, (step,), ("out",), _read_device(document)), dict)
 
 
-def read_backward(name: str, document: Document) -> Request:
-    """The body of `POST /v1/ops/{name}/backward`."""
+def read_backward(
+    name: str, document: Document, stored: Callable[[list[Ref]], Sequence[TensorType]] = _no_store
+) -> Request:
+    """The body of `POST /v1/ops/{name}/backward`. `stored` gives the types of stored tensors."""
     op = ops.lookup(name)
     inputs, forward = _read_op(op, document, "grad_out", "wrt", "return_out")
-    wrt = _read_wrt(document.get("wrt"), inputs)
+    wrt = _read_wrt(document.get("wrt"), inputs, stored)
     seed: tuple[str, ...] = ()
     if "grad_out" in document:
         inputs["grad_out"], seed = document["grad_out"], ("grad_out",)
@@ -68,19 +74,43 @@ def read_backward(name: str, document: Document) -> Request:
 
 def read_program(document: Document) -> Request:
     """The body of `POST /v1/programs`."""
-    check_fields(document, ("inputs", "steps", "fetch", "device"))
+    check_fields(document, ("inputs", "steps", "fetch", "keep", "release", "device"))
     inputs = _expect(document.get("inputs", {}), dict, "inputs")
     for name in inputs:
         _read_name(name, "inputs")
     steps = _expect(document.get("steps", []), list, "steps")
-    fetch = _expect(document.get("fetch"), list, "fetch")
+    keep = _expect(document.get("keep", {}), dict, "keep")
+    release = _expect(document.get("release", []), list, "release")
+    fetch = _expect(document.get("fetch", [] if keep or release else None), list, "fetch")
     program = Program(
         inputs,
         tuple(_read_step(step, f"steps[{index}]") for index, step in enumerate(steps)),
         tuple(dict.fromkeys(_read_name(name, "fetch") for name in fetch)),
         _read_device(document),
+        tuple((_read_name(name, "keep"), _read_id(id, "keep")) for name, id in keep.items()),
+        tuple(dict.fromkeys(_read_id(id, "release") for id in release)),
     )
+    _check_ids(program)
     return Request(program, lambda outputs: {"outputs": outputs})
+
+
+def read_put(id: str, document: Document) -> Request:
+    """The body of `PUT /v1/tensors/{id}`."""
+    check_fields(document, ("tensor", "device"))
+    if "tensor" not in document:
+        raise InvalidArgumentError("tensor: this field is required")
+    keep = (("tensor", _read_id(id, "id")),)
+    program = Program({"tensor": document["tensor"]}, (), (), _read_device(document), keep)
+    _check_ids(program)
+    return Request(program, dict)
+
+
+def read_get(id: str) -> Request:
+    return Request(Program({"tensor": Ref(_read_id(id, "id"))}, (), ("tensor",)), dict)
+
+
+def read_delete(id: str) -> Request:
+    return Request(Program({}, (), (), release=(_read_id(id, "id"),)), dict)
 
 
 def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
@@ -109,10 +139,14 @@ def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value],
     return inputs, Step(op.name, op.operands, attrs, "out", op.name)
 
 
-def _read_wrt(wrt: object, operands: Mapping[str, Value]) -> list[str]:
+def _read_wrt(
+    wrt: object, operands: Mapping[str, Value], stored: Callable[[list[Ref]], Sequence[TensorType]]
+) -> list[str]:
     if wrt is None:
-        tensors = {name: x for name, x in operands.items() if isinstance(x, np.ndarray)}
-        inexact = [name for name, x in tensors.items() if dtypes.from_numpy(x.dtype).inexact]
+        refs = {name: x for name, x in operands.items() if isinstance(x, Ref)}
+        tensors = {name: type_of(x) for name, x in operands.items() if isinstance(x, np.ndarray)}
+        tensors.update(zip(refs, stored(list(refs.values())), strict=True))
+        inexact = [name for name in operands if name in tensors and tensors[name].dtype.inexact]
         if tensors and not inexact:
             found = " and ".join(f"{name} is {x.dtype}" for name, x in tensors.items())
             raise InvalidDTypeError(f"{found}; gradients need a float or complex tensor")
@@ -153,6 +187,25 @@ def _read_name(name: object, field: str) -> str:
     if len(name) > MAX_NAME:
         raise LimitExceededError(f"{field}: {show(name)} is longer than {MAX_NAME} (max_name)")
     return name
+
+
+def _read_id(id: object, field: str) -> str:
+    try:
+        return read_ref(id).id
+    except OpwireError as error:
+        raise error.at(field) from None
+
+
+def _check_ids(program: Program) -> None:
+    """A request must do the same when it is repeated, so it never changes what it reads."""
+    uses = {value.id: "read" for value in program.inputs.values() if isinstance(value, Ref)}
+    changes = [("keep", id) for _, id in program.keep] + [("release", id) for id in program.release]
+    for field, id in changes:
+        if id in uses:
+            raise InvalidArgumentError(
+                f"{field}: {show(id)} is also {uses[id]} by this request; use another ID"
+            )
+        uses[id] = "kept"
 
 
 def _read_device(document: Document) -> str | None:

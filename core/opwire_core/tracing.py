@@ -37,7 +37,7 @@ def trace(inputs: Signature, steps: Sequence[Step], wanted: Sequence[str]) -> li
     try:
         return [tracer.tensor(name) for name in wanted]
     except OpwireError as error:
-        raise error.at("fetch") from None
+        raise error.at("fetch or keep") from None
 
 
 def _needed(steps: Sequence[Step], wanted: Iterable[str]) -> list[Step]:

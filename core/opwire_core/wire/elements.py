@@ -1,0 +1,121 @@
+"""Reading the elements of a JSON tensor into an array, losing nothing on the way."""
+
+import re
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from opwire_core import dtypes
+from opwire_core.conversion import convert
+from opwire_core.dtypes import Array, DType, Kind
+from opwire_core.errors import (
+    InvalidArgumentError,
+    InvalidShapeError,
+    NumberOverflowError,
+    OpwireError,
+    show,
+)
+from opwire_core.graph import Shape
+
+_NON_FINITE = re.compile(r"nan|[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
+_INTEGER = re.compile(r"[+-]?[0-9]{1,40}")
+
+
+def flatten(data: object) -> tuple[Shape, list[Any]]:
+    """The shape of nested lists, and their elements in row-major order."""
+    shape = []
+    level: list[Any] = [data]
+    while level and type(level[0]) is list:
+        length = len(level[0])
+        if set(map(type, level)) != {list} or set(map(len, level)) != {length}:
+            odd = next(each for each in level if type(each) is not list or len(each) != length)
+            raise InvalidShapeError(f"the lists are ragged: {show(level[0])} is beside {show(odd)}")
+        shape.append(length)
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return tuple(shape), level
+
+
+def read_elements(items: list[Any], dtype: DType, exactly: bool = False) -> Array:
+    """A flat array of a real dtype. With `exactly`, an integer must not be rounded to a float."""
+    types = set(map(type, items))
+    if list in types:
+        odd = next(item for item in items if type(item) is list)
+        raise InvalidShapeError(f"the lists are ragged: {show(items[0])} is beside {show(odd)}")
+    if dtype.kind is not Kind.FLOAT:
+        if not types <= {int if dtype.kind is Kind.INTEGER else bool}:
+            items = _each(items, lambda item: _read_integer(item, dtype))
+        allowed = dtypes.integer_range(dtype)
+        if items and not allowed[0] <= min(items) <= max(items) <= allowed[-1]:
+            _each(items, lambda item: _read_integer(item, dtype))
+        return np.array(items, dtype.numpy)
+
+    if not (types <= {float} or (types <= {float, int} and max(map(abs, items)) <= 2**53)):
+        items = _each(items, lambda item: _read_exact_float(item) if exactly else read_float(item))
+    wide = np.fromiter(items, np.float64, len(items))
+    array = convert(wide, dtype)
+    with np.errstate(all="ignore"):
+        overflowed = np.isinf(array) & np.isfinite(wide)
+    if overflowed.any():
+        index = int(overflowed.argmax())
+        raise NumberOverflowError(f"element {index}: {items[index]} is too large for {dtype}")
+    return array
+
+
+def read_float(item: object) -> float:
+    if type(item) is float:
+        return item
+    if type(item) is int:
+        if item.bit_length() > 1023:
+            raise NumberOverflowError(f"{show(item)} is too large for any float")
+        return float(item)
+    if type(item) is str and _NON_FINITE.fullmatch(item):
+        return float(item)
+    raise _unexpected(item, 'a number, "NaN", "Infinity" or "-Infinity"')
+
+
+def _read_exact_float(item: object) -> float:
+    value = read_float(item)
+    if type(item) is int and value != item:
+        raise NumberOverflowError(
+            f"a bare list is float64, which can't hold {show(item)}; "
+            'send {"dtype": "int64", "data": [...]}'
+        )
+    return value
+
+
+def _read_integer(item: object, dtype: DType) -> int:
+    if type(item) is float and item.is_integer():
+        if 2**53 <= abs(item) <= 2**63:
+            raise InvalidArgumentError(f"{item} may have lost digits; write it as an integer")
+        item = int(item)
+    elif type(item) is str and _INTEGER.fullmatch(item):
+        item = int(item)
+    if not isinstance(item, int) or (type(item) is bool and dtype is not dtypes.bool_):
+        raise _unexpected(
+            item, "true or false" if dtype is dtypes.bool_ else f"an integer for {dtype}"
+        )
+    if int(item) not in (allowed := dtypes.integer_range(dtype)):
+        raise NumberOverflowError(
+            f"{show(item)} does not fit {dtype}, which holds {allowed[0]} to {allowed[-1]}"
+        )
+    return item
+
+
+def _unexpected(item: object, expected: str) -> OpwireError:
+    hints = {
+        type(None): '; JSON writers often turn NaN and infinities into null, so send "NaN" instead',
+        bool: '; truth values need "dtype": "bool"',
+    }
+    return InvalidArgumentError(f"expected {expected}, got {show(item)}{hints.get(type(item), '')}")
+
+
+def _each(items: list[Any], read: Callable[[object], float]) -> list[Any]:
+    values = []
+    try:
+        for item in items:
+            values.append(read(item))
+    except OpwireError as error:
+        raise error.at(f"element {len(values)}") from None
+    return values

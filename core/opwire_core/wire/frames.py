@@ -1,0 +1,124 @@
+"""The frame: the length of a JSON document, the document, then its tensors' raw data."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opwire_core import dtypes
+from opwire_core.attributes import check_fields
+from opwire_core.dtypes import Array
+from opwire_core.errors import LimitExceededError, MalformedRequestError, show
+from opwire_core.graph import TensorType
+from opwire_core.program import Ref, Value, type_of
+from opwire_core.requests import Document
+from opwire_core.wire.documents import check_json_size, map_tensors, parse
+from opwire_core.wire.json_tensors import read_shape, read_value, required
+
+PREFIX = 8
+ALIGNMENT = 16
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def encode(document: Document) -> list[bytes | memoryview]:
+    """The pieces of a frame. Those after the first are views of the document's arrays."""
+    placed: list[tuple[dict[str, Any], Array]] = []
+
+    def describe(value: Value) -> object:
+        if isinstance(value, np.ndarray):
+            entry = {"dtype": type_of(value).dtype.name, "shape": value.shape}
+            placed.append((entry, value))
+            return entry
+        if isinstance(value, complex):
+            return {"real": value.real, "imag": value.imag}
+        return {"ref": value.id} if isinstance(value, Ref) else value
+
+    header = map_tensors(document, describe)
+    placed.sort(key=lambda pair: -pair[1].itemsize)  # so that every item is aligned
+    offset = 0
+    for entry, array in placed:
+        entry["offset"] = offset
+        offset += array.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(PREFIX + len(text)) % ALIGNMENT)
+    data = [bytes_of(array) for _, array in placed if array.size]
+    return [len(text).to_bytes(PREFIX, "little") + text, *data]
+
+
+def header_size(prefix: bytes, body_size: int | None) -> int:
+    """The length of the document, from a frame's first eight bytes."""
+    size = int.from_bytes(prefix, "little")
+    if size >= 1 << 48 or (body_size is not None and PREFIX + size > body_size):
+        raise MalformedRequestError(
+            f"the frame's first 8 bytes promise {size} bytes of JSON, more than the body has"
+        )
+    check_json_size(size)
+    return size
+
+
+class Frame:
+    """A frame whose document has been read. Its arrays exist, but are still to be filled.
+
+    `data_size` is the number of bytes that follow, if known, and `room` the most that may.
+    """
+
+    def __init__(self, header: bytes, data_size: int | None, room: int) -> None:
+        self._data_size, self._room = data_size, room
+        self._placed: list[tuple[int, Array]] = []
+        self._claimed = 0
+        self.document = map_tensors(parse(header), self._read_value)
+
+    def buffers(self, allow_gaps: bool = False) -> list[memoryview]:
+        """What to read the data into, in order. A client allows gaps, for fields new to it."""
+        return list(self._cover(allow_gaps))
+
+    def check_filled(self) -> None:
+        for offset, array in self._placed:
+            if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:
+                raise MalformedRequestError(f"the bools at offset {offset} must be bytes of 0 or 1")
+
+    def _cover(self, allow_gaps: bool) -> Iterator[memoryview]:
+        end = 0
+        for offset, array in sorted(self._placed, key=lambda pair: pair[0]):
+            if not array.size:
+                continue
+            if offset > end and allow_gaps:
+                yield bytes_of(np.empty(offset - end, np.uint8))
+            elif offset != end:
+                raise MalformedRequestError(
+                    f"offset: got {offset}, expected {end}; "
+                    "the tensors must cover the data with no gap and no overlap"
+                )
+            yield bytes_of(array)
+            end = offset + array.nbytes
+        if self._data_size not in (None, end) and not allow_gaps:
+            raise MalformedRequestError(
+                f"the frame has {self._data_size} bytes of data, but its tensors cover {end}"
+            )
+
+    def _read_value(self, value: object) -> Value:
+        if not (isinstance(value, dict) and "offset" in value):
+            return read_value(value)
+        check_fields(value, ("dtype", "shape", "offset"))
+        dtype = dtypes.parse(required(value, "dtype"))
+        tensor = TensorType(dtype, read_shape(required(value, "shape")))
+        offset = value["offset"]
+        if type(offset) is not int or offset < 0:
+            raise MalformedRequestError(f"offset: expected a count of bytes, got {show(offset)}")
+        self._claimed += tensor.nbytes
+        end = max(self._claimed, offset + tensor.nbytes)
+        if self._data_size is not None and end > self._data_size:
+            raise MalformedRequestError(
+                f"{dtype} {list(tensor.shape)} at offset {show(offset)} needs {show(end)} bytes of "
+                f"data, counting the tensors before it, but the frame has {self._data_size}"
+            )
+        if end > self._room:
+            raise LimitExceededError(f"{show(end)} bytes of data are past the limit (max_body)")
+        array = np.empty(tensor.shape, dtype.numpy)
+        self._placed.append((offset, array))
+        return array

@@ -1,0 +1,140 @@
+"""Running a planned program on a back end."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opwire_core import conversion
+from opwire_core.dtypes import Array
+from opwire_core.errors import OutOfMemoryError
+from opwire_core.graph import TensorType
+from opwire_core.program import Program
+from opwire_kernels.backend import Backend, Buffer, Checkpoint, Kernel, Run
+from opwire_kernels.planner import Plan, Slot
+from opwire_kernels.store import Store, Stored
+
+INSTANT = 0.001
+"""Seconds. Work this short is not worth handing to another thread."""
+
+
+@dataclass
+class Executable:
+    """A plan for a back end. Its outputs are the fetched values, and then the kept ones."""
+
+    plan: Plan
+    backend: Backend
+    kernels: list[Kernel] | None = None
+    last_duration: float = math.inf
+
+    def compiled(self, checkpoint: Checkpoint) -> list[Kernel]:
+        if self.kernels is None:
+            kernels = []
+            for launch in self.plan.launches:
+                checkpoint()
+                kernels.append(self.backend.compile(launch.task))
+            self.kernels = kernels
+        return self.kernels
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked and planned program. Its input arrays need hold their data only when it runs."""
+
+    program: Program
+    executable: Executable
+    stored: Mapping[str, Stored]
+    """The inputs that come from the store."""
+    peak_bytes: int
+    """The most memory that it holds at once, input arrays included."""
+    store: Store
+    owner: str
+    isolate: bool
+    """Whether the caller may go on to change the arrays that it gave or got."""
+
+    @property
+    def fetched_types(self) -> list[TensorType]:
+        return [type for _, type in self.executable.plan.outputs[: len(self.program.fetch)]]
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether it will be over at once, to judge by the last run of its plan."""
+        backends = self.executable.backend, *(each.backend for each in self.stored.values())
+        on_cpu = all(backend.device == "cpu" for backend in backends)
+        return on_cpu and self.executable.last_duration < INSTANT
+
+    def run(self, checkpoint: Checkpoint = lambda: None) -> dict[str, Array]:
+        """The fetched arrays. The store changes only if all else has succeeded."""
+        kernels = self.executable.compiled(checkpoint)
+        started = time.perf_counter()
+        try:
+            with self.executable.backend.start(checkpoint) as run:
+                values = self._execute(run, kernels, checkpoint)
+                kept = self._kept(run, values)
+                arrays = self._fetched(run, values)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"the host has no room just now for the {self.peak_bytes} bytes this program needs"
+            ) from None
+        if kept or self.program.release:
+            self.store.update(self.owner, kept, self.program.release)
+        self.executable.last_duration = time.perf_counter() - started
+        return dict(zip(self.program.fetch, arrays, strict=True))
+
+    def _execute(
+        self, run: Run, kernels: list[Kernel], checkpoint: Checkpoint
+    ) -> dict[Slot, Buffer]:
+        plan = self.executable.plan
+        inputs: Mapping[str, Any] = self.program.inputs
+        values: dict[Slot, Buffer] = {
+            slot: conversion.scalar(inputs[given] if isinstance(given, str) else given, dtype)
+            for slot, (given, dtype) in plan.scalars.items()
+        }
+        for slot, name in plan.tensors.items():
+            if name in self.stored:
+                values[slot] = self._resident(run, self.stored[name], checkpoint)
+            else:
+                values[slot] = run.upload(inputs[name].reshape(-1))
+        for kernel, launch in zip(kernels, plan.launches, strict=True):
+            checkpoint()
+            results = run.launch(kernel, [values[slot] for slot in launch.inputs])
+            values.update(zip(launch.outputs, results, strict=True))
+            del results
+            for slot in launch.frees:
+                del values[slot]
+        return values
+
+    def _resident(self, run: Run, stored: Stored, checkpoint: Checkpoint) -> Buffer:
+        if stored.backend is self.executable.backend:
+            return stored.buffer
+        with stored.backend.start(checkpoint) as elsewhere:
+            (array,) = elsewhere.finish([stored.buffer])
+        return run.upload(array)
+
+    def _kept(self, run: Run, values: Mapping[Slot, Buffer]) -> dict[str, Stored]:
+        plan, kept = self.executable.plan, {}
+        outputs = plan.outputs[len(self.program.fetch) :]
+        for (_, id), (slot, type) in zip(self.program.keep, outputs, strict=True):
+            buffer = None if slot is None else values[slot]
+            given = self.program.inputs[plan.tensors[slot]] if slot in plan.tensors else None
+            if self.isolate and isinstance(given, np.ndarray):
+                buffer = run.upload(given.flatten())
+            kept[id] = Stored(type, self.executable.backend, buffer)
+        return kept
+
+    def _fetched(self, run: Run, values: Mapping[Slot, Buffer]) -> list[Array]:
+        plan, count = self.executable.plan, len(self.program.fetch)
+        slots = list({slot for slot, _ in plan.outputs[:count] if slot is not None})
+        flat = dict(zip(slots, run.finish([values[slot] for slot in slots]), strict=True))
+        shared = {*plan.tensors, *(slot for slot, _ in plan.outputs[count:])}
+        arrays = []
+        for slot, type in plan.outputs[:count]:
+            array = np.empty(0, type.dtype.numpy) if slot is None else flat[slot]
+            arrays.append(
+                (array.copy() if self.isolate and slot in shared else array).reshape(type.shape)
+            )
+            shared.add(slot)
+        return arrays
