@@ -1,0 +1,39 @@
+PYTHON ?= python3
+EXTRAS ?=
+ARGS ?=
+
+BIN := .venv/bin
+comma := ,
+space := $() $()
+
+.PHONY: serve test lint bench
+
+serve: install
+	$(BIN)/opwire serve $(ARGS)
+
+test: install-test
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
+
+lint: install-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# A stamp for each set of extras, so that pip runs again only when pyproject.toml changes.
+.PHONY: install
+install: .venv/with-base $(addprefix .venv/with-,$(subst $(comma),$(space),$(EXTRAS)))
+
+install-%: install .venv/with-%
+	@:
+
+.PRECIOUS: .venv/with-%
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.$(if $(filter base,$*),,[$*])'
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,116 @@
+"""A call: what a transport is asked to do, and how long it may take."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import quote
+
+from opwire_core import ops, requests
+from opwire_core.errors import DeadlineExceededError
+from opwire_core.graph import TensorType
+from opwire_core.program import Ref
+from opwire_core.requests import Document, Request
+
+StoredTypes = Callable[[list[Ref]], Sequence[TensorType]]
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    read: Callable[[Document, StoredTypes], Request]
+    """What the server does with a body on this route, and so what an embedded client does."""
+
+
+PROGRAMS = Route("POST", "/v1/programs", lambda body, _: requests.read_program(body))
+
+
+def forward_route(op: str) -> Route:
+    return Route("POST", _op_path(op), lambda body, _: requests.read_forward(op, body))
+
+
+def backward_route(op: str) -> Route:
+    path = f"{_op_path(op)}/backward"
+    return Route("POST", path, lambda body, stored: requests.read_backward(op, body, stored))
+
+
+def put_route(id: str) -> Route:
+    return Route("PUT", f"/v1/tensors/{id}", lambda body, _: requests.read_put(id, body))
+
+
+def get_route(id: str) -> Route:
+    return Route("GET", f"/v1/tensors/{id}", lambda *_: requests.read_get(id))
+
+
+def delete_route(id: str) -> Route:
+    return Route("DELETE", f"/v1/tensors/{id}", lambda *_: requests.read_delete(id))
+
+
+def _op_path(op: str) -> str:
+    # A newer server may have more ops than we know, but none by a name like this.
+    return (
+        f"/v1/ops/{quote(op if isinstance(op, str) and op.isidentifier() else ops.lookup(op).name)}"
+    )
+
+
+class Cancellation:
+    """Lets another thread stop a call, even one that is waiting on its socket."""
+
+    def __init__(self) -> None:
+        self.requested = threading.Event()
+        self.socket: socket.socket | None = None
+
+    def request(self) -> None:
+        self.requested.set()
+        if (waiting := self.socket) is not None:
+            with suppress(OSError):
+                socket.socket.shutdown(waiting, socket.SHUT_RDWR)  # beneath TLS, if there is any
+
+
+CANCELLATION: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
+
+
+class Clock(NamedTuple):
+    now: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], object] = time.sleep
+
+
+class Deadline:
+    """The time that one call has, retries included."""
+
+    def __init__(self, timeout: float | None, clock: Clock) -> None:
+        self.cancellation = CANCELLATION.get()
+        self._timeout, self._clock, self._start = timeout, clock, clock.now()
+
+    def remaining(self) -> float | None:
+        """The seconds left, if they are limited. Raises if there are none."""
+        if self.cancellation and self.cancellation.requested.is_set():
+            raise DeadlineExceededError("the call was cancelled")
+        if self._timeout is None:
+            return None
+        left = self._start + self._timeout - self._clock.now()
+        if left <= 0:
+            raise self.exceeded()
+        return left
+
+    def check(self) -> None:
+        self.remaining()
+
+    def exceeded(self) -> DeadlineExceededError:
+        return DeadlineExceededError(f"no result within the client's timeout of {self._timeout} s")
+
+    def sleep(self, seconds: float) -> None:
+        (self.cancellation.requested.wait if self.cancellation else self._clock.sleep)(seconds)
+
+
+class Transport(Protocol):
+    """Carries calls to an engine, in this process or another. Safe for threads and forks."""
+
+    def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document: ...
+
+    def info(self, deadline: Deadline) -> dict[str, Any]: ...
+
+    def close(self) -> None: ...

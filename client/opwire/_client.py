@@ -1,0 +1,290 @@
+"""`Client`: arrays in, arrays out."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from opwire import _calls
+from opwire._arrays import as_array, as_json, as_number
+from opwire._calls import Clock, Deadline, Route, Transport
+from opwire._refs import Ref
+from opwire._retries import DEFAULT_RETRIES
+from opwire_core import program
+from opwire_core.dtypes import Array
+from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
+from opwire_core.requests import Document
+from opwire_core.wire.documents import map_tensors
+
+if TYPE_CHECKING:
+    from opwire._connections import Verify
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+Operand = ArrayLike | SupportsDLPack | Ref
+RoundingMode = Literal["trunc", "floor"]
+Integers = int | Sequence[int]
+
+
+class Client:
+    """Runs ops on a server, one request a call, or in this process if there is no URL.
+
+    >>> with Client() as client:
+    ...     client.divide([4.0, 9.0], 2)
+    array([2. , 4.5])
+
+    A list is read by `np.asarray`, a Python number is weak, and a NumPy scalar is a 0-d tensor.
+    Inputs are never changed, and results belong to the caller. A client can be shared by threads,
+    pickled, and used after a fork.
+
+    Args:
+        url: The server; else `OPWIRE_URL`; else the ops run embedded.
+        api_key: The server's key; else `OPWIRE_API_KEY`.
+        timeout: Seconds for each call, retries included. None sets no limit.
+        retries: How often to try again after a lost connection or a 503.
+        device: `"cpu"` or `"cuda"`. None takes the server's default.
+        verify: Whether to check the server's certificate, or a CA file or context to do it with.
+    """
+
+    _clock = Clock()
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        retries: int = DEFAULT_RETRIES,
+        device: str | None = None,
+        verify: "Verify" = True,
+    ) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InvalidArgumentError(f"timeout: expected seconds above 0, got {show(timeout)}")
+        if not isinstance(retries, int) or retries < 0:
+            raise InvalidArgumentError(f"retries: expected 0 or more, got {show(retries)}")
+        url = (os.environ.get("OPWIRE_URL", "") if url is None else str(url)).strip()
+        if api_key is None:  # on a server's own machine, the variable may list several
+            api_key = os.environ.get("OPWIRE_API_KEY", "").partition(",")[0]
+        self._url, self._device = url, device
+        self._timeout = None if timeout is None or timeout > 1e9 else timeout
+        self._options = {"api_key": api_key, "retries": retries, "verify": verify}
+        # Each is imported only if it is used: one loads Numba, and the other TLS and httpx.
+        if url:
+            from opwire._remote import Remote
+
+            self._transport: Transport = Remote(url, api_key.strip(), verify, retries)
+        else:
+            from opwire._embedded import Embedded
+
+            self._transport = Embedded()
+
+    def divide(self, x: Operand, y: Operand, *, rounding_mode: RoundingMode | None = None) -> Array:
+        """`x / y`, broadcast, or that quotient rounded toward zero or down.
+
+        >>> Client().divide([-7, 7], 2, rounding_mode="floor")
+        array([-4,  3])
+        """
+        return self.run("divide", x, y, rounding_mode=rounding_mode)
+
+    def pow(self, x: Operand, y: Operand) -> Array:
+        """`x ** y`, broadcast.
+
+        >>> Client().pow([4.0, 9.0], 0.5)
+        array([2., 3.])
+        """
+        return self.run("pow", x, y)
+
+    def cumprod(
+        self,
+        x: Operand,
+        dim: int | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+    ) -> Array:
+        """The cumulative product along `dim`, or of the flattened tensor.
+
+        >>> Client().cumprod([2, 3, 4], exclusive=True)
+        array([1, 2, 6])
+        """
+        return self.run("cumprod", x, dim=dim, dtype=dtype, exclusive=exclusive, reverse=reverse)
+
+    def sgn(self, x: Operand) -> Array:
+        """`x / abs(x)`, and 0 at 0, for floats and complex numbers.
+
+        >>> Client().sgn([3 + 4j, 0])
+        array([0.6+0.8j, 0. +0.j ])
+        """
+        return self.run("sgn", x)
+
+    def roll(self, x: Operand, shifts: Integers, axis: Integers | None = None) -> Array:
+        """Shift elements round along axes, or along the flattened tensor.
+
+        >>> Client().roll([1, 2, 3], 1)
+        array([3, 1, 2])
+        """
+        return self.run("roll", x, shifts=shifts, axis=axis)
+
+    def run(self, op: str, /, *operands: Operand, **attrs: object) -> Array:
+        """Any op, by name.
+
+        >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
+        array([4, 6])
+        """
+        return cast(Array, self._call(_calls.forward_route(op), _fields(operands, attrs))["out"])
+
+    def backward(
+        self,
+        op: str,
+        /,
+        *operands: Operand,
+        grad_out: Operand | None = None,
+        wrt: str | Sequence[str] | None = None,
+        return_out: bool = False,
+        **attrs: object,
+    ) -> dict[str, Array]:
+        """An op's gradients by operand, `"x"` and `"y"`, and its result as `"out"` if asked.
+
+        `grad_out` defaults to ones, and `wrt` to every float or complex tensor operand.
+
+        >>> Client().backward("cumprod", [3.0, 0.0, 5.0], dim=0)
+        {'x': array([ 1., 18.,  0.])}
+        """
+        fields = {**_fields(operands, attrs), "wrt": wrt, "return_out": return_out}
+        if grad_out is not None:
+            fields["grad_out"] = grad_out
+        reply = self._call(_calls.backward_route(op), fields)
+        return {**reply["grads"], **({"out": reply["out"]} if return_out else {})}
+
+    def execute(
+        self,
+        steps: Sequence[Mapping[str, Any]],
+        inputs: Mapping[str, Operand] | None = None,
+        fetch: str | Sequence[str] | None = None,
+    ) -> dict[str, Array]:
+        """Run a program, and give the values named in `fetch`.
+
+        >>> steps = [{"op": "multiply", "args": ["x", "x"], "out": "y"},
+        ...          {"op": "grad", "args": ["y", "x"], "out": "dx"}]
+        >>> Client().execute(steps, inputs={"x": [3.0]}, fetch=["dx"])
+        {'dx': array([6.])}
+        """
+        names = [fetch] if isinstance(fetch, str) else fetch
+        fields = {"inputs": dict(inputs or {}), "steps": steps, "fetch": names}
+        if not all(isinstance(name, str) for name in inputs or ()):
+            raise InvalidArgumentError(
+                f"inputs: names must be text, got {show(list(inputs or ()))}"
+            )
+        return cast(dict[str, Array], self._call(_calls.PROGRAMS, fields)["outputs"])
+
+    def put(self, x: ArrayLike | SupportsDLPack) -> Ref:
+        """Store a tensor, so that later calls need not send it.
+
+        >>> client = Client()
+        >>> ref = client.put([1.0, 2.0])
+        >>> client.pow(ref, 2)
+        array([1., 4.])
+        >>> client.delete(ref)
+        """
+        ref = Ref(as_array(x))
+        self._store(ref, self._deadline())
+        return ref
+
+    def get(self, ref: Ref) -> Array:
+        """The data of a stored tensor."""
+        try:
+            return cast(Array, self._send(_calls.get_route(_checked(ref).id), None)["tensor"])
+        except TensorNotFoundError:
+            if (array := ref._array) is None:
+                raise
+            return array.copy()
+
+    def delete(self, ref: Ref) -> None:
+        """Free a stored tensor, here and on the server. The ref is then of no more use."""
+        self._send(_calls.delete_route(_checked(ref).id), None)
+        ref._array = None
+
+    def info(self) -> dict[str, Any]:
+        """The server's `version`, `device` and `limits`."""
+        return self._transport.info(self._deadline())
+
+    def close(self) -> None:
+        """Close idle connections. A later call opens a new one."""
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {**self._options, "timeout": self._timeout, "device": self._device}
+        return partial(type(self), **options), (self._url,)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<opwire.Client {self._url or 'embedded'}>"
+
+    def _deadline(self) -> Deadline:
+        return Deadline(self._timeout, self._clock)
+
+    def _send(
+        self, route: Route, body: Document | None, deadline: Deadline | None = None
+    ) -> Document:
+        """Send a body whose values are already in the form that `opwire_core.requests` reads."""
+        if body is not None and self._device is not None:
+            body = {"device": self._device, **body}
+        return self._transport.send(route, body, deadline or self._deadline())
+
+    def _call(self, route: Route, fields: Document) -> Document:
+        """Send a caller's fields, and make good any stored tensor that the server has lost."""
+        refs: dict[str, Ref] = {}
+
+        def as_value(value: object) -> program.Value:
+            if isinstance(value, Ref):
+                refs[value.id] = value
+                return program.Ref(value.id)
+            number = as_number(value)
+            return as_array(value) if number is None else number
+
+        body, deadline = map_tensors(fields, as_value, as_json), self._deadline()
+        try:
+            return self._send(route, body, deadline)
+        except TensorNotFoundError as error:
+            if any(refs[id]._array is None for id in error.missing):
+                raise
+            lost = [refs[id] for id in error.missing]
+        with suppress(TensorNotFoundError, LimitExceededError):
+            for ref in lost:
+                self._store(ref, deadline)
+            return self._send(route, body, deadline)
+        # The store can't hold them all at once, so they go with the request.
+        return self._send(route, map_tensors(body, partial(_inline, refs)), deadline)
+
+    def _store(self, ref: Ref, deadline: Deadline) -> None:
+        self._send(_calls.put_route(ref.id), {"tensor": ref._array}, deadline)
+
+
+def _fields(operands: Sequence[Operand], attrs: Mapping[str, object]) -> Document:
+    names = ("x", "y")[: len(operands)]
+    if len(operands) > len(names) or any(name in attrs for name in names):
+        raise InvalidArgumentError("an op takes the operands x and y at most; name its attributes")
+    return {**dict(zip(names, operands, strict=True)), **attrs}
+
+
+def _checked(ref: object) -> Ref:
+    if not isinstance(ref, Ref):
+        raise InvalidArgumentError(f"ref: expected what put() returned, got {show(ref)}")
+    return ref
+
+
+def _inline(refs: Mapping[str, Ref], value: program.Value) -> program.Value:
+    array = refs[value.id]._array if isinstance(value, program.Ref) else None
+    return value if array is None else array

@@ -1,0 +1,3 @@
+from opwire_service.cli import app
+
+app(prog_name="opwire")

@@ -1,0 +1,48 @@
+"""The FastAPI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+
+from fastapi import FastAPI
+
+from opwire_kernels.devices import Devices, open_devices
+from opwire_kernels.engine import Engine
+from opwire_kernels.store import Store
+from opwire_service import openapi
+from opwire_service.early_replies import EarlyReplies
+from opwire_service.pipeline import Pipeline
+from opwire_service.problems import handle_errors
+from opwire_service.routes import add_routes
+from opwire_service.settings import Settings
+
+
+def create_engine(settings: Settings, devices: Devices) -> Engine:
+    store = Store(settings.store_size, settings.store_ttl)
+    return Engine(devices.backends, settings.max_memory, store, isolate=False)
+
+
+def create_app(settings: Settings | None = None, engine: Engine | None = None) -> FastAPI:
+    settings = settings or Settings()
+    engine = engine or create_engine(settings, open_devices(settings.device, settings.threads))
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        sweeper = asyncio.create_task(_sweep(engine.store))
+        yield
+        sweeper.cancel()
+
+    app = FastAPI(title="opwire", redoc_url=None, lifespan=lifespan)
+    app.openapi = cache(openapi.document)  # type: ignore[method-assign]
+    add_routes(app, Pipeline(engine, settings))
+    handle_errors(app)
+    app.add_middleware(EarlyReplies)
+    return app
+
+
+async def _sweep(store: Store) -> None:
+    """Free expired tensors also while no request comes."""
+    while True:
+        await asyncio.sleep(1)
+        store.expire()

@@ -1,0 +1,26 @@
+"""The `opwire` command."""
+
+from typing import Annotated
+
+import typer
+
+from opwire_core import __version__
+from opwire_service.cli.serve import serve
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"opwire {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Exact tensor ops and their gradients, served over HTTP."""

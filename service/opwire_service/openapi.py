@@ -1,0 +1,284 @@
+"""The OpenAPI document, derived from the table of ops."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from opwire_core import __version__, dtypes, ops
+from opwire_core.graph import Op
+from opwire_core.limits import MAX_NAME, MAX_RANK, MAX_STEPS
+from opwire_core.program import GRAD, ID_PATTERN
+from opwire_core.requests import DEVICE_PATTERN, RETURN_OUT
+from opwire_core.wire import FRAME, JSON, PROBLEM
+
+Schema = dict[str, Any]
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(properties: Mapping[str, Schema], *required: str, closed: bool = False) -> Schema:
+    extra = {"additionalProperties": False} if closed else {}
+    return {"type": "object", "properties": properties, "required": list(required), **extra}
+
+
+def _list(items: Schema, **more: object) -> Schema:
+    return {"type": "array", "items": items, **more}
+
+
+def _map(values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values}
+
+
+def _nullable(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+_TEXT = {"type": "string"}
+_NAME = {"type": "string", "minLength": 1, "maxLength": MAX_NAME}
+_ID = {"type": "string", "pattern": ID_PATTERN}
+_SHAPE = _list({"type": "integer", "minimum": 0}, maxItems=MAX_RANK)
+_DEVICE = _nullable({"type": "string", "pattern": DEVICE_PATTERN})
+_DTYPE = {"type": "string", "enum": [dtype.name for dtype in dtypes.ALL]}
+_STATUS = _object({"status": {"const": "ok"}}, "status")
+
+_PROGRAM_EXAMPLE = {
+    "inputs": {"x": [0.5, 0, 2], "p": 2},
+    "steps": [
+        {"op": "pow", "args": ["x", "p"], "out": "a"},
+        {"op": "cumprod", "args": ["a"], "attrs": {"dim": 0}, "out": "b"},
+        {"op": "sum", "args": ["b"], "out": "loss"},
+        {"op": "grad", "args": ["loss", "x"], "out": "dx"},
+    ],
+    "fetch": ["loss", "dx"],
+}
+
+
+def _step(name: str, least: int, most: int, attrs: Schema) -> Schema:
+    fields = {
+        "op": {"const": name},
+        "args": _list(_NAME, minItems=least, maxItems=most),
+        "attrs": attrs if attrs["required"] else _nullable(attrs),
+        "out": _NAME,
+    }
+    return _object(
+        fields, "op", "args", "out", *(["attrs"] if attrs["required"] else []), closed=True
+    )
+
+
+def _attributes(op: Op) -> Schema:
+    required = (each.name for each in op.attributes if each.required)
+    return _object({each.name: each.schema() for each in op.attributes}, *required, closed=True)
+
+
+def _schemas() -> dict[str, Schema]:
+    written = {
+        "dtype": {**_TEXT, "description": "In any case, or an alias such as `FP32` or `bf16`."},
+        "shape": _nullable(_SHAPE),
+        "data": {"anyOf": [ref("Element"), ref("Elements")]},
+    }
+    steps = [
+        _step(op.name, len(op.operands), len(op.operands), _attributes(op))
+        for op in ops.OPS.values()
+    ]
+    return {
+        "Float": {"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]},
+        "Element": {
+            "description": "A complex element is `[re, im]`. An integer may be a string.",
+            "type": ["number", "boolean", "string"],
+        },
+        "Elements": _list({"anyOf": [ref("Element"), ref("Elements")]}),
+        "Operand": {
+            "anyOf": [
+                {"title": "Tensor", **_object(written, "dtype", "data", closed=True)},
+                {"title": "Nested list, read as float64", **ref("Elements")},
+                {"title": "Weak number", "anyOf": [ref("Float"), {"type": "boolean"}]},
+                {
+                    "title": "Weak complex number",
+                    "minProperties": 1,
+                    **_object({"real": ref("Float"), "imag": ref("Float")}, closed=True),
+                },
+                {"title": "Stored tensor", **_object({"ref": _ID}, "ref", closed=True)},
+            ]
+        },
+        "Tensor": _object(
+            {
+                "dtype": _DTYPE,
+                "shape": _SHAPE,
+                "data": _list(
+                    {
+                        "anyOf": [
+                            ref("Float"),
+                            {"type": "boolean"},
+                            _list(ref("Float"), minItems=2, maxItems=2),
+                        ]
+                    },
+                    description="Flat, in row-major order.",
+                ),
+            },
+            "dtype",
+            "shape",
+            "data",
+        ),
+        "Step": {"anyOf": [*steps, _step(GRAD, 2, 3, _object({}, closed=True))]},
+        "Problem": _object(
+            {
+                "title": _TEXT,
+                "status": {"type": "integer"},
+                "code": _TEXT,
+                "detail": _TEXT,
+                "missing": _list(_ID),
+            },
+            "status",
+            "code",
+            "detail",
+        ),
+    }
+
+
+def _content(schema: Schema, **more: object) -> Schema:
+    frame = {"schema": {"type": "string", "format": "binary"}}
+    return {JSON: {"schema": schema, **more}, FRAME: frame}
+
+
+def _operation(
+    id: str, tag: str, text: str, reply: Schema | None, body: Schema | None = None
+) -> Schema:
+    """`reply` and `body` are maps from media types."""
+    summary, _, description = text.partition("\n\n")
+    success = {"200": {"description": "The result.", "content": reply}}
+    problem = {"description": "An error.", "content": {PROBLEM: {"schema": ref("Problem")}}}
+    return {
+        "operationId": id,
+        "tags": [tag],
+        "summary": summary.replace("`", ""),
+        "description": description,
+        **({"requestBody": {"required": True, "content": body}} if body else {}),
+        "responses": {
+            **(success if reply else {"204": {"description": "Done."}}),
+            "default": problem,
+        },
+    }
+
+
+def _op_paths(op: Op) -> dict[str, Schema]:
+    attributes = _attributes(op)
+    fields = {name: ref("Operand") for name in op.operands} | attributes["properties"]
+    required = (*op.operands, *attributes["required"])
+    tag = "The five ops" if op in ops.FIVE else "Companions"
+
+    def body(**more: Schema) -> Schema:
+        schema = _object({**fields, **more, "device": _DEVICE}, *required, closed=True)
+        return _content(schema, example=op.example)
+
+    out = _content(_object({"out": ref("Tensor")}, "out"))
+    forward = _operation(op.name, tag, inspect.getdoc(op) or "", out, body())
+    paths = {f"/v1/ops/{op.name}": {"post": forward}}
+    if op.differentiable:
+        operand = {"type": "string", "enum": list(op.operands)}
+        backward = _operation(
+            f"{op.name}_backward",
+            tag,
+            f"The gradients of {op.name}.\n\n`grad_out` defaults to ones, and `wrt` to every "
+            "float or complex tensor operand.",
+            _content(_object({"grads": _map(ref("Tensor")), "out": ref("Tensor")}, "grads")),
+            body(
+                grad_out=ref("Operand"),
+                wrt=_nullable({"anyOf": [operand, _list(operand, minItems=1)]}),
+                return_out=RETURN_OUT.schema(),
+            ),
+        )
+        paths[f"/v1/ops/{op.name}/backward"] = {"post": backward}
+    return paths
+
+
+def _program_path() -> Schema:
+    fields = {
+        "inputs": _map(ref("Operand")),
+        "steps": _list(ref("Step"), maxItems=MAX_STEPS),
+        "fetch": _list(_NAME),
+        "keep": _map(_ID),
+        "release": _list(_ID),
+        "device": _DEVICE,
+    }
+    operation = _operation(
+        "program",
+        "Programs",
+        "Run many steps, forward and backward, in one request.\n\nEach name is assigned once, "
+        "before its use. `grad` takes an output, any earlier value and an optional seed. `fetch` "
+        "is required, unless something is kept or released.",
+        _content(_object({"outputs": _map(ref("Tensor"))}, "outputs")),
+        _content(_object(fields, closed=True), example=_PROGRAM_EXAMPLE),
+    )
+    return {"post": operation}
+
+
+def _tensor_path() -> Schema:
+    tag = "Stored tensors"
+    put = _object({"tensor": ref("Operand"), "device": _DEVICE}, "tensor", closed=True)
+    put_body = _content(put, example={"tensor": [1, 2, 3]})
+    tensor = _content(_object({"tensor": ref("Tensor")}, "tensor"))
+    return {
+        "parameters": [
+            {"name": "id", "in": "path", "required": True, "schema": _ID, "example": "w"}
+        ],
+        "put": _operation("put", tag, "Store a tensor, or replace one.", None, put_body),
+        "get": _operation("get", tag, "Read a stored tensor.", tensor),
+        "delete": _operation("delete", tag, "Release a tensor, if it is there.", None),
+    }
+
+
+def _server_paths() -> dict[str, Schema]:
+    op = _object(
+        {
+            "name": _TEXT,
+            "description": _TEXT,
+            "operands": _list(_TEXT),
+            "attributes": _map({"type": "object"}),
+            "dtypes": _list(_DTYPE),
+            "differentiable": {"type": "boolean"},
+        },
+        "name",
+        "operands",
+        "attributes",
+        "dtypes",
+    )
+    info = {
+        "version": _TEXT,
+        "device": _TEXT,
+        "devices": _list(_TEXT),
+        "limits": _map({"type": ["number", "null"]}),
+    }
+    routes = {
+        "/v1/ops": (
+            "The ops, with operands, attributes and dtypes.",
+            _object({"ops": _list(op)}, "ops"),
+        ),
+        "/v1/info": ("The version, the devices and the limits.", _object(info, *info)),
+        "/healthz": ("Whether the process is alive.", _STATUS),
+        "/readyz": ("Whether the server can take work.", _STATUS),
+    }
+    return {
+        path: {"get": _operation(path.split("/")[-1], "Server", text, {JSON: {"schema": schema}})}
+        for path, (text, schema) in routes.items()
+    }
+
+
+def document() -> Schema:
+    paths = {path: item for op in ops.OPS.values() for path, item in _op_paths(op).items()}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "opwire",
+            "version": __version__,
+            "description": "Exact tensor ops and their gradients, in JSON or as raw frames.",
+        },
+        "paths": {
+            **paths,
+            "/v1/programs": _program_path(),
+            "/v1/tensors/{id}": _tensor_path(),
+            **_server_paths(),
+        },
+        "components": {"schemas": _schemas()},
+    }

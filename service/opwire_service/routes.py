@@ -1,0 +1,78 @@
+"""The routes of `/v1`, and the probes. `openapi.py` describes them."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from opwire_core import ops, requests
+from opwire_core.errors import OverloadedError
+from opwire_core.graph import Op
+from opwire_service.pipeline import Pipeline
+
+
+def add_routes(app: FastAPI, pipeline: Pipeline) -> None:
+    """They are plain routes: FastAPI's own parsing would hold each body in memory several times."""
+    engine = pipeline.engine
+
+    async def forward(http: Request) -> Response:
+        op = ops.lookup(http.path_params["op"])
+        return await pipeline.serve(http, partial(requests.read_forward, op.name))
+
+    async def backward(http: Request) -> Response:
+        op = ops.lookup(http.path_params["op"])
+        read = partial(requests.read_backward, op.name, stored=engine.stored_types)
+        return await pipeline.serve(http, read)
+
+    async def program(http: Request) -> Response:
+        return await pipeline.serve(http, requests.read_program)
+
+    async def tensor(http: Request) -> Response:
+        id = http.path_params["id"]
+        if http.method == "PUT":
+            return await pipeline.serve(http, partial(requests.read_put, id))
+        read = requests.read_delete if http.method == "DELETE" else requests.read_get
+        return await pipeline.answer(http, read(id))
+
+    async def list_ops(http: Request) -> Response:
+        return JSONResponse({"ops": [_describe(op) for op in ops.OPS.values()]})
+
+    async def info(http: Request) -> Response:
+        about = engine.info()
+        about["limits"] = {"max_body": pipeline.settings.max_body, **about["limits"]}
+        return JSONResponse(about)
+
+    async def healthz(http: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readyz(http: Request) -> Response:
+        for backend in engine.backends:
+            if not backend.healthy:
+                raise OverloadedError(f"{backend.device} has failed; the server needs a restart")
+        return JSONResponse({"status": "ok"})
+
+    app.router.add_route("/v1/ops/{op}", forward, ["POST"])
+    app.router.add_route("/v1/ops/{op}/backward", backward, ["POST"])
+    app.router.add_route("/v1/programs", program, ["POST"])
+    app.router.add_route("/v1/tensors/{id:path}", tensor, ["GET", "PUT", "DELETE"])
+    app.router.add_route("/v1/ops", list_ops, ["GET"])
+    app.router.add_route("/v1/info", info, ["GET"])
+    app.router.add_route("/healthz", healthz, ["GET"])
+    app.router.add_route("/readyz", readyz, ["GET"])
+
+
+def _describe(op: Op) -> dict[str, Any]:
+    return {
+        "name": op.name,
+        "description": inspect.getdoc(op),
+        "operands": op.operands,
+        "attributes": {
+            attribute.name: {**attribute.schema(), "required": attribute.required}
+            for attribute in op.attributes
+        },
+        "dtypes": [dtype.name for dtype in op.accepts],
+        "differentiable": op.differentiable,
+    }

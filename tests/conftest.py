@@ -1,0 +1,64 @@
+import os
+
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+
+import opwire
+from tests.servers import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+for variable in ("OPWIRE_URL", "OPWIRE_API_KEY"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A server with the default limits, which the tests share."""
+    with Server() as running:
+        yield running
+        assert "Traceback" not in running.log
+
+
+@pytest.fixture(scope="session")
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def url(request):
+    """Each way to connect: no URL, and that of the shared server."""
+    return "" if request.param == "embedded" else request.getfixturevalue("server").url
+
+
+@pytest.fixture
+def client(url):
+    with opwire.Client(url) as connected:
+        yield connected
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))
+
+
+def _refuse_skip(report):
+    """CI installs every peer and program, so there a skip is a failure, but for want of a GPU."""
+    strict = os.environ.get("NO_SKIPS")
+    if strict and report.skipped and "needs a GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
