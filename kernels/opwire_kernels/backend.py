@@ -45,6 +45,10 @@ class Backend(Protocol):
     def healthy(self) -> bool:
         """False once the device can run nothing more in this process."""
 
+    @property
+    def memory_in_use(self) -> int | None:
+        """The bytes of a device's own memory that buffers hold now. None for the host."""
+
     def workspace(self, task: Task) -> int:
         """The most bytes that a task holds while it runs, beyond its inputs and outputs."""
 

@@ -1,10 +1,13 @@
 """Opening the back ends that a `--device` setting asks for."""
 
+import re
 from typing import NamedTuple
 
-from opwire_core.errors import DeviceUnavailableError
+from opwire_core.errors import DeviceUnavailableError, InvalidArgumentError, show
 from opwire_kernels.backend import Backend
 from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cuda import CudaBackend
+from opwire_kernels.cuda.discovery import open_gpu
 
 
 class Devices(NamedTuple):
@@ -15,6 +18,18 @@ class Devices(NamedTuple):
 
 
 def open_devices(device: str = "auto", threads: int | None = None) -> Devices:
-    if device not in ("auto", "cpu"):
-        raise DeviceUnavailableError(f"device: there is no {device} here, only cpu")
-    return Devices((CpuBackend(threads),), "it is the only back end")
+    """`auto` takes the first GPU if it works. `cuda` and `cuda:N` never settle for the CPU."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
+        raise InvalidArgumentError(
+            f"device: got {show(device)}, expected 'auto', 'cpu', 'cuda' or 'cuda:N'"
+        )
+    if device == "cpu":
+        return Devices((CpuBackend(threads),), "it was asked for")
+    try:
+        gpu, description = open_gpu(int(device.partition(":")[2] or 0))
+    except DeviceUnavailableError as error:
+        if device == "auto":
+            return Devices((CpuBackend(threads),), str(error))
+        raise error.at(f"device {device}") from None
+    why = "it is the first GPU" if device == "auto" else "it was asked for"
+    return Devices((CudaBackend(gpu), CpuBackend(threads)), f"{why}: {description}")

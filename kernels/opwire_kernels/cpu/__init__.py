@@ -35,6 +35,7 @@ def _kernel(task: Task) -> CpuKernel:
 class CpuBackend:
     device = "cpu"
     healthy = True
+    memory_in_use = None
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or usable_cpus()

@@ -1,0 +1,175 @@
+// The threads that work together on one chunk of one line. tiling.py draws the layouts.
+//
+// Every thread of a block must make the same calls, even one with no elements: they hold barriers.
+#pragma once
+#include "indexing.cuh"
+#include "summaries.cuh"
+
+struct Tiling {
+  Index teams, length;
+  Divisor inner, chunks;
+  Index tiles;  // in a chunk
+  Index log_across, log_along;
+  Index reverse;
+};
+
+enum class Direction { forward = 1, backward = -1 };
+
+// A tile is `ITEMS` elements for each thread of a team. Positions count along the sweep.
+template <int ITEMS> struct Team {
+  Index id;     // in [outer, chunks, inner], which is also how the chunks' summaries are laid out
+  bool exists;  // the last block may have threads to spare
+  int across;   // teams side by side, whose threads alternate
+  int along;    // threads in a team
+  int rank;
+  Index origin, step;  // of the line, in memory
+  Index position;      // of the current tile
+  Index length;
+
+  explicit Team(const Tiling& tiling) {
+    const int log_across = tiling.log_across, log_along = tiling.log_along;
+    across = 1 << log_across;
+    along = 1 << log_along;
+    rank = threadIdx.x >> log_across & (along - 1);
+    const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x;
+    id = (thread >> (log_across + log_along) << log_across) + (threadIdx.x & (across - 1));
+    exists = id < tiling.teams;
+    length = exists ? tiling.length : 0;
+
+    Index outer = id;
+    const Index inner = tiling.inner.value, column = tiling.inner.take(outer);
+    position = tiling.chunks.take(outer) * tiling.tiles * along * ITEMS;
+    origin = (outer * length + (tiling.reverse ? length - 1 : 0)) * inner + column;
+    step = tiling.reverse ? -inner : inner;
+  }
+
+  Team next_tile() const {
+    Team next = *this;
+    next.position += along * ITEMS;
+    return next;
+  }
+
+  // The position of the first of the items that `read` gives this thread.
+  Index first() const { return position + rank * ITEMS; }
+
+  // Adjacent threads must touch adjacent memory. Where other teams do not see to that, a team
+  // moves its tile interleaved, and sorts it out in shared memory.
+  template <class T> bool interleaves() const {
+    return sizeof(T) <= 16 && along > 1 && across * sizeof(T) < 64;
+  }
+
+  // Calls `visit(item, is in the line, index in memory)` for this thread's share of the moving.
+  template <class T, class Visit> void for_each_item(Visit visit) const {
+    const int start = interleaves<T>() ? rank : rank * ITEMS, pitch = interleaves<T>() ? along : 1;
+    const int count = min(max(length - position - start, 0ll), Index(THREADS * ITEMS));
+    const Index at = origin + (position + start) * step, stride = pitch * step;
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) visit(i, i * pitch < count, at + i * stride);
+  }
+
+  // This thread's share of the tile, in no useful order.
+  template <class T> Array<T, ITEMS> fetch(const T* data, T padding) const {
+    Array<T, ITEMS> items;
+    for_each_item<T>([&](int i, bool inside, Index at) {
+      items[i] = padding;
+      if (inside) items[i] = data[at];
+    });
+    return items;
+  }
+
+  // From what was fetched to `ITEMS` consecutive elements, or back.
+  template <class T> Array<T, ITEMS> exchange(Array<T, ITEMS> items, Direction direction) const {
+    if constexpr (sizeof(T) <= 16) {
+      if (!interleaves<T>()) return items;
+      __shared__ T stage[THREADS * ITEMS + THREADS * ITEMS / WARP];
+      const int column = threadIdx.x & (across - 1);
+      const int base = (threadIdx.x & -(across * along)) * ITEMS + column;
+      const auto slot = [&](int i, bool interleaved) -> T& {
+        const int at = base + (interleaved ? i * along + rank : rank * ITEMS + i) * across;
+        return stage[at + (at >> 5)];  // a gap after each 32 keeps threads in different banks
+      };
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i) slot(i, direction == Direction::forward) = items[i];
+      __syncthreads();  // the tile is staged
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i) items[i] = slot(i, direction == Direction::backward);
+      __syncthreads();  // the stage is free
+    }
+    return items;
+  }
+
+  template <class T> Array<T, ITEMS> arrange(const Array<T, ITEMS>& fetched) const {
+    return exchange(fetched, Direction::forward);
+  }
+
+  template <class T> Array<T, ITEMS> read(const T* data, T padding) const {
+    return arrange(fetch(data, padding));
+  }
+
+  template <class T> void write(T* data, const Array<T, ITEMS>& consecutive) const {
+    const Array<T, ITEMS> items = exchange(consecutive, Direction::backward);
+    for_each_item<T>([&](int i, bool inside, Index at) {
+      if (inside) data[at] = items[i];
+    });
+  }
+
+  // Gives `carry` and then the `own` of every earlier thread, and takes `carry` past the whole tile.
+  template <class Summary>
+  Summary scan(Summary own, Summary& carry, Direction direction = Direction::forward) const {
+    const int sign = int(direction), threads = across * along, width = min(threads, WARP);
+    const int lane = threadIdx.x % WARP, place = (sign > 0 ? lane : ~lane) & (width - 1);
+    own = own.tidy();
+    for (int distance = across; distance < width; distance *= 2) {
+      const Summary earlier = own.from((lane - sign * distance) & (WARP - 1));
+      if (place >= distance) own = earlier.then(own);
+    }
+    Summary in_warp = own.from((lane - sign * across) & (WARP - 1));
+    if (place < across) in_warp = Summary::none();
+
+    Summary before_warp = carry;
+    if (threads <= WARP) {
+      carry = carry.then(own.from(lane + sign * ((width - 1 - place) & -across)));
+    } else {
+      __shared__ Summary totals[THREADS / WARP][WARP];
+      const int warp = threadIdx.x / WARP, warps = threads / WARP, column = lane & (across - 1);
+      if (place >= WARP - across) totals[warp][column] = own;
+      __syncthreads();  // the totals are written
+      for (int i = 0; i < warps; ++i) {
+        const int other = (warp & -warps) + (sign > 0 ? i : warps - 1 - i);
+        if (other == warp) before_warp = carry;
+        carry = carry.then(totals[other][column]);
+      }
+      __syncthreads();  // the totals are read
+    }
+    carry = carry.tidy();
+    return before_warp.then(in_warp);
+  }
+
+  template <class Summary>
+  Summary total(Summary own, Direction direction = Direction::forward) const {
+    Summary all = Summary::none();
+    scan(own, all, direction);
+    return all;
+  }
+
+  // The summary of a whole chunk, for a kind whose order does not matter.
+  template <class Summary, class T> Summary reduce(const T* data, T padding, Index tiles) const {
+    Summary own = Summary::none();
+    for (Team tile = *this; tiles > 0; --tiles, tile = tile.next_tile()) {
+      const Array<T, ITEMS> items = tile.fetch(data, padding);
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i) own = own.then(Summary::of(items[i]));
+      own = own.tidy();
+    }
+    return total(own);
+  }
+
+  template <class T> void publish(T* results, T result) const {
+    if (exists && rank == 0) results[id] = result;
+  }
+
+  // What the chunks before this one come to. There are no `carries` where a line is one chunk.
+  template <class Summary> Summary carry(const Summary* carries) const {
+    return carries && exists ? carries[id].tidy() : Summary::none();
+  }
+};
