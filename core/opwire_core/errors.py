@@ -32,6 +32,12 @@ class MalformedRequestError(OpwireError):
     code, status = "malformed_request", 400
 
 
+class UnauthorizedError(OpwireError):
+    """The server needs a key, and the request has none of its keys."""
+
+    code, status = "unauthorized", 401
+
+
 class NotFoundError(OpwireError):
     """There is no such route."""
 
@@ -61,6 +67,12 @@ class MethodNotAllowedError(OpwireError):
     """The route exists, but for another HTTP method."""
 
     code, status = "method_not_allowed", 405
+
+
+class RequestTimeoutError(OpwireError):
+    """The request stopped arriving, or took too long to arrive."""
+
+    code, status = "request_timeout", 408
 
 
 class LimitExceededError(OpwireError):

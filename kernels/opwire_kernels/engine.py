@@ -1,7 +1,6 @@
 """The engine: check a program, plan it for a device, and hand back a job to run."""
 
 import math
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -17,15 +16,12 @@ from opwire_core.program import Program, Ref, type_of
 from opwire_core.tracing import Signature, trace
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable, Job
+from opwire_kernels.machine import usable_memory
 from opwire_kernels.planner import plan
 from opwire_kernels.store import Store
 
 CACHE_WEIGHT = 100_000
 """The plan cache holds about this many steps and operations in all."""
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class _PlanCache:
@@ -65,8 +61,8 @@ class Engine:
         isolate: bool = True,
     ) -> None:
         self.backends = tuple(backends)
-        self.max_memory = physical_memory() if max_memory is None else max_memory
-        self.store = Store(physical_memory() // 4) if store is None else store
+        self.max_memory = usable_memory() if max_memory is None else max_memory
+        self.store = Store(usable_memory() // 4) if store is None else store
         self._isolate = isolate
         self._plans = _PlanCache()
 

@@ -12,6 +12,9 @@ from opwire_kernels.engine import Engine
 from opwire_kernels.store import Store
 from opwire_service import openapi
 from opwire_service.early_replies import EarlyReplies
+from opwire_service.keys import RequireKey
+from opwire_service.metrics import Metrics
+from opwire_service.observation import Observed
 from opwire_service.pipeline import Pipeline
 from opwire_service.problems import handle_errors
 from opwire_service.routes import add_routes
@@ -19,7 +22,7 @@ from opwire_service.settings import Settings
 
 
 def create_engine(settings: Settings, devices: Devices) -> Engine:
-    store = Store(settings.store_size, settings.store_ttl)
+    store = Store(settings.store_size, settings.store_ttl, owners=len(settings.api_keys) or 1)
     return Engine(devices.backends, settings.max_memory, store, isolate=False)
 
 
@@ -33,10 +36,19 @@ def create_app(settings: Settings | None = None, engine: Engine | None = None) -
         yield
         sweeper.cancel()
 
+    pipeline = Pipeline(engine, settings)
+    metrics = Metrics(pipeline)
     app = FastAPI(title="opwire", redoc_url=None, lifespan=lifespan)
     app.openapi = cache(openapi.document)  # type: ignore[method-assign]
-    add_routes(app, Pipeline(engine, settings))
+    app.state.admission = pipeline.admission
+    add_routes(app, pipeline)
+    app.router.add_route("/metrics", metrics.expose, ["GET"])
     handle_errors(app)
+
+    # From the inside out.
+    if settings.api_keys:
+        app.add_middleware(RequireKey, settings.api_keys)
+    app.add_middleware(Observed, metrics, app.routes)
     app.add_middleware(EarlyReplies)
     return app
 

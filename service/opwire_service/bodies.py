@@ -1,23 +1,29 @@
 """Reading a request's body as it arrives, straight into the memory that it is meant for."""
 
+import asyncio
 from collections.abc import Iterable
 
 from starlette.requests import Request
 
-from opwire_core.errors import LimitExceededError, MalformedRequestError
+from opwire_core.errors import LimitExceededError, MalformedRequestError, RequestTimeoutError
 from opwire_core.wire.documents import check_json_size
+from opwire_service.admission import Ticket
+from opwire_service.settings import Settings
+from opwire_service.stopping import CallerLeftError, Stop
 
 
 class Body:
-    """A body of at most `limit` bytes. One that declares more is refused before it is read."""
+    """One that declares more than the limits allow is refused before it is read."""
 
-    def __init__(self, request: Request, limit: int) -> None:
+    def __init__(self, request: Request, settings: Settings, ticket: Ticket, stop: Stop) -> None:
         declared = request.headers.get("content-length")
         self.size = None if declared is None else int(declared)
-        self._receive, self._limit = request.receive, limit
+        self._receive, self._settings = request.receive, settings
+        self._ticket, self._stop = ticket, stop
+        self._limit = min(settings.max_body, settings.max_memory)
         self._chunk = memoryview(b"")
         self._received = self._consumed = 0
-        self._more = True
+        self._more = bool(self.size) or "transfer-encoding" in request.headers
         self._check(self.size or 0)
 
     @property
@@ -30,22 +36,24 @@ class Body:
         """The most bytes that may still be read."""
         return self._limit - self._consumed
 
-    async def read_json(self) -> bytes:
-        """All of a body that is JSON text."""
-        check_json_size(self.size or 0)
-        chunks = []
+    async def read_json(self, size: int | None = None) -> bytes:
+        """The next `size` bytes, or all that is left, once there is room for that much JSON."""
+        expected = self.remaining if size is None else size
+        if expected is not None:
+            await self._make_room(expected)
+            return await self.read(expected)
+        text = bytearray()
         while await self._fill():
-            check_json_size(self._received)
-            chunks.append(self._take(len(self._chunk)))
-        return b"".join(chunks)
+            await self._make_room(len(text) + len(self._chunk))
+            text += self._take(len(self._chunk))
+        return bytes(text)
 
     async def read(self, size: int) -> bytes:
-        chunks = []
-        while size:
+        data = bytearray()
+        while len(data) < size:
             await self._expect_more()
-            chunks.append(self._take(size))
-            size -= len(chunks[-1])
-        return b"".join(chunks)
+            data += self._take(size - len(data))
+        return bytes(data)
 
     async def read_into(self, buffers: Iterable[memoryview]) -> None:
         """Fill the buffers with all that is left."""
@@ -56,10 +64,14 @@ class Body:
                 chunk = self._take(len(buffer) - done)
                 buffer[done : done + len(chunk)] = chunk
                 done += len(chunk)
-        if await self._fill():
+        if self.remaining != 0 and await self._fill():
             raise MalformedRequestError(
                 f"the body goes on after its last tensor, which ends at byte {self._consumed}"
             )
+
+    async def _make_room(self, size: int) -> None:
+        check_json_size(size)
+        await self._ticket.hold(2 * size, f"reading {size} bytes of JSON")
 
     def _take(self, most: int) -> memoryview:
         taken, self._chunk = self._chunk[:most], self._chunk[most:]
@@ -73,19 +85,33 @@ class Body:
     async def _fill(self) -> bool:
         """Wait until there are bytes to take. False at the end of the body."""
         while not self._chunk and self._more:
-            message = await self._receive()
+            stall, remaining = self._settings.stall_timeout, self._stop.remaining
+            try:
+                if remaining <= 0:
+                    raise TimeoutError
+                async with asyncio.timeout(min(stall, remaining)):
+                    message = await self._receive()
+            except TimeoutError:
+                fault = (
+                    f"stalled for {stall:g} s (stall_timeout)"
+                    if stall < remaining
+                    else f"was not over in {self._settings.timeout:g} s (timeout)"
+                )
+                raise RequestTimeoutError(
+                    f"the upload {fault}, after {self._received} bytes"
+                ) from None
             if message["type"] == "http.disconnect":
-                raise MalformedRequestError(f"the caller left after {self._received} bytes")
-            self._chunk, self._more = (
-                memoryview(message.get("body", b"")),
-                message.get("more_body", False),
-            )
+                raise CallerLeftError(f"the caller left after {self._received} bytes")
+            self._chunk = memoryview(message.get("body", b""))
+            self._more = message.get("more_body", False)
             self._received += len(self._chunk)
             self._check(self._received)
         return bool(self._chunk)
 
     def _check(self, size: int) -> None:
         if size > self._limit:
+            name = "max_body" if size > self._settings.max_body else "max_memory"
             raise LimitExceededError(
-                f"a body of {size} bytes is past the limit of {self._limit} (max_body)"
+                f"a body of {size} bytes is past the limit of "
+                f"{getattr(self._settings, name):d} ({name})"
             )

@@ -26,6 +26,7 @@ class EarlyReplies:
         if not unread:
             await self._app(scope, receive, send)
             return
+        lingering = False
 
         async def watch_receive() -> Message:
             nonlocal unread
@@ -34,15 +35,17 @@ class EarlyReplies:
             return message
 
         async def linger_send(message: Message) -> None:
+            nonlocal lingering
             if unread and message["type"] == "http.response.start":
                 message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
             elif unread and not message.get("more_body", False):
-                await send({**message, "more_body": True})
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LINGER):
-                        while unread:
-                            await watch_receive()
-                message = {"type": "http.response.body"}
+                lingering, message = True, {**message, "more_body": True}
             await send(message)
 
         await self._app(scope, watch_receive, linger_send)
+        if lingering:  # only now, when the request has let go of all that it held
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER):
+                    while unread:
+                        await watch_receive()
+            await send({"type": "http.response.body"})

@@ -259,10 +259,15 @@ def _server_paths() -> dict[str, Schema]:
         "/healthz": ("Whether the process is alive.", _STATUS),
         "/readyz": ("Whether the server can take work.", _STATUS),
     }
-    return {
+    paths = {
         path: {"get": _operation(path.split("/")[-1], "Server", text, {JSON: {"schema": schema}})}
         for path, (text, schema) in routes.items()
     }
+    for probe in ("/healthz", "/readyz"):
+        paths[probe]["get"]["security"] = []
+    text = {"text/plain": {"schema": _TEXT}}
+    paths["/metrics"] = {"get": _operation("metrics", "Server", "Prometheus metrics.", text)}
+    return paths
 
 
 def document() -> Schema:
@@ -280,5 +285,9 @@ def document() -> Schema:
             "/v1/tensors/{id}": _tensor_path(),
             **_server_paths(),
         },
-        "components": {"schemas": _schemas()},
+        "components": {
+            "schemas": _schemas(),
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"key": []}, {}],  # a server may have no keys
     }

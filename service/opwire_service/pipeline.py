@@ -1,74 +1,108 @@
-"""The way of every request that computes: decode, check, plan, run, encode."""
+"""The way of every request that computes: admit, decode, plan, run, encode."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
 
-from starlette.requests import Request as HttpRequest
+from starlette.requests import Request
 from starlette.responses import Response
 
-from opwire_core.requests import Document, Request
-from opwire_core.wire import FRAME, JSON, frames, json_tensors
+from opwire_core.errors import OpwireError, OutOfMemoryError, OverloadedError
+from opwire_core.program import Program
 from opwire_kernels.engine import Engine
 from opwire_kernels.job import Job
+from opwire_service import footprints
+from opwire_service.admission import Admission, Ticket
 from opwire_service.bodies import Body
-from opwire_service.replies import PiecesResponse, json_numbers, reply_format, request_format
+from opwire_service.formats import Decoded, Format
+from opwire_service.keys import owner_of
+from opwire_service.problems import problem_response
+from opwire_service.replies import Reply, json_numbers
 from opwire_service.settings import Settings
-
-T = TypeVar("T")
+from opwire_service.stopping import Stop, Threads
 
 QUICK_TEXT = 16 << 10
 QUICK_NUMBERS = 4 << 10
+SPARE_THREADS = 2
+"""So that small requests get past long ones that fill every core."""
 
 
 class Pipeline:
-    """Tiny work stays on the event loop. All else leaves it, so that probes answer under load."""
-
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine, self.settings = engine, settings
-        self._threads = ThreadPoolExecutor(thread_name_prefix="opwire-request")
+        self.admission = Admission(settings.threads + settings.max_queue, settings.max_memory)
+        self.threads = Threads(settings.threads + SPARE_THREADS)
 
-    async def serve(self, http: HttpRequest, read: Callable[[Document], Request]) -> Response:
-        """Answer a request that has a body, which `read` turns into a program."""
-        body = Body(http, self.settings.max_body)
-        if request_format(http.headers) == JSON:
-            text = await body.read_json()
-            request = await self._do(
-                len(text) < QUICK_TEXT, lambda: read(json_tensors.decode(text))
-            )
-            return await self.answer(http, request)
+    def check_ready(self) -> None:
+        """Raise if a balancer should send its work elsewhere. Being busy is no reason."""
+        self.admission.check_open()
+        for backend in self.engine.backends:
+            if not backend.healthy:
+                raise OverloadedError(f"{backend.device} has failed; the server needs a restart")
 
-        text = await body.read(frames.header_size(await body.read(frames.PREFIX), body.size))
-        quick = len(text) < QUICK_TEXT
-        frame = await self._do(quick, lambda: frames.Frame(text, body.remaining, body.room))
-        request = await self._do(quick, lambda: read(frame.document))
-        buffers = frame.buffers()
-        job = await self._plan(http, request)  # before the data is read, so a refusal is quick
-        await body.read_into(buffers)
-        frame.check_filled()
-        return await self._run(http, request, job)
+    async def serve(self, http: Request, format: Format) -> Response:
+        ticket, reply = self.admission.enter(), None
+        try:
+            reply = await _Passage(self, http, format, ticket).reply()
+            ticket.shrink(reply.size)
+            reply.when_gone = ticket.release
+            return reply
+        except MemoryError:
+            detail = "the host has no room for this request just now"
+            return problem_response(OutOfMemoryError(detail), http.scope["path"])
+        except OpwireError as error:
+            # The traceback holds the tensors, in a cycle that would wait for the collector.
+            error.__traceback__ = error.__context__ = None
+            return problem_response(error, http.scope["path"])
+        finally:
+            if reply is None:
+                ticket.release()
 
-    async def answer(self, http: HttpRequest, request: Request) -> Response:
-        return await self._run(http, request, await self._plan(http, request))
 
-    async def _plan(self, http: HttpRequest, request: Request) -> Job:
-        job = self.engine.prepare(request.program, "", if_planned=True)
-        job = job or await self._do(False, lambda: self.engine.prepare(request.program))
-        if reply_format(http.headers) == JSON:
-            json_numbers(job.fetched_types)
-        return job
+class _Passage:
+    """One request. Each step has its memory set aside before it begins.
 
-    async def _run(self, http: HttpRequest, request: Request, job: Job) -> Response:
-        reply = request.reply(await self._do(job.is_instant, job.run))
-        if not reply:
-            return Response(status_code=204)
-        if reply_format(http.headers) == FRAME:
-            return PiecesResponse(frames.encode(reply), FRAME)
-        quick = json_numbers(job.fetched_types) < QUICK_NUMBERS
-        return PiecesResponse([await self._do(quick, lambda: json_tensors.encode(reply))], JSON)
+    Tiny work stays on the event loop. All else leaves it, so that probes answer under load.
+    """
 
-    async def _do(self, quick: bool, work: Callable[[], T]) -> T:
-        if quick:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+    def __init__(self, pipeline: Pipeline, http: Request, format: Format, ticket: Ticket) -> None:
+        self._engine, self._threads = pipeline.engine, pipeline.threads
+        self._http, self._format, self._ticket = http, format, ticket
+        self._stop = Stop(pipeline.settings.timeout)
+        self._body = Body(http, pipeline.settings, ticket, self._stop)
+
+    async def reply(self) -> Reply:
+        request, buffers, check_filled = await self._decode()
+        job = await self._plan(request.program)
+        fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
+        numbers = json_numbers(self._format.spelled_out(fetched))
+        await self._admit(job, numbers)  # before the data is read, so a refusal is quick
+        await self._body.read_into(buffers)
+
+        def finish() -> Reply:
+            check_filled()
+            return self._format.encode(request.reply(job.run(self._stop.check)))
+
+        if job.is_instant and numbers < QUICK_NUMBERS:
+            return finish()
+        return await self._threads.run(finish, self._stop, self._http.receive)
+
+    async def _decode(self) -> Decoded:
+        text = await self._format.read_text(self._body)
+        await self._ticket.hold(footprints.of_parsing(text), "parsing this JSON")
+        decode = partial(self._format.decode, text, self._body)
+        return decode() if len(text) < QUICK_TEXT else await self._threads.run(decode, self._stop)
+
+    async def _plan(self, program: Program) -> Job:
+        owner = owner_of(self._http.scope)
+        if job := self._engine.prepare(program, owner, if_planned=True):
+            return job
+        await self._ticket.hold(self._ticket.held, "planning", footprints.of_planning(program))
+        return await self._threads.run(lambda: self._engine.prepare(program, owner), self._stop)
+
+    async def _admit(self, job: Job, numbers: int) -> None:
+        # A stored input may be evicted in mid-run, and then only this request accounts for it.
+        stored = sum(each.type.nbytes for each in job.stored.values())
+        await self._ticket.hold(
+            job.peak_bytes + footprints.of_writing(numbers),
+            "the work with its reply in JSON",
+            extra=stored + footprints.of_steps(job.program),
+        )

@@ -7,33 +7,56 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from opwire_core.errors import MethodNotAllowedError, NotFoundError, OpwireError, show
 from opwire_core.wire import PROBLEM
 
+_CODE = "opwire.code"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
-def problem_response(error: OpwireError, headers: Mapping[str, str] | None = None) -> Response:
-    retry = {"Retry-After": "1"} if error.status == 503 else {}
-    return Response(
-        orjson.dumps(error.problem()), error.status, {**retry, **(headers or {})}, PROBLEM
-    )
+
+def problem_response(
+    error: OpwireError, path: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """The one place where an error becomes a reply. `path` is the request's."""
+    return _Problem(error, error.problem(), PROBLEM, headers)
+
+
+def code_of(scope: Scope) -> str | None:
+    """The code of the error that this request was answered with."""
+    return scope.get(_CODE)
+
+
+class _Problem(Response):
+    def __init__(
+        self,
+        error: OpwireError,
+        document: Mapping[str, object],
+        media_type: str,
+        headers: Mapping[str, str] | None,
+    ) -> None:
+        headers = {**_HEADERS.get(error.status, {}), **(headers or {})}
+        super().__init__(orjson.dumps(document), error.status, headers, media_type)
+        self._code = error.code
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[_CODE] = self._code
+        await super().__call__(scope, receive, send)
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Any other exception is a bug, which `Observed` logs and answers."""
+
     @app.exception_handler(OpwireError)
     async def refuse(request: Request, error: OpwireError) -> Response:
-        return problem_response(error)
+        return problem_response(error, request.scope["path"])
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
-        path = show(request.scope["path"])
+        path = request.scope["path"]
         if error.status_code == 405:
             allowed = (error.headers or {}).get("Allow")
-            detail = f"{path} does not take {request.method}; use {allowed}"
-            return problem_response(MethodNotAllowedError(detail), error.headers)
-        return problem_response(NotFoundError(f"there is no route {path}; see /docs"))
-
-    @app.exception_handler(Exception)
-    async def bug(request: Request, error: Exception) -> Response:
-        detail = f"opwire has a bug ({type(error).__name__}); the server's log has the traceback"
-        return problem_response(OpwireError(detail))
+            detail = f"{show(path)} does not take {request.method}; use {allowed}"
+            return problem_response(MethodNotAllowedError(detail), path, error.headers)
+        return problem_response(NotFoundError(f"there is no route {show(path)}; see /docs"), path)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -52,28 +52,36 @@ def json_numbers(tensors: Sequence[TensorType]) -> int:
     return count
 
 
-class PiecesResponse(Response):
+class Reply(Response):
     """A body in pieces, which go to the socket from where they lie."""
 
     def __init__(
         self,
         pieces: Sequence[bytes | memoryview],
-        media_type: str,
+        media_type: str | None,
         headers: Mapping[str, str] | None = None,
+        status: int = 200,
     ) -> None:
-        size = sum(map(len, pieces))
-        super().__init__(None, 200, {"content-length": str(size), **(headers or {})}, media_type)
-        self._pieces = [b"".join(pieces)] if size <= SMALL else pieces
+        self.size = sum(map(len, pieces))
+        length = {"content-length": str(self.size)} if pieces else {}
+        super().__init__(None, status, {**length, **(headers or {})}, media_type)
+        self._pieces = [b"".join(pieces)] if self.size <= SMALL else pieces
+        self.when_gone: Callable[[], None] = lambda: None
+        """Called once the reply has left the process, or never will."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        # In slices, each sent once the last has drained, so the call ends when the reply has left.
-        slices = [
-            piece if len(piece) <= SLICE else memoryview(piece)[start : start + SLICE]
-            for piece in self._pieces
-            for start in range(0, len(piece), SLICE)
-        ]
-        for count, body in enumerate(slices, 1):
-            await send(
-                {"type": "http.response.body", "body": body, "more_body": count < len(slices)}
-            )
+        try:
+            start = {"status": self.status_code, "headers": self.raw_headers}
+            await send({"type": "http.response.start", **start})
+            if self.size <= SMALL:
+                await send({"type": "http.response.body", "body": self._pieces[0]})
+                return
+            # A call waits for the one before it to drain, so the empty last one waits for all.
+            for piece in self._pieces:
+                for offset in range(0, len(piece), SLICE):
+                    body = memoryview(piece)[offset : offset + SLICE]
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
+            await send({"type": "http.response.body"})
+        finally:
+            self._pieces = []
+            self.when_gone()

@@ -9,8 +9,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from opwire_core import ops, requests
-from opwire_core.errors import OverloadedError
 from opwire_core.graph import Op
+from opwire_service.formats import Bodiless, Native
+from opwire_service.keys import owner_of
 from opwire_service.pipeline import Pipeline
 
 
@@ -20,38 +21,39 @@ def add_routes(app: FastAPI, pipeline: Pipeline) -> None:
 
     async def forward(http: Request) -> Response:
         op = ops.lookup(http.path_params["op"])
-        return await pipeline.serve(http, partial(requests.read_forward, op.name))
+        read = partial(requests.read_forward, op.name)
+        return await pipeline.serve(http, Native(http.headers, read))
 
     async def backward(http: Request) -> Response:
         op = ops.lookup(http.path_params["op"])
-        read = partial(requests.read_backward, op.name, stored=engine.stored_types)
-        return await pipeline.serve(http, read)
+        stored = partial(engine.stored_types, owner=owner_of(http.scope))
+        read = partial(requests.read_backward, op.name, stored=stored)
+        return await pipeline.serve(http, Native(http.headers, read))
 
     async def program(http: Request) -> Response:
-        return await pipeline.serve(http, requests.read_program)
+        return await pipeline.serve(http, Native(http.headers, requests.read_program))
 
     async def tensor(http: Request) -> Response:
         id = http.path_params["id"]
         if http.method == "PUT":
-            return await pipeline.serve(http, partial(requests.read_put, id))
+            return await pipeline.serve(http, Native(http.headers, partial(requests.read_put, id)))
         read = requests.read_delete if http.method == "DELETE" else requests.read_get
-        return await pipeline.answer(http, read(id))
+        return await pipeline.serve(http, Bodiless(http.headers, read(id)))
 
     async def list_ops(http: Request) -> Response:
         return JSONResponse({"ops": [_describe(op) for op in ops.OPS.values()]})
 
     async def info(http: Request) -> Response:
         about = engine.info()
-        about["limits"] = {"max_body": pipeline.settings.max_body, **about["limits"]}
+        names = "max_body", "max_headers", "max_queue", "timeout", "stall_timeout"
+        about["limits"] |= {name: getattr(pipeline.settings, name) for name in names}
         return JSONResponse(about)
 
     async def healthz(http: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
     async def readyz(http: Request) -> Response:
-        for backend in engine.backends:
-            if not backend.healthy:
-                raise OverloadedError(f"{backend.device} has failed; the server needs a restart")
+        pipeline.check_ready()
         return JSONResponse({"status": "ok"})
 
     app.router.add_route("/v1/ops/{op}", forward, ["POST"])

@@ -1,23 +1,51 @@
 """What an operator sets."""
 
-from typing import Annotated
+import re
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, SecretStr, field_validator
 
-from opwire_kernels.engine import physical_memory
+from opwire_kernels.machine import usable_cpus, usable_memory
 
 Size = Annotated[ByteSize, Field(gt=0)]
 """Plain bytes, or a text such as `512MiB`."""
 
+IDLE_MEMORY = 384 << 20
+"""What the interpreter, the compiler and the plan cache take before any tensor."""
+LONGEST_SILENCE = 30.0
+
+
+def _share(divisor: int) -> int:
+    memory = usable_memory()
+    return max(memory - IDLE_MEMORY, memory // 4) // divisor
+
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_default=True, hide_input_in_errors=True
+    )
 
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
-    threads: int | None = Field(default=None, ge=1)
-    max_body: Size = ByteSize(2 << 30)
-    max_memory: Size = Field(default_factory=lambda: ByteSize(physical_memory() // 2))
+    threads: int = Field(default_factory=lambda: usable_cpus(), ge=1)
+    max_body: Size = Field(default_factory=lambda: ByteSize(min(2 << 30, _share(2))))
+    max_memory: Size = Field(default_factory=lambda: ByteSize(_share(2)))
+    max_queue: int = Field(default=256, ge=0)
     store_size: Annotated[ByteSize, Field(ge=0)] = Field(
-        default_factory=lambda: ByteSize(physical_memory() // 4)
+        default_factory=lambda: ByteSize(_share(4))
     )
     store_ttl: float = Field(default=600, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
+    api_keys: tuple[SecretStr, ...] = ()
+    max_headers: ClassVar[int] = 64 << 10
+
+    @property
+    def stall_timeout(self) -> float:
+        """Seconds for which a caller may send nothing, or read nothing, in mid-request."""
+        return min(self.timeout, LONGEST_SILENCE)
+
+    @field_validator("api_keys")
+    @classmethod
+    def _check_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if not all(re.fullmatch(r"[!-~]+", key.get_secret_value()) for key in keys):
+            raise ValueError("a key must be printable ASCII, with no spaces, and not empty")
+        return tuple(dict.fromkeys(keys))

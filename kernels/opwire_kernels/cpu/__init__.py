@@ -11,7 +11,8 @@ from opwire_kernels.cpu.gather import RollKernel
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
 from opwire_kernels.cpu.sums import SumKernel
-from opwire_kernels.cpu.threads import Pool, Workers, usable_cpus
+from opwire_kernels.cpu.threads import Pool, Workers
+from opwire_kernels.machine import usable_cpus
 from opwire_kernels.tasks import Region, Scan, Sum, Task
 
 

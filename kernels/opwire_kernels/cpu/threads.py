@@ -13,10 +13,6 @@ PARALLEL_WORK = 1 << 19
 """Below this many simple operations, waking a thread costs more than it saves."""
 
 
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Pool:
     """The threads that help a caller's own."""
 

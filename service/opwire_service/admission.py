@@ -1,0 +1,112 @@
+"""Deciding which requests the server has room for, by their number and by their bytes."""
+
+import asyncio
+from contextlib import suppress
+
+from opwire_core.errors import LimitExceededError, OverloadedError
+
+PATIENCE = 0.5
+"""Seconds for which a request waits for memory. A refusal costs its whole upload again."""
+SMALL = 1 << 20
+"""Requests up to this size pass those that wait, since they hardly delay them."""
+
+
+class Admission:
+    """At most `capacity` requests in hand, which hold at most `memory` bytes between them.
+
+    It belongs to the event loop, and so needs no lock.
+    """
+
+    def __init__(self, capacity: int, memory: int) -> None:
+        self.capacity, self.memory = capacity, memory
+        self.requests = self.held = 0
+        self.draining = False
+        self.waiting: dict[Ticket, tuple[int, asyncio.Future[None]]] = {}
+
+    def check_open(self) -> None:
+        if self.draining:
+            raise OverloadedError("the server is shutting down; try again, or try another replica")
+
+    def enter(self) -> "Ticket":
+        self.check_open()
+        if self.requests >= self.capacity:
+            raise OverloadedError(
+                f"the server has {self.requests} requests in hand, and its queue is full "
+                "(max_queue); try again shortly"
+            )
+        self.requests += 1
+        return Ticket(self)
+
+    async def resize(self, ticket: "Ticket", size: int) -> None:
+        # One that holds much already goes first too: its memory comes back only when it is done.
+        may_pass = not self.waiting or size <= max(SMALL, ticket.held) or ticket.held > SMALL
+        if may_pass and self._fits(ticket, size):
+            self._assign(ticket, size)
+            self._wake()
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self.waiting[ticket] = size, turn
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(turn, PATIENCE)
+        finally:
+            self.waiting.pop(ticket, None)
+            self._wake()
+        if ticket.held != size:
+            raise OverloadedError(
+                f"this needs {size} bytes, and other requests hold {self.held - ticket.held} "
+                f"of {self.memory} (max_memory); try again shortly"
+            )
+
+    def shrink(self, ticket: "Ticket", size: int) -> None:
+        self._assign(ticket, min(size, ticket.held))
+        self._wake()
+
+    def leave(self, ticket: "Ticket") -> None:
+        self.requests -= 1
+        self.shrink(ticket, 0)
+
+    def _wake(self) -> None:
+        """Serve those that wait in order, so that small requests can't starve a large one."""
+        while self.waiting:
+            ticket, (size, turn) = next(iter(self.waiting.items()))
+            if not self._fits(ticket, size):
+                return
+            self._assign(ticket, size)
+            del self.waiting[ticket]
+            if not turn.done():
+                turn.set_result(None)
+
+    def _fits(self, ticket: "Ticket", size: int) -> bool:
+        return self.held - ticket.held + size <= self.memory
+
+    def _assign(self, ticket: "Ticket", size: int) -> None:
+        self.held += size - ticket.held
+        ticket.held = size
+
+
+class Ticket:
+    """One request's place, and the memory that is set aside for it."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self.held = 0
+
+    async def hold(self, need: int, purpose: str, extra: int = 0) -> None:
+        """From now on hold `need` bytes in all, and `extra` as far as the limit goes.
+
+        `extra` is for guesses and for shared memory, which never make a request too large.
+        """
+        limit = self._admission.memory
+        if need > limit:
+            raise LimitExceededError(
+                f"{purpose} needs {need} bytes, past the limit of {limit} (max_memory); "
+                "send less, or use frames, which need no more than their data"
+            )
+        await self._admission.resize(self, min(need + extra, limit))
+
+    def shrink(self, size: int) -> None:
+        self._admission.shrink(self, size)
+
+    def release(self) -> None:
+        self._admission.leave(self)
