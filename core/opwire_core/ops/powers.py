@@ -46,13 +46,16 @@ class PowTerm(Elementwise):
         if index == 0:
             return chain(g, pow_term(1, x, y, n))
         if index == 1:
-            factor = unless_zero(c, multiply(c, subtract(y, n)))
+            factor = multiply(c, subtract(y, n))
             return chain(g, pow_term(factor, x, y, scalar(n.attrs + 1, n.dtype)))
         return chain(g, times_log(out, x))
 
 
 class TimesLog(Elementwise):
-    """`t * log(x)`, and 0 wherever `x` is 0 and `t` is finite: `pow`'s derivative in `y`."""
+    """`t * log(x)`: `pow`'s derivative in `y`.
+
+    Where `x` is 0 it is 0 for a finite `t`, and -inf for a real, infinite `t` of either sign.
+    """
 
     name = "times_log"
     operands = ("t", "x")

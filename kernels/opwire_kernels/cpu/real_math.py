@@ -48,9 +48,9 @@ def _log2(x: float) -> float:
 
 @device_function
 def _exp2(x: float) -> float:
-    """Past 2**±1000, which no float32 factor brings back in range, it stays there."""
-    x = -1000.0 if x < -1000 else x
-    x = 1000.0 if x > 1000 else x
+    """At the two limits, the exponent's bits are those of zero and of inf."""
+    x = -1023.0 if x < -1023 else x
+    x = 1024.0 if x > 1024 else x
     rounded = x + _ROUNDER
     f = x - (rounded - _ROUNDER)
     square = f * f
@@ -65,6 +65,12 @@ def _exp2(x: float) -> float:
 def _is_odd(y: Real) -> Any:
     half = y * np.float32(0.5)
     return np.floor(half) != half
+
+
+@device_function
+def _difference_is_odd(y: Real, n: Real) -> Any:
+    """Whether `y - n` is odd before it is rounded. An infinity counts as even, as in C."""
+    return (_is_odd(y) != _is_odd(n)) & (abs(y) < np.float32(np.inf))
 
 
 @device_function
@@ -92,7 +98,7 @@ def pow32(x: Real, y: Real) -> Real:
 def pow_term32(c: Real, x: Real, y: Real, n: Real) -> Real:
     exponent = np.float64(y) - np.float64(n)
     size = np.float32(np.float64(c) * _size_of_power(x, exponent))
-    term = c * x if exponent == 1 else _signed_power(size, x, y, _is_odd(y) != _is_odd(n))
+    term = c * x if exponent == 1 else _signed_power(size, x, y, _difference_is_odd(y, n))
     return term if c != 0 else np.float32(0)
 
 
@@ -112,8 +118,14 @@ def log32(x: Real) -> Real:
 
 
 @device_function
+def _times_log_of_zero(t: Real) -> Real:
+    """Where `t` is infinite, its sign is only that of the zero: `-0.0 ** -1` is -inf."""
+    return np.float32(0) if abs(t) < np.float32(np.inf) else -abs(t)
+
+
+@device_function
 def times_log32(t: Real, x: Real) -> Real:
-    return np.float32(0) if (x == 0) & (abs(t) < np.inf) else np.float32(np.float64(t) * _log(x))
+    return _times_log_of_zero(t) if x == 0 else np.float32(np.float64(t) * _log(x))
 
 
 @device_function
@@ -127,16 +139,17 @@ def pow_term64(c: float, x: float, y: float, n: float) -> float:
         return 0.0
     exponent = y - n
     if (exponent + n == y and y - exponent == n) or not 0 < abs(x) < math.inf:
-        return c * pow64(x, exponent)
-    term = math.pow(x, y)  # y - n was rounded
-    for _ in range(int(n)):
-        term /= x
-    return c * term
+        size = pow64(abs(x), exponent)
+    else:
+        size = math.pow(abs(x), y)  # y - n was rounded
+        for _ in range(int(n)):
+            size /= abs(x)
+    return c * float(_signed_power(size, x, y, _difference_is_odd(y, n)))
 
 
 @device_function
 def times_log64(t: float, x: float) -> float:
-    return 0.0 if x == 0 and math.isfinite(t) else t * math.log(x)
+    return float(_times_log_of_zero(t)) if x == 0 else t * math.log(x)
 
 
 @device_function

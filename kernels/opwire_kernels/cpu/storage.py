@@ -71,7 +71,7 @@ def _float32_to_half_in_software(value: Any) -> Any:
     if abs(value) < 2.0**-14:
         half = np.int64(np.rint(abs(value) * 2.0**24))
     else:
-        half = min((size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13, 0x7C00)
+        half = np.minimum((size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13, 0x7C00)
     return np.uint16((half if value == value else 0x7E00) | ((bits >> 16) & 0x8000))
 
 

@@ -45,7 +45,7 @@ class SumKernel:
                 i, j = divmod(rest, term_blocks)
                 rows, columns = _span(i, self._rows), _span(k, self._columns)
                 block = x[rows, _span(j, self._terms), columns]
-                np.add.reduce(block, 1, self._wide, partial[j, rows, columns])
+                np.add.reduce(block, 1, self._wide, out=partial[j, rows, columns])
 
         workers.share(row_blocks * term_blocks * column_blocks, 1, layout.size, worker)
         with np.errstate(all="ignore"):
