@@ -5,8 +5,8 @@
         assert verdict.passed, verdict       # names the case, the element, its error and its bound
 
 - A `Target` is anything with the `run` and `backward` of `opwire.Client`.
-- `cases` gives the same seeded cases every time. Under `quick=True` it leaves out those that only
-  vary the layout or mix dtypes in further ways; every op still meets every dtype.
+- `cases` gives the same seeded cases every time. Under `quick=True` it tries fewer layouts and
+  mixes of dtypes; every op still meets every dtype.
 - A `Case` is one request, forward or backward. Make your own to try other sizes or values:
   `Case("cumprod", (x,), {"dim": 0})`, and `.backward(grad_out)` of that. `ordinary` and `scattered`
   draw arrays for it. The reference takes some tens of microseconds an element.

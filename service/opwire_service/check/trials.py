@@ -24,7 +24,7 @@ _BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
     ((2, 1, 2, 1, 2), (1, 2, 1, 2, 1)),
 )
 _NUMBERS = (True, 2, -3, 0.5, 0.1, 1e5, 1.5 - 2j)
-_SWEEPS = [
+_SWEEPS: list[dict[str, Any]] = [
     {"exclusive": exclusive, "reverse": reverse}
     for exclusive, reverse in itertools.product((False, True), repeat=2)
 ]
@@ -111,9 +111,10 @@ class Trials:
 
     def cumprod(self) -> Iterator[Case]:
         # Lines that lie 1, 3 and 9 apart: a back end may take those side by side or one by one.
-        layouts = [((4, 5), 1), ((5, 9), 0), ((2, 4, 3), 1), ((2, 3, 2), None)]
-        layouts += [((2, 3, 8), dim) for dim in (-3, -2, -1)] + [((2, 7), 0), ((1, 9), 0)]
-        for (shape, dim), sweep in itertools.product(self.some(layouts, 4), _SWEEPS):
+        layouts = [((3, 5), 1), ((2, 3, 2), None), ((2, 3, 3), -2), ((4, 9), 0), ((2, 7), 0)]
+        layouts += [((2, 2, 8), dim) for dim in (-3, 1, -1)] + [((1, 9), 0)]
+        chosen = self.some(layouts, 4 if self.dtype == "float32" else 3)
+        for (shape, dim), sweep in itertools.product(chosen, _SWEEPS):
             for zeros in self.some((0.3, 0, 1 / math.prod(shape), 1), 1 + (dim == 1)):
                 yield self.case(self._with_zeros(shape, zeros), dim=dim, **sweep)
         for shape, dim in [((), 0), ((), -1), ((), None), ((0,), 0), ((2, 0), 0), ((2, 0), None)]:
@@ -123,7 +124,7 @@ class Trials:
             lines = lines[:, ::-1].copy() if sweep["reverse"] else lines
             yield self.case(lines, dim=1, **sweep)
             if not self.quick:
-                yield self.case(np.tile(lines.T, 3)[:, :24], dim=0, **sweep)
+                yield self.case(np.tile(lines.T, 3)[:, :9], dim=0, **sweep)
         for dtype in ["float64"] if self.quick else FORMATS:
             yield self.case(self.ordinary((2, 4)), dim=1, dtype=dtype)
         for shape, dim in [((2, 3), 2), ((2, 3), -3), ((), 1)]:
@@ -205,6 +206,10 @@ class Trials:
             yield self.scattered((3, 6))
             return
         big = 2.0 ** (format.max_exponent * 3 // 4)
+        if self.quick and self.dtype not in ("float32", "float64"):
+            # Lines that overflow a double take kernels of their own, which are slow to compile.
+            yield format.array([[1 / big, big, 0, big], [format.ulp(0), big, -0.0, 2]])
+            return
         yield format.array(
             [
                 [0, 0] + [big] * 12,

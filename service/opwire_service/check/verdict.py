@@ -40,13 +40,18 @@ class Verdict:
     def passed(self) -> bool:
         return self.error <= self.bound
 
+    @property
+    def share(self) -> tuple[float, float]:
+        """A key that orders verdicts by how much of its bound the error takes."""
+        return _share(self.error, self.bound)
+
     def __repr__(self) -> str:
         return f"{self.case}: {self.error:.4g} ulp against {self.bound:.4g}; {self.detail}"
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The one whose error takes the greatest share of its bound."""
-    return max(verdicts, key=lambda verdict: _share(verdict.error, verdict.bound))
+    return max(verdicts, key=lambda verdict: verdict.share)
 
 
 def verify(target: Target, case: Case) -> Verdict:

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from opwire_core import __version__
+from opwire_service.cli.check import check
 from opwire_service.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(check)
 
 
 def _print_version(asked: bool) -> None:

@@ -126,7 +126,7 @@ class Cumprod:
 def _lines(case: Case) -> Iterator[list[int]]:
     """The flat positions along each line of the scan, in the order that it takes them."""
     shape, dim = np.shape(case.operands[0]), case.attrs.get("dim")
-    positions = np.arange(math.prod(shape))
+    positions: Array = np.arange(math.prod(shape))
     if positions.size:
         if dim is not None and shape:
             positions = np.moveaxis(positions.reshape(shape), dim, -1)

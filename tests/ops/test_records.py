@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from opwire_core import ops
+from opwire_service.check import FORMATS, RECORDS, cases, verify
+
+
+def test_every_public_op_has_a_record():
+    assert RECORDS.keys() == ops.OPS.keys()
+
+
+@pytest.mark.parametrize("op", RECORDS)
+def test_every_case_is_within_its_bound(cpu, op):
+    verdicts = [verify(cpu, case) for case in cases(op)]
+    assert [each for each in verdicts if not each.passed] == []
+
+    answered = [each for each in verdicts if each.compared]
+    forward = {np.result_type(each.case.operands[0]).name for each in answered}
+    assert forward >= {dtype.name for dtype in ops.OPS[op].accepts}
+    assert any(each.case.is_backward for each in answered) == ops.OPS[op].differentiable
+    tried = {name for each in answered for name in each.case.attrs}
+    assert tried == {attribute.name for attribute in ops.OPS[op].attributes}
+
+
+def test_the_cases_are_the_same_every_time():
+    first, second = (list(cases("sgn", dtype="complex64")) for _ in range(2))
+    assert [each.operands[0].tobytes() for each in first[:8]] == [
+        each.operands[0].tobytes() for each in second[:8]
+    ]
+
+
+@pytest.mark.parametrize("op", ["sgn", "cumprod", "less"])
+def test_a_quick_run_still_meets_every_dtype(op):
+    firsts = {np.result_type(case.operands[0]).name for case in cases(op, quick=True)}
+    assert firsts == FORMATS.keys()
+
+
+def test_the_reference_loads_none_of_the_code_that_it_checks():
+    code = "import sys, opwire_service.check; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {name for name in loaded if name.startswith("opwire") and ".check" not in name}
+    assert ours == {"opwire_service", "opwire_core", "opwire_core.errors"}
+    assert {"fastapi", "numba", "pydantic"}.isdisjoint(loaded)
