@@ -77,14 +77,9 @@ def contests() -> Iterator[Contest]:
         for layout, dim in layouts.items():
             yield both(f"cumprod {kind}, {layout}", "cumprod", cumprod(dim), data, dim=dim)
 
-    steps = [
-        {"op": op, "args": args, "out": out}
-        for out, op, *args in map(
-            str.split,
-            "s sgn x, a abs x, p pow a e, n multiply s p, d add one y, q divide n d, loss sum q, "
-            "dx grad loss x, dy grad loss y".split(","),
-        )
-    ]
+    lines = ["s sgn x", "a abs x", "p pow a e", "n multiply s p", "d add one y", "q divide n d"]
+    lines += ["loss sum q", "dx grad loss x", "dy grad loss y"]
+    steps = [{"op": op, "args": args, "out": out} for out, op, *args in map(str.split, lines)]
     inputs = {"x": x - np.float32(1.25), "y": y, "e": 1.7, "one": 1}
     yield Contest(
         CHAIN,

@@ -141,6 +141,8 @@ class Remote:
             return json_tensors.decode(response.read())
 
         text = response.read()
+        if not text and response.will_close and "Content-Length" not in response.headers:
+            raise IncompleteRead(text)  # the connection was cut among the headers
         error: OpwireError = _STATUS_ERRORS.get(response.status, ConnectionFailedError)(
             f"{self._connections.url} gave status {response.status}, and not as an opwire server "
             f"would: {show(text.decode(errors='replace'))}"
