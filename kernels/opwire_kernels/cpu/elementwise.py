@@ -35,6 +35,8 @@ class TileKernel:
     """Whether it takes a 0-d operand, and gives the same bits as for a full one."""
     cost: int = 1
     """Time for an element, roughly, in additions."""
+    temporaries: int = 0
+    """Bytes for an element that it allocates while it runs."""
 
 
 @device_function
@@ -144,7 +146,9 @@ def conversion(source: DType, target: DType) -> TileKernel:
         return _loop_kernel(operator.pos, (source,), target)
     # NumPy's own cast is ours too, except toward integers, reals and 16-bit floats.
     plain = source is target or (source.kind <= target.kind and not {source, target} & {*_HALVES})
-    return TileKernel((source,), target, lambda: _copy if plain else _convert, broadcasts=plain)
+    if plain:
+        return TileKernel((source,), target, lambda: _copy, broadcasts=True)
+    return TileKernel((source,), target, lambda: _convert, temporaries=48)
 
 
 def _copy(x: Array, out: Array) -> None:

@@ -60,9 +60,11 @@ class RegionKernel:
 
     def workspace(self, threads: int) -> int:
         owners = {*self._scratch.values(), *self._uniforms.values()}
-        # A conversion may make a few temporary tiles of its own.
-        width = 32 + sum(self._dtypes[register].itemsize for register in owners)
-        return width * min(self._region.size, TILE * threads)
+        width = sum(self._dtypes[register].itemsize for register in owners)
+        # The search for a zero divisor makes three masks.
+        width += max(3 if call.guarded else call.kernel.temporaries for call in self._calls)
+        size = self._region.size
+        return width * min(size, TILE) * min(threads, -(-size // TILE))
 
     def compile(self) -> None:
         for _, gather in self._gathers.values():

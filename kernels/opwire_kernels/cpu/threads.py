@@ -62,7 +62,9 @@ class Workers:
         if threads == 1 or work < PARALLEL_WORK:
             run()
             return
-        helpers = [self.pool.submit(run) for _ in range(threads - 1)]
+        # The pool keeps a cancelled call until a thread is free, which must not keep the buffers.
+        lent = [run]
+        helpers = [self.pool.submit(lambda: lent[0]()) for _ in range(threads - 1)]
         try:
             run()
         finally:
@@ -70,5 +72,6 @@ class Workers:
                 pass
             started = [helper for helper in helpers if not helper.cancel()]
             wait(started)
+            lent.clear()
         for helper in started:
             helper.result()
