@@ -11,6 +11,7 @@ from opwire_kernels.devices import Devices, open_devices
 from opwire_kernels.engine import Engine
 from opwire_kernels.store import Store
 from opwire_service import openapi
+from opwire_service.docs_page import add_docs
 from opwire_service.early_replies import EarlyReplies
 from opwire_service.keys import RequireKey
 from opwire_service.metrics import Metrics
@@ -19,6 +20,7 @@ from opwire_service.pipeline import Pipeline
 from opwire_service.problems import handle_errors
 from opwire_service.routes import add_routes
 from opwire_service.settings import Settings
+from opwire_service.v2.routes import add_v2_routes
 
 
 def create_engine(settings: Settings, devices: Devices) -> Engine:
@@ -38,11 +40,13 @@ def create_app(settings: Settings | None = None, engine: Engine | None = None) -
 
     pipeline = Pipeline(engine, settings)
     metrics = Metrics(pipeline)
-    app = FastAPI(title="opwire", redoc_url=None, lifespan=lifespan)
+    app = FastAPI(title="opwire", docs_url=None, redoc_url=None, lifespan=lifespan)
     app.openapi = cache(openapi.document)  # type: ignore[method-assign]
     app.state.admission = pipeline.admission
     add_routes(app, pipeline)
     app.router.add_route("/metrics", metrics.expose, ["GET"])
+    add_v2_routes(app, pipeline)
+    add_docs(app)
     handle_errors(app)
 
     # From the inside out.

@@ -10,6 +10,7 @@ from opwire_core.limits import MAX_NAME, MAX_RANK, MAX_STEPS
 from opwire_core.program import GRAD, ID_PATTERN
 from opwire_core.requests import DEVICE_PATTERN, RETURN_OUT
 from opwire_core.wire import FRAME, JSON, PROBLEM
+from opwire_service.v2.models import DATATYPES, MODELS
 
 Schema = dict[str, Any]
 
@@ -270,6 +271,55 @@ def _server_paths() -> dict[str, Schema]:
     return paths
 
 
+def _inference_paths() -> dict[str, Schema]:
+    tensor = {
+        "name": _TEXT,
+        "datatype": {**_TEXT, "examples": list(DATATYPES.values())},
+        "shape": _SHAPE,
+        "data": ref("Elements"),
+        "parameters": {"type": "object"},
+    }
+    tensors = _list(_object(tensor, "name", "datatype", "shape"))
+    request = {
+        "id": _TEXT,
+        "parameters": {"type": "object", "description": 'Attributes. A list is text: `"1,2"`.'},
+        "inputs": tensors,
+        "outputs": _list(_object({"name": _TEXT, "parameters": {"type": "object"}}, "name")),
+    }
+    example = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [3, 0, 5]}]}
+    binary = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    reply = _object({"model_name": _TEXT, "outputs": tensors}, "model_name", "outputs")
+    model = {"name": "name", "in": "path", "required": True, "example": "cumprod_backward"}
+    model["schema"] = {"type": "string", "enum": list(MODELS)}
+    error = {
+        "description": "An error.",
+        "content": {JSON: {"schema": _object({"error": _TEXT}, "error")}},
+    }
+
+    def operation(id: str, text: str, reply: Schema, body: Schema | None = None) -> Schema:
+        described = _operation(id, "Open Inference Protocol", text, reply, body)
+        described["responses"]["default"] = error
+        return described
+
+    metadata = {JSON: {"schema": _object({"name": _TEXT}, "name")}}
+    return {
+        "/v2": {"get": operation("v2", "The server's metadata.", metadata)},
+        "/v2/models/{name}": {
+            "parameters": [model],
+            "get": operation("v2_model", "A model's metadata.", metadata),
+        },
+        "/v2/models/{name}/infer": {
+            "parameters": [model],
+            "post": operation(
+                "v2_infer",
+                "Run an op, or its gradients.",
+                {JSON: {"schema": reply}, **binary},
+                {JSON: {"schema": _object(request, "inputs"), "example": example}, **binary},
+            ),
+        },
+    }
+
+
 def document() -> Schema:
     paths = {path: item for op in ops.OPS.values() for path, item in _op_paths(op).items()}
     return {
@@ -284,6 +334,7 @@ def document() -> Schema:
             "/v1/programs": _program_path(),
             "/v1/tensors/{id}": _tensor_path(),
             **_server_paths(),
+            **_inference_paths(),
         },
         "components": {
             "schemas": _schemas(),

@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document."""
+"""Every error leaves as an RFC 9457 problem document, or under `/v2` in that protocol's shape."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from opwire_core.errors import MethodNotAllowedError, NotFoundError, OpwireError, show
-from opwire_core.wire import PROBLEM
+from opwire_core.wire import JSON, PROBLEM
 
 _CODE = "opwire.code"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -20,7 +20,10 @@ def problem_response(
     error: OpwireError, path: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     """The one place where an error becomes a reply. `path` is the request's."""
-    return _Problem(error, error.problem(), PROBLEM, headers)
+    if path == "/v2" or path.startswith("/v2/"):
+        status = 400 if error.status == 422 else error.status
+        return _Problem(error, {"error": str(error)}, status, JSON, headers)
+    return _Problem(error, error.problem(), error.status, PROBLEM, headers)
 
 
 def code_of(scope: Scope) -> str | None:
@@ -33,11 +36,12 @@ class _Problem(Response):
         self,
         error: OpwireError,
         document: Mapping[str, object],
+        status: int,
         media_type: str,
         headers: Mapping[str, str] | None,
     ) -> None:
         headers = {**_HEADERS.get(error.status, {}), **(headers or {})}
-        super().__init__(orjson.dumps(document), error.status, headers, media_type)
+        super().__init__(orjson.dumps(document), status, headers, media_type)
         self._code = error.code
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

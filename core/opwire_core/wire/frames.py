@@ -67,11 +67,12 @@ class Frame:
     `data_size` is the number of bytes that follow, if known, and `room` the most that may.
     """
 
-    def __init__(self, header: bytes, data_size: int | None, room: int) -> None:
+    def __init__(self, header: bytes | Document, data_size: int | None, room: int) -> None:
         self._data_size, self._room = data_size, room
         self._placed: list[tuple[int, Array]] = []
         self._claimed = 0
-        self.document = map_tensors(parse(header), self._read_value)
+        document = parse(header) if isinstance(header, bytes) else header
+        self.document = map_tensors(document, self._read_value)
 
     def buffers(self, allow_gaps: bool = False) -> list[memoryview]:
         """What to read the data into, in order. A client allows gaps, for fields new to it."""

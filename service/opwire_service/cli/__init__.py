@@ -5,12 +5,16 @@ from typing import Annotated
 import typer
 
 from opwire_core import __version__
+from opwire_service.cli import run
+from opwire_service.cli.bench import bench
 from opwire_service.cli.check import check
 from opwire_service.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command(context_settings=run.SETTINGS, epilog=run.EPILOG)(run.run)
 app.command()(check)
+app.command()(bench)
 
 
 def _print_version(asked: bool) -> None:
