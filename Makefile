@@ -1,18 +1,25 @@
 PYTHON ?= python3
 EXTRAS ?=
 ARGS ?=
+PORT ?= 8000
 
 BIN := .venv/bin
 comma := ,
 space := $() $()
 
-.PHONY: serve test lint bench
+.PHONY: serve cluster test test-image lint bench
 
 serve: install
 	$(BIN)/opwire serve $(ARGS)
 
+cluster: install
+	docker/cluster.sh $(BIN)/opwire $(PORT) $(ARGS)
+
 test: install-test
 	$(BIN)/pytest --numprocesses=2 $(ARGS)
+
+test-image: install-test
+	$(BIN)/pytest tests/docker/image.py $(ARGS)
 
 lint: install-lint
 	$(BIN)/ruff check .

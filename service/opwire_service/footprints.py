@@ -29,5 +29,5 @@ def of_planning(program: Program) -> int:
 
 
 def of_writing(numbers: int) -> int:
-    """A number takes up to 25 characters, which are copied twice on their way into the reply."""
-    return 96 * numbers
+    """A number takes up to 25 characters, which are copied twice, into buffers that double."""
+    return 128 * numbers

@@ -1,0 +1,179 @@
+"""Refusals, work under overload, and the cost of keys and metrics."""
+
+import http.client
+import itertools
+import json
+import multiprocessing
+import resource
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import httpx
+import numpy as np
+
+import opwire
+from benchmarks.measure import MiB, Row, interleaved, ms, peak_resident, reset_peak, resident
+from tests.callers import Caller, frame, metric
+from tests.servers import Server
+
+MAX_MEMORY, STORE_SIZE, CAPACITY = 96 * MiB, 32 * MiB, 16
+LIMITS = (
+    "--device=cpu",
+    "--threads=2",
+    f"--max-queue={CAPACITY - 2}",
+    f"--max-body={32 * MiB}",
+    f"--max-memory={MAX_MEMORY}",
+    f"--store-size={STORE_SIZE}",
+)
+SIZES = 4096, MiB, 7 * MiB, 24 * MiB
+"""They average 8 MiB, so 4 * CAPACITY callers offer four times the sum of the limits."""
+SECONDS, MOST_CALLS = 6, 10_000
+PAUSE = 0.1
+"""After a 503. Callers that honoured Retry-After would press a tenth as hard."""
+
+UNOBSERVED = """
+from opwire_service import app, cli
+app.Observed = lambda inner, *_: inner
+cli.app()
+"""
+"""`opwire serve` with no metrics, log or request IDs, which no flag can ask for."""
+
+
+def rows() -> Iterator[Row]:
+    with Server(*LIMITS) as server:
+        yield from overload(server)
+    with Server(*LIMITS) as server:
+        yield from refusals(server)
+    yield from cost_of_keys_and_metrics()
+
+
+def refusals(server: Server) -> Iterator[Row]:
+    with httpx.Client(base_url=server.url, timeout=60) as web:
+        web.post("/v1/ops/sgn", json={"x": [1]}).raise_for_status()
+        # Whatever tried to allocate what these ask for would fail, and so not give a 413.
+        cap = int(metric(web, "process_virtual_memory_bytes")) + 512 * MiB
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (cap, cap))
+        for name, ask in past_the_limits(server, web).items():
+            started = time.perf_counter()
+            reply = ask()
+            duration = time.perf_counter() - started
+            assert reply.status_code == 413, reply.text
+            yield Row(f"refusing {name}", duration * 1e3, at_most=1000, unit="ms")
+
+
+def past_the_limits(server: Server, web: httpx.Client) -> dict[str, Callable[[], httpx.Response]]:
+    def declare(path: str, length: int, body: bytes = b"", **options: str) -> httpx.Response:
+        with Caller(server, path, length, body, **options) as caller:
+            return caller.reply()
+
+    def post(path: str, **document: object) -> Callable[[], httpx.Response]:
+        return partial(web.post, path, content=json.dumps(document).encode())
+
+    empty = {"dtype": "float32", "shape": [2**40, 0], "data": []}
+    cross = {"x": [[0]] * 3000, "y": [0] * 3000}  # 69 MiB, once broadcast
+    kept = {"steps": [{"op": "add", "args": ["x", "y"], "out": "z"}], "keep": {"z": "z"}}
+    grads = [{"op": "pow", "args": ["x", "x"], "out": "d0"}]
+    grads += [{"op": "grad", "args": [f"d{n}", "x"], "out": f"d{n + 1}"} for n in range(60)]
+    outer = frame(x=np.zeros((MiB, 1), np.float32), y=np.zeros(MiB, np.float32))
+    spaces = itertools.repeat(b" " * MiB, 64)
+    sgn, add, programs = "/v1/ops/sgn", "/v1/ops/add", "/v1/programs"
+    return {
+        "a declared 5 GiB": partial(declare, sgn, 5 << 30),
+        "a body of 64 MiB, sent whole": partial(web.post, sgn, content=bytes(64 * MiB)),
+        "a chunked body of 64 MiB": partial(web.post, sgn, content=spaces),
+        "JSON that would parse into 450 MiB": post(sgn, x=[[]] * 7 * MiB),
+        "a broadcast to 4 TiB": partial(declare, add, len(outer), outer[:1000]),
+        "a JSON reply of 9M numbers": post(add, **cross),
+        "the sum of an empty 2**40 by 0": post("/v1/ops/sum", x=empty, axis=1),
+        "a tensor larger than the store": post(programs, inputs=cross, **kept),
+        "too many steps": post(programs, steps=grads[:1] * 20_000, fetch=[]),
+        "60 orders of grad": post(programs, inputs={"x": [1]}, steps=grads, fetch=["d60"]),
+    }
+
+
+def overload(server: Server) -> Iterator[Row]:
+    process = server.process.pid
+    tensors = [np.arange(size // 4, dtype=np.float32) for size in SIZES]
+    calls = [(x, x / 2) for x in tensors]
+    with opwire.Client(server.url) as client:
+        client.divide(tensors[0], 2)
+        idle = resident(process)
+        reset_peak(process)
+        for _ in range(STORE_SIZE // MiB):
+            client.put(tensors[1])
+
+    peak = max(press(server.url, calls, callers)["bytes"] for callers in (2, 4, CAPACITY))
+    # In a process of its own, or it would time this one's queue for the GIL.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as prober:
+        prober.submit(slowest_probe, server.port, 0).result()
+        probe = prober.submit(slowest_probe, server.port, SECONDS)
+        tally = press(server.url, calls, 4 * CAPACITY)
+        slowest = probe.result()
+    used = peak_resident(process) - idle
+
+    note = f"{tally['right']} right answers, {tally['refused']} of 503"
+    yield Row("at 4x capacity: other outcomes", tally["wrong"], note, at_most=0, unit="calls")
+    note = f"{tally['bytes'] / MiB / SECONDS:.0f} MiB/s against {peak / MiB / SECONDS:.0f}"
+    yield Row("at 4x capacity: goodput, of the peak", tally["bytes"] / peak, note, at_least=0.8)
+    yield Row("at 4x capacity: slowest probe", slowest * 1e3, at_most=1000, unit="ms")
+    note = f"{used // MiB} MiB of {(MAX_MEMORY + STORE_SIZE) // MiB}"
+    share = used / (MAX_MEMORY + STORE_SIZE)
+    yield Row("at 4x capacity: peak memory over idle, of the limits", share, note, at_most=1)
+
+
+def press(url: str, calls: list[tuple[np.ndarray, np.ndarray]], callers: int) -> Counter[str]:
+    """Each caller goes round the sizes and repeats what is refused, so the mix stays the same."""
+    end = time.monotonic() + SECONDS
+
+    def call(first: int) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        with opwire.Client(url, retries=0, timeout=60) as client:
+            for _ in range(MOST_CALLS):
+                x, expected = calls[(first + tally["right"]) % len(calls)]
+                try:
+                    outcome = "right" if np.array_equal(client.divide(x, 2), expected) else "wrong"
+                except opwire.OpwireError as error:
+                    outcome = "refused" if error.status == 503 else "wrong"
+                tally[outcome] += 1
+                if time.monotonic() > end:
+                    break
+                if outcome == "right":
+                    tally["bytes"] += x.nbytes
+                else:
+                    time.sleep(PAUSE)
+        return tally
+
+    with ThreadPoolExecutor(callers) as pool:
+        return sum(pool.map(call, range(callers)), Counter())
+
+
+def slowest_probe(port: int, duration: float) -> float:
+    """Each on a new connection, as Kubernetes makes them."""
+    end, slowest = time.monotonic() + duration, 0.0
+    while (started := time.monotonic()) < end:
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("GET", "/readyz")
+            assert connection.getresponse().status == 200
+        slowest = max(slowest, time.monotonic() - started)
+        time.sleep(0.05)
+    return slowest
+
+
+def cost_of_keys_and_metrics() -> Iterator[Row]:
+    with (
+        Server("--device=cpu", "--api-key=first,second") as guarded,
+        Server("--device=cpu", command=(sys.executable, "-c", UNOBSERVED)) as bare,
+        opwire.Client(guarded.url, api_key="second") as on,
+        opwire.Client(bare.url) as off,
+    ):
+        for name, size, burst in ("4 elements", 16, 50), ("1 MiB", MiB, 10):
+            x = np.ones(size // 4, np.float32)
+            ways = partial(on.divide, x, 2), partial(off.divide, x, 2)
+            with_them, without = interleaved(*ways, rounds=41, burst=burst)
+            note = f"{ms(with_them)} against {ms(without)}"
+            yield Row(f"{name}, with keys, metrics and log", with_them / without, note, at_most=1.1)

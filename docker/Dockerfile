@@ -1,0 +1,39 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t opwire:cpu .
+#   docker build -f docker/Dockerfile -t opwire:cuda --target cuda .
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS build
+ENV PIP_NO_CACHE_DIR=1
+WORKDIR /source
+COPY . .
+COPY docker/opwire.sh /usr/local/bin/opwire
+# `check` meets every op and dtype, so it compiles the kernels as well as testing them.
+RUN python3 -m venv /opt/opwire \
+    && /opt/opwire/bin/pip wheel --no-deps --wheel-dir /wheel . \
+    && /opt/opwire/bin/pip install /wheel/*.whl \
+    && NUMBA_CACHE_DIR=/opt/opwire/kernels opwire check --full \
+    && chmod -R a+rX /opt/opwire/kernels
+
+# The wheels bring the CUDA runtime and NVRTC, and the host's container toolkit the driver.
+FROM build AS build-cuda
+ARG CUDA_EXTRA=cuda12
+RUN wheel="$(echo /wheel/*.whl)" && /opt/opwire/bin/pip install "${wheel}[${CUDA_EXTRA}]"
+
+FROM ${BASE} AS runtime
+COPY docker/opwire.sh /usr/local/bin/opwire
+ENV OPWIRE_HOST=0.0.0.0 OPWIRE_PORT=8000 PYTHONDONTWRITEBYTECODE=1
+USER 10001:10001
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python3", "-I", "-c", \
+    "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['OPWIRE_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["opwire"]
+CMD ["serve"]
+
+FROM runtime AS cuda
+COPY --from=build-cuda /opt/opwire /opt/opwire
+# With no GPU it refuses to start, and does not quietly serve from the CPU.
+ENV OPWIRE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS cpu
+COPY --from=build /opt/opwire /opt/opwire

@@ -1,0 +1,146 @@
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import opwire
+from opwire_core.errors import UnauthorizedError
+from opwire_service.cli import app
+from tests.callers import Caller, MiB, logged, refusal
+from tests.servers import Server, clean_environment
+
+ALICE, BOB = "key-of-alice", "key-of-bob"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("--store-size", "4MiB", OPWIRE_API_KEY=f"{ALICE}, {BOB}") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def callers(server):
+    def caller(headers):
+        return httpx.Client(base_url=server.url, headers=headers, timeout=60)
+
+    alice, bob = (caller({"Authorization": f"Bearer {key}"}) for key in (ALICE, BOB))
+    with alice, bob, caller({}) as stranger:
+        yield alice, bob, stranger
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/info", "/v1/ops", "/v1/tensors/w", "/metrics", "/nowhere", "/docsx", "/healthz/"]
+)
+def test_a_route_needs_a_key(callers, path):
+    reply = callers[2].get(path)
+    assert refusal(reply) == (401, "unauthorized")
+    assert reply.headers["WWW-Authenticate"] == "Bearer"
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz", "/docs", "/openapi.json"])
+def test_the_probes_and_the_docs_need_none(callers, path):
+    assert callers[2].get(path).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("authorization", "status"),
+    [
+        (f"Bearer {ALICE}", 200),
+        (f"bearer  {BOB}", 200),
+        (f"Bearer {ALICE[:-1]}", 401),
+        (f"Bearer {ALICE}x", 401),
+        (f"Bearer {ALICE},{BOB}", 401),
+        (f"Basic {ALICE}", 401),
+        (ALICE, 401),
+        ("Bearer", 401),
+        ("Bearer é".encode(), 401),
+    ],
+)
+def test_only_a_whole_key_will_do(callers, authorization, status):
+    reply = callers[2].get("/v1/info", headers={"Authorization": authorization})
+    assert reply.status_code == status
+
+
+def test_the_key_is_checked_before_the_body_is_asked_for(server):
+    with Caller(server, "/v1/ops/sgn", 64 * MiB, Expect="100-continue") as caller:
+        assert caller.socket.recv(12) == b"HTTP/1.1 401"
+
+
+def test_a_client_in_mid_upload_hears_that_its_key_is_wrong(server):
+    with opwire.Client(server.url, api_key="wrong") as client, pytest.raises(UnauthorizedError):
+        client.sgn(np.zeros(32 * MiB, np.float16))
+
+
+def test_each_key_has_tensors_of_its_own(callers):
+    alice, bob, _ = callers
+    alice.put("/v1/tensors/w", json={"tensor": [3]}).raise_for_status()
+    assert refusal(bob.get("/v1/tensors/w")) == (404, "tensor_not_found")
+    gradient = {"x": {"ref": "w"}, "y": 2}
+    assert refusal(bob.post("/v1/ops/pow/backward", json=gradient)) == (404, "tensor_not_found")
+    bob.put("/v1/tensors/w", json={"tensor": [5]}).raise_for_status()
+    bob.delete("/v1/tensors/w").raise_for_status()
+    assert alice.post("/v1/ops/pow/backward", json=gradient).json()["grads"]["x"]["data"] == [6]
+    alice.delete("/v1/tensors/w").raise_for_status()
+
+
+def test_a_key_may_fill_the_store_but_not_push_another_below_its_share(server, callers):
+    def put(key, count):
+        with opwire.Client(server.url, api_key=key) as client:
+            return [client.put(np.zeros(MiB, np.uint8)).id for _ in range(count)]
+
+    def kept(http, ids):
+        return [http.head(f"/v1/tensors/{id}").status_code == 200 for id in ids]
+
+    alice, bob, _ = callers
+    hers = put(ALICE, 4)
+    assert kept(alice, hers) == [True] * 4
+    his = put(BOB, 6)
+    assert kept(alice, hers) == [False, False, True, True]
+    assert kept(bob, his) == [False] * 4 + [True, True]
+
+
+def test_no_key_is_logged_or_repeated(server, callers):
+    _, bob, stranger = callers
+    wrong = stranger.get(f"/v1/info?key={BOB}", headers={"Authorization": f"Bearer {ALICE}2"})
+    replies = [wrong, bob.get("/metrics"), bob.get("/v1/info")]
+    assert logged(server, request_id=replies[-1].headers["X-Request-ID"])["key"] == 2
+    assert "key-of" not in server.banner + server.log + "".join(each.text for each in replies)
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "words"),
+    [
+        (["--host", "0.0.0.0"], {"OPWIRE_API_KEY": ""}, "--no-auth"),
+        (["--api-key", ""], {}, "not empty"),
+        ([], {"OPWIRE_API_KEY": "secret words"}, "no spaces"),
+        (["--api-key", "secret", "--no-auth"], {}, "contradicts"),
+    ],
+)
+def test_a_server_does_not_start_with_doubtful_protection(flags, variables, words):
+    command = [sys.executable, "-m", "opwire_service", "serve", "--port", "0", *flags]
+    result = subprocess.run(
+        command, env=clean_environment(**variables), capture_output=True, text=True, timeout=120
+    )
+    assert (result.returncode, result.stdout) == (2, "")
+    assert words in result.stderr
+    assert "secret" not in result.stderr
+
+
+def test_repeated_flags_replace_the_variable():
+    with Server("--api-key", "a", "--api-key", "b", OPWIRE_API_KEY="c") as server:
+        replies = [
+            httpx.get(f"{server.url}/v1/info", headers={"Authorization": f"Bearer {key}"})
+            for key in "abc"
+        ]
+    assert [reply.status_code for reply in replies] == [200, 200, 401]
+
+
+def test_no_auth_allows_any_address(monkeypatch):
+    served = []
+    monkeypatch.setattr("opwire_service.server.listen", lambda *address: address)
+    monkeypatch.setattr("opwire_service.server.run", lambda listener, _: served.append(listener))
+    CliRunner().invoke(app, ["serve", "--host", "0.0.0.0", "--no-auth"])
+    assert served == [("0.0.0.0", 8000)]
