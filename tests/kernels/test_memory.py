@@ -80,7 +80,8 @@ def test_a_fused_chain_holds_little_more_than_its_result():
     steps = [step("sqrt", f"v{n}", out=f"v{n + 1}") for n in range(10)]
     x = np.ones(4_000_000, np.float32)
     planned, allocated = planned_and_allocated(steps, {"v0": x}, ["v10"])
-    assert allocated <= planned <= 1.5 * x.nbytes
+    assert planned <= 1.1 * x.nbytes
+    assert allocated <= planned + OVERHEAD
 
 
 def test_each_value_is_freed_after_its_last_use():

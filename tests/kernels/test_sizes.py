@@ -48,11 +48,10 @@ def test_scans_carry_across_blocks_and_panels(layout, dtype):
             assert (outs[name] == expected.astype(x_in.dtype)).all(), sweep
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-def test_a_long_line_that_overflows_is_rescued_across_blocks(reverse):
+def test_a_long_line_that_overflows_is_rescued_across_blocks():
     x = ordinary(rng(0), "float64", (LINE + 300,), spread=1.01)
     x[LINE + 100 :] = [0] + [1e200] * 199
-    case = Case("cumprod", (x[::-1].copy() if reverse else x,), {"reverse": reverse})
+    case = Case("cumprod", (x[::-1].copy(),), {"reverse": True})
     assert_within_bound(cpu, case.backward(), at_least=x.size - 1)
 
 

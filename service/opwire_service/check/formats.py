@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -25,31 +26,31 @@ class Format:
     """The largest finite value is just below `2 ** (max_exponent + 1)`."""
     signed: bool = True
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self.name == "bfloat16" else self.name)
 
-    @property
+    @cached_property
     def inexact(self) -> bool:
         return self.kind >= FLOAT
 
-    @property
+    @cached_property
     def integers(self) -> range:
         return range(-(1 << self.digits) if self.signed else 0, 1 << self.digits)
 
-    @property
+    @cached_property
     def largest(self) -> float:
         return math.ldexp(2 - 2.0 ** (1 - self.digits), self.max_exponent)
 
-    @property
+    @cached_property
     def smallest_normal(self) -> float:
         return math.ldexp(1, 1 - self.max_exponent)
 
-    @property
+    @cached_property
     def real(self) -> "Format":
         return FORMATS[{"complex64": "float32", "complex128": "float64"}.get(self.name, self.name)]
 
-    @property
+    @cached_property
     def working(self) -> "Format":
         """The least precision that arithmetic on this format may be done in."""
         return FORMATS["float32"] if self.kind == FLOAT and self.digits < 24 else self

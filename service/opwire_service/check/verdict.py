@@ -149,4 +149,4 @@ def _distance(got: float, value: Any, format: Format, unit: float) -> float:
     if math.isinf(got):  # which stands for all from the next power of two on
         short = mp.ldexp(1, format.max_exponent + 1) - (value if got > 0 else -value)
         return max(0, float(short / unit))
-    return abs(float((mp.convert(value) - got) / unit))
+    return abs(float((value - got) / unit))

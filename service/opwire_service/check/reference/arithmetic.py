@@ -9,7 +9,6 @@ import math
 from typing import Any, NamedTuple
 
 import mpmath
-import numpy as np
 
 from opwire_service.check.formats import COMPLEX, Format, Number
 
@@ -61,35 +60,38 @@ def size_of(value: Value) -> float:
     return abs(float(value))
 
 
-def _ieee(function: np.ufunc, a: Value, b: Value) -> float:
-    """For operands of which one is zero, inf or NaN, so that only the other's sign matters."""
-    if is_complex(a) or is_complex(b):
+def _stand_in(value: Value) -> float:
+    """A float that does as well beside a zero, inf or NaN, where only the sign matters."""
+    if type(value) is float:
+        return value
+    if is_complex(value):
         raise UnspecifiedError
-    a, b = (each if type(each) is float else 1.0 if each > 0 else -1.0 for each in (a, b))
-    with np.errstate(all="ignore"):
-        return float(function(a, b))
+    return -1.0 if value._mpf_[0] else 1.0
 
 
 def plus(a: Value, b: Value) -> Value:
     if type(a) is float and type(b) is float:
         return a + b
     if not (is_finite(a) and is_finite(b)):
-        return _ieee(np.add, a, b)
+        return _stand_in(a) + _stand_in(b)
     total = a + b
     return total if total or is_complex(total) else 0.0
 
 
 def times(a: Value, b: Value) -> Value:
+    if type(a) is float and type(b) is float:
+        return a * b
     if type(a) is float or type(b) is float:
         if is_finite(a) and is_finite(b) and (is_complex(a) or is_complex(b)):
             return mp.mpc(0)
-        return _ieee(np.multiply, a, b)
+        return _stand_in(a) * _stand_in(b)
     return a * b
 
 
 def over(a: Value, b: Value) -> Value:
     if type(a) is float or type(b) is float:
-        return _ieee(np.divide, a, b)
+        a, b = _stand_in(a), _stand_in(b)
+        return a / b if b else a * math.copysign(math.inf, b)
     if not b:
         raise UnspecifiedError
     return a / b

@@ -64,7 +64,7 @@ _ZERO = _Running(0.0, 0.0, True)
 
 
 def _running(number: Any) -> _Running:
-    value = lift(number)
+    value = lift(number) if number else 0.0
     return _Running(value, abs(value) or 0.0, True)
 
 
