@@ -21,7 +21,8 @@ def compile_cubin(nvrtc: Any, source: str, architecture: int) -> bytes:
     program = nvrtc.createProgram(source, "opwire.cu", texts, names)
     try:
         nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture=sm_{architecture}"])
-        return bytes(nvrtc.getCUBIN(program))
+        # CuPy takes the last byte for a terminator and drops it, but it is part of the ELF file.
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
     finally:

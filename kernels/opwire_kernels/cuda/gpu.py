@@ -62,7 +62,7 @@ class Gpu:
 
     @contextmanager
     def _selected(self) -> Iterator[None]:
-        # `with cupy.cuda.Device(n)` would return a new thread to GPU 0, and so make a context there.
+        # `with cupy.cuda.Device(n)` would return a new thread to GPU 0, making a context there.
         runtime = self.cuda.runtime
         previous = runtime.getDevice() if self.cuda.driver.ctxGetCurrent() else self.index
         runtime.setDevice(self.index)

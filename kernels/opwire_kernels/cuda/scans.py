@@ -20,6 +20,10 @@ class _Summary(NamedTuple):
     name: str
     itemsize: int
 
+    def define(self, template: str, **parameters: object) -> str:
+        check = f"static_assert(sizeof(Summary) == {self.itemsize});\n"
+        return instantiate(template, Summary=self.name, **parameters) + check
+
 
 class _Passes:
     """The passes of one scan. `turns` says, for each carry that it takes, if that runs backward."""
@@ -54,10 +58,9 @@ class ScanKernel(_Passes):
     def __init__(self, task: Scan) -> None:
         tiling = tile(task.layout, task.dtype.itemsize, looping=task.op == "cumprod")
         summary = _summary(task)
-        source = instantiate(
+        source = summary.define(
             f"{task.op}.cu",
             Element=task.dtype,
-            Summary=summary.name,
             ITEMS=tiling.items,
             EXCLUSIVE=task.exclusive and task.op != "recurrence",
         )
@@ -70,13 +73,13 @@ def _summary(task: Scan) -> _Summary:
     wide = dtypes.widest(task.dtype)
     if not wide.inexact:
         return _Summary("Wrapping", 8)
-    scaled = 2 * wide.itemsize  # the exponent is padded to the mantissa's alignment
+    # Their other fields are padded to the alignment of a mantissa.
     if task.op == "cumprod":
-        return _Summary(f"Scaled<{wide}>", scaled)
-    return _Summary(f"Affine<{wide}>", 2 * scaled)
+        return _Summary(f"Scaled<{wide}>", 2 * wide.itemsize)
+    return _Summary(f"Affine<{wide}>", 5 * wide.itemsize)
 
 
 def _carries(chunks: Layout, summary: _Summary, reverse: bool) -> _Passes:
     tiling = tile(chunks, summary.itemsize, looping=False)
-    source = instantiate("carries.cu", Summary=summary.name, ITEMS=tiling.items)
+    source = summary.define("carries.cu", ITEMS=tiling.items)
     return _Passes(source, tiling, reverse, summary, turns=(False,))

@@ -5,13 +5,13 @@ from importlib.resources import files
 
 
 @cache
-def _files() -> dict[str, str]:
+def files_by_name() -> dict[str, str]:
     folder = files("opwire_kernels.cuda") / "source"
     return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.is_file()}
 
 
 def headers() -> dict[str, str]:
-    return {name: text for name, text in _files().items() if name.endswith(".cuh")}
+    return {name: text for name, text in files_by_name().items() if name.endswith(".cuh")}
 
 
 @cache
@@ -23,4 +23,4 @@ def instantiate(template: str, **parameters: object) -> str:
         else f"using {name} = {value};"
         for name, value in parameters.items()
     )
-    return "\n".join(['#include "summaries.cuh"', *definitions, _files()[template]])
+    return "\n".join(['#include "summaries.cuh"', *definitions, files_by_name()[template]])

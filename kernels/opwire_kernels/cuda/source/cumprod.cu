@@ -7,7 +7,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) summarize(
   team.publish(summaries, team.reduce<Summary>(x, convert<Element>(1), tiling.tiles));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) sweep(
+// Left alone, the compiler takes so many registers that too few loads are in flight.
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Element) <= 4 ? 3 : 2) sweep(
     Tiling tiling, const Element* __restrict__ x, const Summary* __restrict__ carries,
     Element* __restrict__ out) {
   const Element one = convert<Element>(1);

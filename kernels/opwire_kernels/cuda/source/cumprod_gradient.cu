@@ -7,6 +7,17 @@
 
 using Number = decltype(Summary::term);
 
+// Rare, so it stays out of line, where it costs the others no registers.
+inline __noinline__ Summary with_infinities(Array<Element, ITEMS> x, Array<Element, ITEMS> g) {
+  Summary map = Summary::none();
+#pragma unroll 1
+  for (int i = ITEMS - 1; i >= 0; --i) {
+    map = map.then(Summary::adding(convert<double>(g[i])));
+    map = map.then(Summary::multiplying(convert<double>(x[i])));
+  }
+  return map;
+}
+
 struct Stretch {
   Array<Element, ITEMS> x, g;
 
@@ -27,7 +38,7 @@ struct Stretch {
       const Number factor = Number::of(x[i]);
       map = {factor * map.factor, factor * (Number::of(g[i]) + map.term)};
     }
-    return map;
+    return is_complex<Element> || map.factor.is_finite() ? map : with_infinities(x, g);
   }
 };
 
@@ -46,11 +57,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sweep(
   const Stretch stretch(team, x, g);
   const Summary own = stretch.summary();
   Summary later = team.carry(later_chunks);
-  Number t = team.scan(own, later, Direction::backward).term;
+  Number t = team.scan(own, later, Direction::backward).at_zero();
 
-  Number earlier = team.carry(earlier_chunks).factor;
+  Number earlier = team.carry(earlier_chunks).slope();
   Array<Number, ITEMS> p;
-  p[0] = team.scan(own.factor, earlier);
+  p[0] = team.scan(own.slope(), earlier);
 #pragma unroll
   for (int i = 1; i < ITEMS; ++i) p[i] = p[i - 1] * Number::of(stretch.x[i - 1]);
 

@@ -92,6 +92,7 @@ template <class T> auto abs(T x) {
 
 template <class T> auto exp(T x) {
   if constexpr (is_complex<T>) return complex_math::exp(widen(x));
+  else if constexpr (is_same<T, float>) return exp32(x);
   else return ::exp(x);
 }
 
@@ -109,10 +110,7 @@ template <class T> __forceinline__ auto pow(T x, T y) {
   if constexpr (is_complex<T>) {
     return complex_math::pow(widen(x), widen(y));
   } else if constexpr (is_float<T>) {
-    if (y == 2) return x * x;
-    if (y == 1) return x;
-    if constexpr (is_same<T, float>) return signed_power(1, x, y, 0);
-    else return ::pow(x, y);
+    return y == 2 ? x * x : y == 1 ? x : real_power<T>(1, x, y, 0);
   } else {
     if (y < 0) return T(x != 1 && int64(x) != -1 ? 0 : y & 1 ? x : 1);
     T power = 1;
@@ -124,21 +122,18 @@ template <class T> __forceinline__ auto pow(T x, T y) {
 template <class T> __forceinline__ auto pow_term(T c, T x, T y, T n) {
   if constexpr (is_complex<T>) {
     return complex_math::pow_term(widen(c), widen(x), widen(y), n.re);
-  } else if constexpr (is_same<T, float>) {
-    return c == 0 ? 0 : y == n + 1 ? c * x : signed_power(c, x, y, n);
   } else {
-    if (c == 0) return 0.0;
-    const double exponent = y - n;
-    const bool rounded = (exponent + n != y || y - exponent != n) && x != 0 && isfinite(x);
-    double term = pow(x, rounded ? y : exponent);
-    for (int i = 0; rounded && i < n; ++i) term /= x;
-    return c * term;
+    return c == 0 ? 0 : y == n + 1 ? c * x : real_power(c, x, y, n);
   }
 }
 
 template <class T> auto times_log(T t, T x) {
-  const bool finite = is_zero(subtract(t, t));
-  return is_zero(x) && finite ? widen(T{}) : widen(t) * log(x);
+  if constexpr (is_complex<T>) {
+    const bool vanishes = is_zero(x) && complex_math::is_finite(widen(t));
+    return vanishes ? complex128{0, 0} : widen(t) * log(x);
+  } else {
+    return x != 0 ? t * log(x) : isfinite(t) ? 0 : -fabs(t);
+  }
 }
 
 }  // namespace op

@@ -1,4 +1,4 @@
-// Powers of a float32, to about 1 ulp, in pairs of float32.
+// Real powers. Those of a float32 are worked out in pairs of float32, to about 1 ulp.
 //
 // CUDA's `powf` may be 4 ulp from the rounded result, which is past our bound, and it can't take an
 // exponent that is no float32, as `y - 1` is in the gradient. float64 is slow on most GPUs.
@@ -46,11 +46,10 @@ __forceinline__ float exp2_near_zero(float f) {
   return fmaf(f, fmaf(f, fmaf(f, sum, 0.240226507f), 0.693147181f), 1.0f);
 }
 
-// c * x ** y, for x >= 0. The power alone may be far out of range.
-__forceinline__ float scaled_power(float c, float x, FloatPair y) {
-  const FloatPair log = log2_pair(x);
-  const float high = y.high * log.high;
-  const float low = fmaf(y.low, log.high, fmaf(y.high, log.low, fmaf(y.high, log.high, -high)));
+// c * 2 ** (a * b). The power alone may be far out of range.
+__forceinline__ float scaled_exp2(float c, FloatPair a, FloatPair b) {
+  const float high = a.high * b.high;
+  const float low = fmaf(a.low, b.high, fmaf(a.high, b.low, fmaf(a.high, b.high, -high)));
 
   constexpr float rounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   const float rounded = high + rounder;
@@ -59,17 +58,34 @@ __forceinline__ float scaled_power(float c, float x, FloatPair y) {
   const float fraction = exp2_near_zero(high - (rounded - rounder) + low);
   const float power =
       fraction * __uint_as_float(biased << 23) * c * __uint_as_float((twice_biased - biased) << 23);
-
-  const float limit = high > 0 ? infinity() : high < 0 ? 0.0f : high;
-  return y.high == 0 || x == 1 ? c : fabs(high) < 250 ? power : c * limit;
+  return fabs(high) < 250 ? power : c * (high > 0 ? infinity() : high < 0 ? 0.0f : high);
 }
 
-__forceinline__ bool is_odd(float y) { return floor(y * 0.5f) != y * 0.5f; }
+__forceinline__ float exp32(float x) {
+  constexpr double log2_e = 1.4426950408889634;
+  return scaled_exp2(1, {x, 0}, {float(log2_e), float(log2_e - float(log2_e))});
+}
 
-// c * x ** (y - n), for an integer n, with the signs and NaNs of C's `pow`.
-__forceinline__ float signed_power(float c, float x, float y, float n) {
-  const float size = scaled_power(c, fabs(x), exact_difference(y, n));
-  if (!signbit(x)) return size;
-  if (floor(y) != y) return x < 0 && x > -infinity() ? not_a_number() : size;
+// c * x ** (y - n), for x >= 0.
+__forceinline__ float size_of_power(float c, float x, float y, float n) {
+  const float size = scaled_exp2(c, exact_difference(y, n), log2_pair(x));
+  return y == n || x == 1 ? c : size;
+}
+
+inline double size_of_power(double c, double x, double y, double n) {
+  const double exponent = y - n;
+  const bool rounded = (exponent + n != y || y - exponent != n) && x != 0 && isfinite(x);
+  double size = pow(x, rounded ? y : exponent);
+  for (int i = 0; rounded && i < n; ++i) size /= x;
+  return c * size;
+}
+
+template <class Real> __forceinline__ bool is_odd(Real y) { return floor(y / 2) != y / 2; }
+
+// c * x ** (y - n) for a small integer n, with the signs and NaNs of C's `pow`.
+template <class Real> __forceinline__ Real real_power(Real c, Real x, Real y, Real n) {
+  const Real size = size_of_power(c, fabs(x), y, n);
+  if (!signbit(x) || isinf(y)) return size;
+  if (floor(y) != y) return x < 0 && isfinite(x) ? not_a_number() : size;
   return is_odd(y) != is_odd(n) ? -size : size;
 }

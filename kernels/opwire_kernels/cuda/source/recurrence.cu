@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sweep(
   const Team<ITEMS> team(tiling);
   const Stretch stretch(team, a, b);
   Summary carry = team.carry(carries);
-  Number c = team.scan(stretch.summary(), carry).term;
+  Number c = team.scan(stretch.summary(), carry).at_zero();
   Array<Element, ITEMS> results;
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {

@@ -50,6 +50,8 @@ template <class Wide> struct Scaled {
   Scaled then(Scaled later) const { return *this * later; }
   Scaled from(int lane) const { return {shuffle(mantissa, lane), shuffle(exponent, lane)}; }
 
+  bool is_finite() const { return exponent_field(mantissa) < 0x7ff; }
+
   Scaled tidy() const {
     const int shift = min(max(exponent_field(mantissa) - 1023, -1022), 1022);
     return {mantissa * power_of_two(-shift), exponent + shift};
@@ -73,17 +75,46 @@ template <class Wide> struct Scaled {
   }
 };
 
-// The map `s -> factor * s + term`. A line starts from s = 0, so a prefix's `term` is its result.
+// The map `s -> factor * s + term`. A line starts from s = 0, so a prefix is known by `at_zero`.
+//
+// An infinite factor can't be multiplied out: inf * (2 - 1) is inf, but inf * 2 - inf * 1 is NaN.
+// From the first one on, the map is `s -> infinite * (factor * s + term) + excess`, in which only
+// signs still matter. Until then, `infinite` and `excess` are 0.
 template <class Wide> struct Affine {
   Scaled<Wide> factor, term;
+  float infinite, excess;
 
-  static Affine none() { return {Scaled<Wide>::none(), {}}; }
-  Affine tidy() const { return {factor.tidy(), term.tidy()}; }
-  Affine from(int lane) const { return {factor.from(lane), term.from(lane)}; }
+  static Affine none() { return {Scaled<Wide>::none()}; }
+  static Affine adding(double x) { return {Scaled<Wide>::none(), Scaled<Wide>::of(x)}; }
+  static Affine multiplying(double x) {
+    return isinf(x) ? Affine{Scaled<Wide>::none(), {}, float(x)} : Affine{Scaled<Wide>::of(x)};
+  }
+
+  Scaled<Wide> outer_times(Scaled<Wide> x) const {
+    return {infinite == 0 ? x.mantissa : x.mantissa * infinite, x.exponent};
+  }
+  Scaled<Wide> slope() const { return outer_times(factor); }
+  Scaled<Wide> at_zero() const {
+    return {outer_times(term).mantissa + convert<Wide>(excess), term.exponent};
+  }
+
+  Affine tidy() const { return {factor.tidy(), term.tidy(), infinite, excess}; }
+
+  Affine from(int lane) const {
+    return {factor.from(lane), term.from(lane), shuffle(infinite, lane), shuffle(excess, lane)};
+  }
 
   Affine then(Affine later) const {
-    // `later.term` is already what comes of a zero, and an infinite factor would make it NaN.
+    if constexpr (!is_complex<Wide>) {
+      if (infinite != 0) {
+        const double slope = later.slope().mantissa;
+        double added = excess == 0 ? later.excess : later.excess + excess * slope;
+        if (!later.term.is_finite()) added += later.outer_times(later.term).mantissa;
+        return {factor, term, float(infinite * slope), float(added)};
+      }
+    }
+    // `later.term` is already what comes of a zero, even if `later.factor` is not finite.
     const Scaled<Wide> carried = is_zero(term.mantissa) ? term : later.factor * term;
-    return {factor * later.factor, carried + later.term};
+    return {factor * later.factor, carried + later.term, later.infinite, later.excess};
   }
 };

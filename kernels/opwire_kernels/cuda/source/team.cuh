@@ -134,11 +134,13 @@ template <int ITEMS> struct Team {
       const int warp = threadIdx.x / WARP, warps = threads / WARP, column = lane & (across - 1);
       if (place >= WARP - across) totals[warp][column] = own;
       __syncthreads();  // the totals are written
-      for (int i = 0; i < warps; ++i) {
-        const int other = (warp & -warps) + (sign > 0 ? i : warps - 1 - i);
-        if (other == warp) before_warp = carry;
-        carry = carry.then(totals[other][column]);
-      }
+      int other = sign > 0 ? warp & -warps : warp | (warps - 1);
+      const int end = other + sign * warps;
+#pragma unroll 1
+      for (; other != warp; other += sign) carry = carry.then(totals[other][column]);
+      before_warp = carry;
+#pragma unroll 1
+      for (; other != end; other += sign) carry = carry.then(totals[other][column]);
       __syncthreads();  // the totals are read
     }
     carry = carry.tidy();

@@ -1,0 +1,54 @@
+import zlib
+
+import numpy as np
+import pytest
+
+from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cuda import kernel_for, tiling
+from tests.kernels.cuda.targets import EmulatedTarget, GpuTarget
+from tests.targets import EngineTarget
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-on", choices=["emulation", "hardware"], help="where kernels run")
+
+
+def pytest_collection_modifyitems(config, items):
+    if place := config.getoption("--only-on", None):
+        items[:] = [item for item in items if _place_of(item) == place]
+
+
+def _place_of(item):
+    return item.callspec.params.get("target") if hasattr(item, "callspec") else None
+
+
+@pytest.fixture(params=["emulation", "hardware"])
+def target(request):
+    """The CUDA back end, wherever its kernels can run."""
+    return EmulatedTarget() if request.param == "emulation" else GpuTarget()
+
+
+@pytest.fixture
+def emulated():
+    """For tests that set or read the state of the stand-in, which is its `machine`."""
+    return EmulatedTarget()
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return EngineTarget(CpuBackend(threads=1))
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    """Tile for a device that few threads fill, so that small tensors take the paths of large."""
+    monkeypatch.setattr(tiling, "ENOUGH_THREADS", 512)
+    monkeypatch.setattr(tiling, "WAVES", 2)
+    kernel_for.cache_clear()
+    yield
+    kernel_for.cache_clear()

@@ -1,0 +1,330 @@
+"""A stand-in for the part of `cupy.cuda` that the back end calls. It is not a GPU.
+
+It is as unhelpful as CUDA may be. Queued work is done only once somebody waits for it, freed memory
+is handed out again at once, new memory holds garbage, and an error in a kernel sticks.
+"""
+
+import threading
+import weakref
+from collections import defaultdict, deque
+from functools import cache, partial
+from itertools import cycle
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.kernels.cuda.emulation.host_compiler import HostCompiler, LaunchError, kernel_names
+
+GUARD = 4096
+"""Bytes on each side of an allocation, which no kernel may write."""
+GARBAGE = 0x7B
+NO_MEMORY, NO_DEVICE, ILLEGAL_ADDRESS = 2, 100, 700
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class CUDADriverError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class NVRTCError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Machine:
+    """The state behind the calls, which tests set and read. `cuda` stands for `cupy.cuda`."""
+
+    def __init__(self, capacity=1 << 32, devices=1, capability=(9, 0)):
+        self.capacity, self.devices, self.capability = capacity, devices, capability
+        self.failure = None
+        """Set it to break the context."""
+        self.current = threading.local()
+        self.contexts = set()
+        self.waits = self.launches = self.compiles = self.copied_to_host = self.pinned_bytes = 0
+        self.used = self.peak = 0
+        self.modules = weakref.WeakSet()
+        self.blocks = weakref.WeakValueDictionary()
+        self.pinned = weakref.WeakValueDictionary()
+        self.programs = []
+        self.lock = threading.RLock()
+        self.cuda = SimpleNamespace(
+            runtime=Runtime(self),
+            driver=Driver(self),
+            nvrtc=Nvrtc(self),
+            memory=SimpleNamespace(
+                SingleDeviceMemoryPool=partial(SingleDeviceMemoryPool, self),
+                OutOfMemoryError=OutOfMemoryError,
+            ),
+            **{cls.__name__: partial(cls, self) for cls in (Stream, Event, Module, PinnedMemory)},
+            PinnedMemoryPointer=PinnedMemoryPointer,
+        )
+        self.streams = {}
+
+    @property
+    def device(self):
+        return getattr(self.current, "device", None)
+
+    def check(self, device=None):
+        if self.failure:
+            raise CUDARuntimeError(ILLEGAL_ADDRESS) from self.failure
+        assert device in (None, self.device), "the calling thread has another device selected"
+
+
+class Runtime:
+    CUDARuntimeError = CUDARuntimeError
+    memcpyHostToDevice, memcpyDeviceToHost = 1, 2
+
+    def __init__(self, machine):
+        self._machine = machine
+
+    def getDeviceCount(self):
+        if not self._machine.devices:
+            raise CUDARuntimeError(NO_DEVICE)
+        return self._machine.devices
+
+    def getDeviceProperties(self, device):
+        major, minor = self._machine.capability
+        return {"name": b"Emulation", "major": major, "minor": minor}
+
+    def getDevice(self):
+        return self._machine.device or 0
+
+    def setDevice(self, device):
+        self._machine.current.device = device
+        self._machine.contexts.add(device)
+
+    def memGetInfo(self):
+        return self._machine.capacity - self._machine.used, self._machine.capacity
+
+    def memcpyAsync(self, dst, src, size, kind, stream):
+        machine, to_host = self._machine, kind == self.memcpyDeviceToHost
+        with machine.lock:
+            host = _find(machine.pinned, dst if to_host else src, size)
+            device = _find(machine.blocks, src if to_host else dst, size)
+            machine.copied_to_host += size * to_host
+        machine.streams[stream].queue(
+            partial(np.copyto, *((host, device) if to_host else (device, host)))
+        )
+
+
+def _find(allocations, address, size):
+    for start, data in allocations.items():
+        if start <= address and address + size <= start + data.size:
+            return data[address - start :][:size]
+    raise AssertionError("a copy must be between device memory and pinned memory, and inside both")
+
+
+class Driver:
+    CUDADriverError = CUDADriverError
+
+    def __init__(self, machine):
+        self._machine = machine
+
+    def ctxGetCurrent(self):
+        return int(self._machine.device is not None)
+
+
+@cache
+def compiler_for(headers):
+    return HostCompiler(dict(headers))
+
+
+class Nvrtc:
+    """Its machine code is only the program's number: g++ builds a kernel when it first runs."""
+
+    NVRTCError = NVRTCError
+
+    def __init__(self, machine):
+        self._machine = machine
+
+    def getSupportedArchs(self):
+        return (75, 80, 86, 89, 90)
+
+    def createProgram(self, src, name, headers, include_names):
+        texts = zip(map(bytes.decode, include_names), map(bytes.decode, headers), strict=True)
+        with self._machine.lock:
+            self._machine.programs.append((compiler_for(frozenset(texts)), src))
+            return len(self._machine.programs) - 1
+
+    def compileProgram(self, prog, options):
+        self._machine.compiles += 1
+        self._machine.options = options
+
+    def getCUBIN(self, prog):
+        return str(prog).encode().ljust(10_000)
+
+    def getProgramLog(self, prog):
+        return ""
+
+    def destroyProgram(self, prog):
+        pass
+
+
+class Module:
+    def __init__(self, machine):
+        self.machine = machine
+
+    def load(self, cubin):
+        self.machine.check()
+        self.compiler, self.source = self.machine.programs[int(cubin.split()[0])]
+        self.device = self.machine.device
+        self.machine.modules.add(self)
+
+    def get_function(self, name):
+        assert name in kernel_names(self.source)
+        return Function(self, name)
+
+
+class Function:
+    def __init__(self, module, funcname):
+        self._module, self._name = module, funcname
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        self._module.machine.check(self._module.device)
+        ((blocks,), (threads,)) = grid, block
+        assert 0 < blocks < 2**31
+        touched = [each.block for each in args if isinstance(each, MemoryPointer)]
+        launch = self._name, range(blocks), threads, list(map(argument_bytes, args))
+        stream.queue(partial(_launch, weakref.ref(self._module), launch, touched))
+
+
+def _launch(module_reference, launch, touched):
+    module = module_reference()
+    if module is None:
+        raise LaunchError("a module was unloaded before its kernel ran")
+    module.machine.launches += 1
+    module.compiler.launch(module.source, *launch, order=module.machine.launches)
+    if not all(block.is_intact() for block in touched):
+        raise LaunchError("a kernel wrote outside its buffers")
+
+
+def argument_bytes(argument):
+    if argument is None or isinstance(argument, MemoryPointer):
+        return np.uint64(argument.ptr if argument else 0).tobytes()
+    # CuPy would guess the width of a Python number.
+    assert isinstance(argument, np.ndarray | np.generic)
+    assert argument.size == 1
+    return argument.tobytes()
+
+
+class Stream:
+    def __init__(self, machine, null=False, non_blocking=False):
+        self._machine, self._device, self._work = machine, machine.device, deque()
+        self.queued = 0
+        self.ptr = len(machine.streams) + 1
+        machine.streams[self.ptr] = self
+
+    def queue(self, work):
+        with self._machine.lock:
+            self._machine.check(self._device)
+            self._work.append(work)
+            self.queued += 1
+
+    def synchronize(self):
+        self.wait_for(self.queued)
+
+    def wait_for(self, count):
+        machine = self._machine
+        with machine.lock:
+            machine.waits += 1
+            while not machine.failure and self.queued - len(self._work) < count:
+                try:
+                    self._work.popleft()()
+                except LaunchError as error:
+                    machine.failure = error
+            machine.check()
+
+
+class Event:
+    def __init__(self, machine, block=False, disable_timing=False):
+        self._machine = machine
+
+    def record(self, stream=None):
+        self._machine.check()
+        self._stream, self._count = stream, stream.queued
+
+    def synchronize(self):
+        self._stream.wait_for(self._count)
+
+
+class PinnedMemory:
+    def __init__(self, machine, size):
+        self.data = np.full(size, GARBAGE, np.uint8)
+        with machine.lock:
+            machine.pinned_bytes += size
+            machine.pinned[self.data.ctypes.data] = self.data
+
+
+class PinnedMemoryPointer(np.ndarray):
+    """CuPy's offers the buffer protocol too."""
+
+    def __new__(cls, mem, offset):
+        return mem.data[offset:].view(cls)
+
+
+class _Block:
+    _marks = cycle(range(0x50, 0x7B))
+
+    def __init__(self, size):
+        # Each has its own, or a kernel that copies past both ends would leave no trace.
+        self._mark = next(self._marks)
+        whole = np.full(size + 2 * GUARD + 256, self._mark, np.uint8)
+        start = GUARD + -whole.ctypes.data % 256
+        self._guards = whole[:start], whole[start + size :]
+        self.data = whole[start : start + size]
+        self.ptr = self.data.ctypes.data
+
+    def is_intact(self):
+        return all((guard == self._mark).all() for guard in self._guards)
+
+
+class MemoryPointer:
+    def __init__(self, block):
+        self.block, self.ptr = block, block.ptr
+
+
+class SingleDeviceMemoryPool:
+    KEPT = 64
+    """Sizes of free blocks. More would only slow the search for an address."""
+
+    def __init__(self, machine):
+        self._machine, self._free = machine, defaultdict(list)
+
+    def malloc(self, size):
+        machine = self._machine
+        with machine.lock:
+            if machine.used + size > machine.capacity:
+                raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+            machine.used += size
+            machine.peak = max(machine.peak, machine.used)
+            if len(self._free) > self.KEPT:
+                self.free_all_blocks()
+            block = self._free[size].pop() if self._free[size] else _Block(size)
+            machine.blocks[block.ptr] = block.data
+            # What an earlier kernel left there might happen to be the right answer.
+            (stream,) = machine.streams.values()
+            stream.queue(partial(block.data.fill, GARBAGE))
+        pointer = MemoryPointer(block)
+        weakref.finalize(pointer, self._release, block)
+        return pointer
+
+    def _release(self, block):
+        with self._machine.lock:
+            self._machine.used -= block.data.size
+            self._free[block.data.size].append(block)
+
+    def used_bytes(self):
+        return self._machine.used
+
+    def free_all_blocks(self, stream=None):
+        self._free = defaultdict(list)

@@ -1,0 +1,109 @@
+"""The back end as a target of the op tests: emulated, or on a real GPU."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+
+import pytest
+
+from opwire_core.errors import DeviceUnavailableError, OpwireError
+from opwire_kernels.cuda import CudaBackend, kernel_for
+from opwire_kernels.cuda.discovery import open_gpu
+from opwire_kernels.cuda.gpu import Gpu
+from opwire_kernels.cuda.sources import headers
+from tests.kernels.cuda.emulation.stand_in import Machine, compiler_for
+from tests.targets import EngineTarget
+
+FULL_SWEEP = bool(os.environ.get("FULL_SWEEP"))
+"""Whether to spend minutes compiling every variant, as CI does."""
+
+
+class EmulatedTarget(EngineTarget):
+    is_hardware = False
+    is_thorough = FULL_SWEEP
+
+    def __init__(self, machine=None, index=0):
+        if not shutil.which("g++"):
+            pytest.skip("g++ is not installed")
+        self.machine = machine or Machine()
+        self.backend = CudaBackend(Gpu(self.machine.cuda, index, 90))
+        super().__init__(self.backend)
+
+    def prebuild(self, requests):
+        """Compile their kernels together, which is several times quicker than one by one."""
+        host_compiler().build(sources_of(requests))
+
+
+class GpuTarget(EngineTarget):
+    is_hardware = is_thorough = True
+
+    def __init__(self):
+        self.backend = _real_backend()
+        super().__init__(self.backend)
+
+    def prebuild(self, requests):
+        def load(source):
+            with self.backend.gpu.in_use():
+                self.backend.gpu.modules.load(source)
+
+        with ThreadPoolExecutor() as pool:  # NVRTC lets go of the GIL
+            list(pool.map(load, sources_of(requests)))
+
+
+@cache
+def _real_backend():
+    try:
+        gpu, _ = open_gpu(0)
+    except DeviceUnavailableError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    if os.environ.get("WITHOUT_POOL"):
+        gpu.pool = _NoPool(gpu)
+    return CudaBackend(gpu)
+
+
+class _NoPool:
+    """For compute-sanitizer, which sees an overrun only at the end of a whole allocation."""
+
+    def __init__(self, gpu):
+        self._cuda = gpu.cuda
+
+    def malloc(self, size):
+        # Freeing such memory waits for the device, so queued kernels keep theirs.
+        return self._cuda.MemoryPointer(self._cuda.Memory(size), 0)
+
+    def free_all_blocks(self):
+        pass
+
+
+def host_compiler():
+    return compiler_for(frozenset(headers().items()))
+
+
+class _Rehearsal:
+    """A back end that notes what it is asked to compile, and runs nothing."""
+
+    device = "cuda:0"
+
+    def __init__(self):
+        self.sources = {}
+
+    def workspace(self, task):
+        return 0
+
+    def compile(self, task):
+        self.sources.update(dict.fromkeys(kernel_for(task).sources))
+
+    def start(self, checkpoint):
+        raise OpwireError("this is a rehearsal")
+
+
+def sources_of(requests):
+    """The source of every kernel that these need. Each is a function of an `EngineTarget`."""
+    rehearsal = _Rehearsal()
+    target = EngineTarget(rehearsal)
+    for request in requests:
+        with suppress(OpwireError):
+            request(target)
+    return list(rehearsal.sources)

@@ -1,0 +1,90 @@
+"""Tensors of more than 2**31 elements, and indices past 2**32."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+from opwire_core import dtypes
+from opwire_kernels.cuda import kernel_for
+from opwire_kernels.cuda.kernel import THREADS, ceil_div
+from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum
+from tests.kernels.cuda.emulation.stand_in import argument_bytes
+from tests.kernels.cuda.targets import host_compiler
+
+ROWS, COLUMNS = 2**22 + 3, 1031
+SIZE = ROWS * COLUMNS
+
+
+def untouched(dtype):
+    """Zeros, which take memory only where they are written."""
+    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)
+    pages = mmap.mmap(-1, SIZE * np.dtype(dtype).itemsize, flags=flags)
+    return np.frombuffer(pages, dtype).reshape(ROWS, COLUMNS)
+
+
+class LastBlocks:
+    """A queue that emulates only the end of each grid: all of it would take hours."""
+
+    def call(self, source, name, threads, *arguments):
+        blocks = range(ceil_div(threads, THREADS))[-8:]
+        host_compiler().launch(source, name, blocks, THREADS, list(map(argument_bytes, arguments)))
+
+    def run(self, task, *arrays):
+        kernel_for(task)(self, *(np.uint64(array.ctypes.data) for array in arrays))
+
+
+@pytest.fixture
+def last_row(emulated, rng):
+    """A vast float16 tensor whose last row alone is not zero."""
+    assert SIZE > 2**32
+    x = untouched(np.float16)
+    x[-1] = rng.choice([-1, 1], COLUMNS)
+    return x
+
+
+def test_a_region_reaches_the_end(last_row):
+    half, y, out = dtypes.float16, np.zeros(ROWS, np.float16), untouched(np.float16)
+    y[-1] = 5
+    operands = Operand(half, (COLUMNS, 1)), Operand(half, (1, 0))
+    add = Instruction("add", (0, 1), dtypes.float32, half)
+    LastBlocks().run(Region((ROWS, COLUMNS), operands, (add,), (2,)), last_row, y, out)
+    np.testing.assert_array_equal(out[-1], last_row[-1] + 5)
+
+
+def test_a_roll_reaches_the_end(last_row):
+    out = untouched(np.float16)
+    LastBlocks().run(Roll((ROWS, COLUMNS), (0, 7), dtypes.float16), last_row, out)
+    np.testing.assert_array_equal(out[-1], np.roll(last_row[-1], 7))
+
+
+def test_a_scan_and_a_sum_reach_the_end(last_row):
+    layout, half = Layout(ROWS, COLUMNS, 1), dtypes.float16
+    products, sums = untouched(np.float16), np.zeros(ROWS, np.float16)
+    LastBlocks().run(Scan("cumprod", layout, half, False, False), last_row, products)
+    LastBlocks().run(Sum(layout, half, half), last_row, sums)
+    np.testing.assert_array_equal(products[-1], np.cumprod(last_row[-1]))
+    assert sums[-1] == last_row[-1].sum(dtype=float)
+
+
+@pytest.mark.parametrize("target", ["hardware"], indirect=True)
+def test_whole_tensors_of_over_two_billion_elements(target):
+    """It takes about 20 GiB of the GPU's memory, and as much of the host's."""
+    size, flip = 2**31 + 4100, 2**31 + 9
+    x = np.ones(size, np.float16)
+    x[flip] = -1
+
+    def assert_signs(got, negative):
+        bits = got.reshape(-1).view(np.uint16)
+        assert np.flatnonzero(bits != 0x3C00).tolist() == list(negative)
+        assert (got.reshape(-1)[list(negative)] == -1).all()
+
+    assert_signs(target.run("divide", x.reshape(-1, 2), np.ones(2, np.float16)), [flip])
+    assert_signs(target.run("roll", x, shifts=4101), [flip + 4101 - size])
+    assert_signs(target.run("cumprod", x), range(flip, size))
+    assert_signs(target.run("cumprod", x.reshape(-1, 2), dim=0), range(flip, size, 2))
+    assert target.run("sum", x.view(np.int16)) == 0x3C00 * size - 0x8000
+
+    g = np.zeros(size, np.float16)
+    g[-1] = -1
+    assert_signs(target.backward("cumprod", x, grad_out=g)["x"], [flip])

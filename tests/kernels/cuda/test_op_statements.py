@@ -1,0 +1,35 @@
+"""What `tests/ops` states of each op on the CPU holds for the CUDA back end too.
+
+Those tests compile their kernels one by one, so they are part of the full sweep only.
+"""
+
+import importlib
+
+import pytest
+
+from tests.kernels.cuda.targets import FULL_SWEEP
+
+MODULES = [
+    "accuracy",
+    "companions",
+    "cumprod",
+    "divide",
+    "finite_differences",
+    "pow",
+    "roll",
+    "sgn",
+]
+
+
+@pytest.fixture
+def cpu(target):
+    """The name under which those tests ask for their target."""
+    return target
+
+
+for _name in MODULES if FULL_SWEEP else []:
+    for _key, _value in vars(importlib.import_module(f"tests.ops.test_{_name}")).items():
+        if _key.startswith("test_"):
+            globals()[f"test_{_name}_{_key.removeprefix('test_')}"] = _value
+        elif not _key.startswith("_") and _key not in globals():
+            globals()[_key] = _value  # its fixtures are among these
