@@ -7,7 +7,7 @@ BIN := .venv/bin
 comma := ,
 space := $() $()
 
-.PHONY: serve cluster test test-image lint bench
+.PHONY: serve cluster test test-image lint bench bench-peers
 
 serve: install
 	$(BIN)/opwire serve $(ARGS)
@@ -29,6 +29,14 @@ lint: install-lint
 
 bench: install-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-peers: install-bench $(addprefix .peers/,mlserver/installed kserve/installed litserve/installed)
+	$(BIN)/python -m benchmarks peers $(ARGS)
+
+.peers/%/installed:
+	$(PYTHON) -m venv .peers/$*
+	.peers/$*/bin/pip install $* numpy
+	@touch $@
 
 # A stamp for each set of extras, so that pip runs again only when pyproject.toml changes.
 .PHONY: install

@@ -1,0 +1,26 @@
+"""`x / 2` on LitServe, with raw bodies and its faster queue."""
+
+import sys
+from typing import Annotated
+
+import numpy as np
+from fastapi import Body, Response
+from litserve import LitAPI, LitServer
+
+
+class Halve(LitAPI):
+    def decode_request(
+        self, request: Annotated[bytes, Body(media_type="application/octet-stream")]
+    ) -> np.ndarray:
+        return np.frombuffer(request, np.float32)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return x / 2
+
+    def encode_response(self, output: np.ndarray) -> Response:
+        return Response(output.tobytes(), media_type="application/octet-stream")
+
+
+if __name__ == "__main__":
+    server = LitServer(Halve(), accelerator="cpu", fast_queue=True, timeout=False)
+    server.run("127.0.0.1", int(sys.argv[1]), log_level="warning", generate_client_file=False)
