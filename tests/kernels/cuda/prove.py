@@ -46,8 +46,9 @@ def sanitize():
         print("compute-sanitizer is not on the PATH; it comes with the CUDA toolkit")
         return False
     tests = pytest_command(TESTS["kernels"], False, "-k", SANITIZED)
-    commands = (["compute-sanitizer", "--error-exitcode=1", "--tool", tool] for tool in TOOLS)
-    outcomes = [succeeds([*command, *tests], WITHOUT_POOL="1") for command in commands]
+    # A failed API call that matters fails its test. CuPy's probes for features do not matter.
+    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+    outcomes = [succeeds([*sanitizer, "--tool", tool, *tests], WITHOUT_POOL="1") for tool in TOOLS]
     return all(outcomes)
 
 

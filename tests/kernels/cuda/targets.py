@@ -40,7 +40,7 @@ class GpuTarget(EngineTarget):
     is_hardware = is_thorough = True
 
     def __init__(self):
-        self.backend = _real_backend()
+        self.backend = CudaBackend(_real_gpu())
         super().__init__(self.backend)
 
     def prebuild(self, requests):
@@ -53,14 +53,14 @@ class GpuTarget(EngineTarget):
 
 
 @cache
-def _real_backend():
+def _real_gpu():
     try:
         gpu, _ = open_gpu(0)
     except DeviceUnavailableError as error:
         pytest.skip(f"needs a GPU: {error}")
     if os.environ.get("WITHOUT_POOL"):
         gpu.pool = _NoPool(gpu)
-    return CudaBackend(gpu)
+    return gpu
 
 
 class _NoPool:

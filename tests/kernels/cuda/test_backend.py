@@ -1,5 +1,6 @@
 """Transfers, memory, threads and failures."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -82,6 +83,7 @@ def test_a_program_that_stops_midway_leaves_nothing_for_the_next(small_slabs, em
 
 def test_a_buffer_outlives_its_program_and_serves_other_threads(target):
     backend, x = target.backend, np.arange(1000.0)
+    gc.collect()  # the tracebacks of earlier tests may still hold buffers
     before = backend.memory_in_use
     with backend.start(carry_on) as run:
         kept = [run.upload(x)]

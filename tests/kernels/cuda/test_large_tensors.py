@@ -67,10 +67,10 @@ def test_a_scan_and_a_sum_reach_the_end(last_row):
     assert sums[-1] == last_row[-1].sum(dtype=float)
 
 
-@pytest.mark.parametrize("target", ["hardware"], indirect=True)
 def test_whole_tensors_of_over_two_billion_elements(target):
-    """It takes about 20 GiB of the GPU's memory, and as much of the host's."""
-    size, flip = 2**31 + 4100, 2**31 + 9
+    """It takes about 20 GiB on a GPU, and as much on the host. Emulated, it is scaled down."""
+    boundary = 2**31 if target.is_hardware else 2**10
+    size, flip = boundary + 4100, boundary + 9
     x = np.ones(size, np.float16)
     x[flip] = -1
 

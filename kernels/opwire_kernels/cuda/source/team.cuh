@@ -113,7 +113,7 @@ template <int ITEMS> struct Team {
     });
   }
 
-  // Gives `carry` and then the `own` of every earlier thread, and takes `carry` past the whole tile.
+  // Gives `carry` and then the `own` of every earlier thread, and takes `carry` past the tile.
   template <class Summary>
   Summary scan(Summary own, Summary& carry, Direction direction = Direction::forward) const {
     const int sign = int(direction), threads = across * along, width = min(threads, WARP);

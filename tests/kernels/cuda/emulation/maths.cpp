@@ -1,7 +1,7 @@
 // CUDA's maths library at its worst, and the conversions that a CPU may lack.
 //
 // Every result that is not exact is moved as far from the rounded one as the accuracy tables of the
-// CUDA C++ Programming Guide allow. So kernels that keep their bounds here do not owe that to glibc.
+// CUDA C++ Programming Guide allow. So kernels that keep their bounds do not owe that to glibc.
 #include <cmath>
 #include <cstdint>
 #include <cstring>
