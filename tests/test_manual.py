@@ -61,7 +61,7 @@ def test_the_python_of_a_page_runs_from_top_to_bottom(page, run):
 def test_each_shell_command_prints_what_follows_it(page, run):
     session = "".join(blocks(page, "console"))
     for example in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
-        command, expected = re.fullmatch(r"((?:.*\\\n|.*\n(?=  ))*.*\n)((?s:.*))", example).groups()
+        command, expected = re.fullmatch(r"((?:[^'\n]|'[^']*')*)\n((?s:.*))", example).groups()
         assert run("bash", "-ec", script=command).split() == expected.split()
 
 

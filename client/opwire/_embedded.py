@@ -10,6 +10,9 @@ from opwire_core.requests import Document
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
 
+IDLE_BLOCKS = 6
+"""Dropped results to keep for reuse. A server keeps none, to stay within its limits."""
+
 _engine: Engine | None = None
 _lock = threading.Lock()
 
@@ -24,7 +27,8 @@ def _shared_engine() -> Engine:
                 raise InvalidArgumentError(
                     f"OPWIRE_THREADS: expected 1 or more, got {show(threads)}"
                 )
-            _engine = Engine(open_devices("auto", int(threads) if threads else None).backends)
+            devices = open_devices("auto", int(threads) if threads else None, IDLE_BLOCKS)
+            _engine = Engine(devices.backends)
         return _engine
 
 

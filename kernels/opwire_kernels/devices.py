@@ -17,19 +17,20 @@ class Devices(NamedTuple):
     """Why the first was taken."""
 
 
-def open_devices(device: str = "auto", threads: int | None = None) -> Devices:
+def open_devices(device: str = "auto", threads: int | None = None, idle_blocks: int = 0) -> Devices:
     """`auto` takes the first GPU if it works. `cuda` and `cuda:N` never settle for the CPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
         raise InvalidArgumentError(
             f"device: got {show(device)}, expected 'auto', 'cpu', 'cuda' or 'cuda:N'"
         )
+    cpu = CpuBackend(threads, idle_blocks)
     if device == "cpu":
-        return Devices((CpuBackend(threads),), "it was asked for")
+        return Devices((cpu,), "it was asked for")
     try:
         gpu, description = open_gpu(int(device.partition(":")[2] or 0))
     except DeviceUnavailableError as error:
         if device == "auto":
-            return Devices((CpuBackend(threads),), str(error))
+            return Devices((cpu,), str(error))
         raise error.at(f"device {device}") from None
     why = "it is the first GPU" if device == "auto" else "it was asked for"
-    return Devices((CudaBackend(gpu), CpuBackend(threads)), f"{why}: {description}")
+    return Devices((CudaBackend(gpu), cpu), f"{why}: {description}")

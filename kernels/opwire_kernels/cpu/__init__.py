@@ -8,6 +8,7 @@ from typing import Protocol
 from opwire_core.dtypes import Array
 from opwire_kernels.backend import Checkpoint, Run
 from opwire_kernels.cpu.gather import RollKernel
+from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
 from opwire_kernels.cpu.sums import SumKernel
@@ -38,9 +39,10 @@ class CpuBackend:
     healthy = True
     memory_in_use = None
 
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, idle_blocks: int = 0) -> None:
         self.threads = threads or usable_cpus()
         self._pool = Pool(self.threads)
+        self._memory = Recycler(idle_blocks)
 
     def workspace(self, task: Task) -> int:
         return _kernel(task).workspace(self.threads)
@@ -51,7 +53,7 @@ class CpuBackend:
         return kernel
 
     def start(self, checkpoint: Checkpoint) -> AbstractContextManager[Run]:
-        return nullcontext(_CpuRun(Workers(self._pool, checkpoint)))
+        return nullcontext(_CpuRun(Workers(self._pool, self._memory, checkpoint)))
 
 
 class _CpuRun:

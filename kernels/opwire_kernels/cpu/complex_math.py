@@ -85,6 +85,16 @@ def sgn(z: Any) -> Any:
 
 
 @device_function
+def sgn64(z: Any) -> Any:
+    """float64 has the range and the digits to spare for complex64: no scaling, and one division."""
+    real = np.float64(_unit_or_zero(z.real, z.imag))
+    imag = np.float64(_unit_or_zero(z.imag, z.real))
+    square = real * real + imag * imag
+    inverse = 1 / math.sqrt(square if square != 0 else 1.0)
+    return complex(real * inverse, imag * inverse) if square != 0 else 0j
+
+
+@device_function
 def _log(z: complex) -> complex:
     large, small = _larger_part(z), min(abs(z.real), abs(z.imag))
     if 0.5 < large < 2:  # near the unit circle, log(abs(z)) would cancel

@@ -100,7 +100,7 @@ _FUNCTIONS: dict[DType, dict[str, Any]] = {
         "pow_term": real_math.pow_term64,
         "times_log": real_math.times_log64,
     },
-    dtypes.complex64: _COMPLEX,
+    dtypes.complex64: {**_COMPLEX, "sgn": complex_math.sgn64},
     dtypes.complex128: _COMPLEX,
 }
 

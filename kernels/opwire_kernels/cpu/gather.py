@@ -79,7 +79,7 @@ class RollKernel:
 
     def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]:
         (x,) = inputs
-        out = np.empty_like(x)
+        out = workers.memory.empty(x.size, x.dtype)
 
         def worker(pieces: Iterator[slice]) -> None:
             for piece in pieces:

@@ -109,7 +109,7 @@ def exp32(x: Real) -> Real:
 
 @device_function
 def _log(x: Real) -> float:
-    return math.nan if x < 0 else _log2(np.float64(abs(x))) * _LN2
+    return _log2(np.float64(abs(x))) * (math.nan if x < 0 else _LN2)
 
 
 @device_function
@@ -125,7 +125,8 @@ def _times_log_of_zero(t: Real) -> Real:
 
 @device_function
 def times_log32(t: Real, x: Real) -> Real:
-    return _times_log_of_zero(t) if x == 0 else np.float32(np.float64(t) * _log(x))
+    product, at_zero = np.float32(np.float64(t) * _log(x)), _times_log_of_zero(t)
+    return at_zero if x == 0 else product
 
 
 @device_function

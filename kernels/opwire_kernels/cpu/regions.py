@@ -73,7 +73,7 @@ class RegionKernel:
 
     def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]:
         size = self._region.size
-        outputs = [np.empty(size, self._dtypes[register].numpy) for register in self._outputs]
+        outputs = [workers.memory.empty(size, self._dtypes[each].numpy) for each in self._outputs]
         whole = [(register, inputs[operand]) for register, operand in self._inputs.items()]
         whole += zip(self._outputs, outputs, strict=True)
         tile = (

@@ -66,7 +66,7 @@ class ScanKernel:
         self._machine_code = self._compiled(self._loop)
 
     def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]:
-        out = np.empty_like(inputs[0])
+        out = workers.memory.empty(inputs[0].size, inputs[0].dtype)
         overflowed = np.zeros(self._lines, np.bool_)
         arguments = (
             *(each.view(self._view) for each in (*inputs, out)),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opwire_kernels.backend import Checkpoint
+from opwire_kernels.cpu.recycling import Recycler
 
 PARALLEL_WORK = 1 << 19
 """Below this many simple operations, waking a thread costs more than it saves."""
@@ -29,9 +30,10 @@ class Pool:
 
 @dataclass(frozen=True)
 class Workers:
-    """The pool, as one running program sees it."""
+    """The threads and the memory, as one running program sees them."""
 
     pool: Pool
+    memory: Recycler
     checkpoint: Checkpoint
 
     def piece(self, count: int, work: int) -> int:

@@ -1,0 +1,42 @@
+"""Reusing the memory of results that have been dropped.
+
+glibc hands the top of its heap back whenever a few large arrays are freed together, and the next
+call then pays for fresh pages: a third of the time of a gradient.
+"""
+
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from opwire_core.dtypes import Array
+
+SIZES = range(1 << 20, (32 << 20) + 1)
+"""In bytes. Smaller blocks stay in the heap anyway, and larger ones are too much to hold idle."""
+
+
+class Recycler:
+    """Holds up to `blocks` idle blocks. It takes no lock, since a block may come back anywhere."""
+
+    def __init__(self, blocks: int) -> None:
+        self._idle: deque[Array] = deque(maxlen=blocks)
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
+        size = count * dtype.itemsize
+        if size not in SIZES or not self._idle.maxlen:
+            return np.empty(count, dtype)
+        block = self._take(size)
+        # Through a memoryview, so that all later views of the array keep it alive, not the block.
+        array = np.frombuffer(block.data, dtype)
+        weakref.finalize(array, self._idle.append, block).atexit = False
+        return array
+
+    def _take(self, size: int) -> Array:
+        with suppress(IndexError):  # other threads take from it too
+            for _ in range(len(self._idle)):
+                if (block := self._idle.pop()).size == size:
+                    return block
+                self._idle.appendleft(block)
+        return np.empty(size, np.uint8)
