@@ -1,8 +1,73 @@
 """Exact tensor ops and their gradients, on a server or in this process."""
 
+import typing as _typing
+
+from opwire import device, jit, static
 from opwire._async_client import AsyncClient
 from opwire._client import Client
 from opwire._refs import Ref
+from opwire._tensor.autograd import grad, no_grad
+from opwire._tensor.connection import connect
+from opwire._tensor.creation import (
+    arange,
+    empty,
+    empty_like,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    shape,
+    to_tensor,
+    zeros,
+    zeros_like,
+)
+from opwire._tensor.dtype import (
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from opwire._tensor.dtype import bool_ as bool
+from opwire._tensor.in_place import add_, cumprod_, divide_, multiply_, pow_, subtract_
+from opwire._tensor.missing import missing_name as _missing_name
+from opwire._tensor.ops import (
+    abs,
+    add,
+    cast,
+    conj,
+    cumprod,
+    divide,
+    exp,
+    floor_divide,
+    log,
+    mean,
+    multiply,
+    neg,
+    pow,
+    reshape,
+    roll,
+    sgn,
+    sign,
+    sqrt,
+    square,
+    subtract,
+    sum,
+    true_divide,
+    unsqueeze,
+)
+from opwire._tensor.places import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
+from opwire._tensor.sampling import rand, randn, seed
+from opwire._tensor.tensor import Tensor, fetch
+from opwire._tensor.variables import disable_static, enable_static, in_dynamic_mode
 from opwire_core import __version__
 from opwire_core.errors import (
     ConnectionFailedError,
@@ -21,8 +86,12 @@ from opwire_core.errors import (
     UnknownOpError,
 )
 
+div, div_ = divide, divide_
+
 __all__ = [
     "AsyncClient",
+    "CPUPlace",
+    "CUDAPlace",
     "Client",
     "ConnectionFailedError",
     "DeadlineExceededError",
@@ -37,7 +106,85 @@ __all__ = [
     "OutOfMemoryError",
     "OverloadedError",
     "Ref",
+    "Tensor",
     "TensorNotFoundError",
     "UnknownOpError",
     "__version__",
+    "abs",
+    "add",
+    "add_",
+    "arange",
+    "bfloat16",
+    "bool",
+    "cast",
+    "complex64",
+    "complex128",
+    "conj",
+    "connect",
+    "cumprod",
+    "cumprod_",
+    "device",
+    "disable_static",
+    "div",
+    "div_",
+    "divide",
+    "divide_",
+    "empty",
+    "empty_like",
+    "enable_static",
+    "exp",
+    "fetch",
+    "float16",
+    "float32",
+    "float64",
+    "floor_divide",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "get_device",
+    "grad",
+    "in_dynamic_mode",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_compiled_with_cuda",
+    "jit",
+    "linspace",
+    "log",
+    "mean",
+    "multiply",
+    "multiply_",
+    "neg",
+    "no_grad",
+    "ones",
+    "ones_like",
+    "pow",
+    "pow_",
+    "rand",
+    "randn",
+    "reshape",
+    "roll",
+    "seed",
+    "set_device",
+    "sgn",
+    "shape",
+    "sign",
+    "sqrt",
+    "square",
+    "static",
+    "subtract",
+    "subtract_",
+    "sum",
+    "to_tensor",
+    "true_divide",
+    "uint8",
+    "unsqueeze",
+    "zeros",
+    "zeros_like",
 ]
+
+if not _typing.TYPE_CHECKING:  # or a type checker would let every misspelling pass
+
+    def __getattr__(name):
+        raise _missing_name(__name__, name, __all__)

@@ -1,0 +1,66 @@
+"""Writing one program. Names go by position, so a loop's programs hit the engine's plan cache."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opwire._tensor.values import Value
+from opwire_core import program
+from opwire_core.dtypes import Array, Number
+from opwire_core.requests import Document
+
+Source = Callable[[Value], Array | program.Ref]
+
+# Bytes of JSON, on the high side. A step may be fetched and kept, and an input kept.
+STEP_TEXT, INPUT_TEXT, RELEASE_TEXT = 192, 160, 32
+
+
+class Draft:
+    def __init__(self, source: Source) -> None:
+        self.names: dict[Value, str] = {}
+        """Every value that the program reads or makes."""
+        self.entries = 0
+        """Inputs and steps together: no list in the program is longer."""
+        self.size = 0
+        """An upper estimate of the body, in bytes."""
+        self._source = source
+        self._inputs: dict[str, program.Value] = {}
+        self._numbers: dict[str, str] = {}
+        self._steps: list[dict[str, Any]] = []
+
+    def read(self, value: Value) -> str:
+        """The name of a value, which becomes an input unless the program has it already."""
+        if (name := self.names.get(value)) is None:
+            given = self._source(value)
+            name = self.names[value] = self._input(given)
+            self.size += 0 if isinstance(given, program.Ref) else given.nbytes
+        return name
+
+    def compute(self, value: Value, args: Sequence[Value | Number]) -> None:
+        assert value.recipe
+        slots = [self.read(arg) if isinstance(arg, Value) else self._number(arg) for arg in args]
+        for op, operands, attrs in value.recipe.lines:
+            names = [slots[x] if isinstance(x, int) else self._number(x.number) for x in operands]
+            step: dict[str, Any] = {"op": op, "args": names, "out": f"s{len(self._steps)}"}
+            if attrs:
+                step["attrs"] = attrs
+            self._steps.append(step)
+            slots.append(step["out"])
+        self.names[value] = slots[-1]
+        self.entries += len(value.recipe.lines)
+        self.size += STEP_TEXT * len(value.recipe.lines)
+
+    def document(self) -> Document:
+        return {"inputs": self._inputs, "steps": self._steps}
+
+    def _number(self, number: Number) -> str:
+        key = repr(number)  # which tells 1 from 1.0, and 0.0 from -0.0
+        if key not in self._numbers:
+            self._numbers[key] = self._input(number)
+        return self._numbers[key]
+
+    def _input(self, given: program.Value) -> str:
+        name = f"i{len(self._inputs)}"
+        self._inputs[name] = given
+        self.entries += 1
+        self.size += INPUT_TEXT
+        return name

@@ -1,0 +1,230 @@
+"""One attempt at computing some values, in as few programs as the server's limits allow."""
+
+import sys
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from opwire._arrays import as_array
+from opwire._tensor.connection import Connection
+from opwire._tensor.draft import RELEASE_TEXT, Draft
+from opwire._tensor.shelf import Stored
+from opwire._tensor.values import Value, by_serial
+from opwire_core import program
+from opwire_core.dtypes import Array, Number
+from opwire_core.errors import LimitExceededError, TensorNotFoundError
+from opwire_core.limits import MAX_STEPS
+
+SMALL = 512
+"""Bytes. A tensor up to this size travels for little more than its ID, and is never stored."""
+FEW = 32
+"""So many small values are sent without asking the server for its limits."""
+
+# A checkpoint is due when a history holds any of these, or shares of each that add up to one.
+CHECKPOINT_READS = 128
+CHECKPOINT_VALUES = 2048
+CHECKPOINT_UPLOADS = 8
+"""Uploaded bytes, which the client must hold on to, as a multiple of the checkpoint's own."""
+LEAST_CHECKPOINT = 2 << 20
+"""Bytes that a checkpoint counts for at least."""
+
+
+class Trust(IntEnum):
+    """How far to rely on the store. Each loss lowers it by one, and the last can't fail."""
+
+    FULL = 3
+    SHAKEN = 2
+    """Fetch a checkpoint too, so that a store that keeps losing things costs no long replays."""
+    WRITE_ONLY = 1
+    """Count on nothing that was stored before."""
+    NONE = 0
+    """Send and fetch everything."""
+
+
+class Limits(NamedTuple):
+    max_steps: int = MAX_STEPS
+    max_body: int = sys.maxsize
+    store_size: int = 0
+
+
+class Evaluation:
+    """Brings `wanted` to the client, and computes `others` wherever they are best left.
+
+    It works from a snapshot of the graph, so other threads may read the same values meanwhile.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        wanted: Collection[Value],
+        others: Iterable[Value],
+        trust: Trust,
+    ) -> None:
+        self._connection, self._shelf = connection, connection.shelf
+        self._arrays: dict[Value, Array] = {}
+        self._stored: dict[Value, Stored] = {}
+        self._args: dict[Value, tuple[Value | Number, ...]] = {}
+        self._explore([*wanted, *others], trust)
+
+        self._age = self._history()
+        self._to_fetch = set(wanted)
+        if self._age >= 1 or trust < Trust.FULL:
+            # Old inputs too, or their age would call for another checkpoint at once.
+            old = [value for value, stored in self._stored.items() if stored.age >= 0.5]
+            self._to_fetch.update(value for value in (*self._args, *old) if value.handles)
+        self._tasks, self._last_use = self._schedule()
+
+        self._limits = self._find_limits()
+        in_store = sum(value.type.nbytes for value in self._stored)
+        self._room = self._limits.store_size - in_store if trust > Trust.NONE else 0
+        # The default device has a name too, but only the server knows it.
+        is_mixed = len({value.type.device for value in self._args}) > 1
+        self._default_device = connection.default_device if is_mixed else None
+
+    def reads_from_store(self, value: Value) -> bool:
+        return value in self._stored
+
+    def run(self) -> None:
+        start, most = 0, len(self._tasks)
+        while start < len(self._tasks):
+            draft, stop, device = self._write(start, start + most)
+            try:
+                self._send(draft, stop, device)
+                start = stop
+            except TensorNotFoundError as error:
+                for value, stored in self._stored.items():
+                    if stored.id in error.missing:
+                        value.stored = None
+                raise
+            except LimitExceededError as error:
+                # Only the engine knows a program's peak memory, or this key's share of the store.
+                self._connection.known_info = None
+                if self._room > 0 and "store_size" in str(error):
+                    self._room = -sys.maxsize
+                elif stop - start > 1:
+                    most = (stop - start) // 2
+                else:
+                    raise
+
+    def _explore(self, stack: list[Value], trust: Trust) -> None:
+        """Walk back to the values whose data is at hand, here or on the server."""
+        while stack:
+            value = stack.pop()
+            if value in self._args:
+                continue
+            args, array, stored = value.args, value.array, value.stored
+            if stored and stored.shelf is self._shelf and trust > Trust.WRITE_ONLY:
+                self._stored[value] = stored
+            if array is not None:
+                self._arrays[value] = array
+            elif value not in self._stored:
+                self._args[value] = args
+                stack += [arg for arg in args if isinstance(arg, Value)]
+
+    def _history(self) -> float:
+        """The age of the results: what it would take to make them again from the client's data."""
+        ages = (stored.age for value, stored in self._stored.items() if value not in self._arrays)
+        uploads = sum(value.type.nbytes for value in self._arrays if value not in self._stored)
+        results = sum(value.type.nbytes for value in self._args if value.handles)
+        # A first upload is no reason to fetch anything, however large it is.
+        upload_share = min(uploads / max(results, LEAST_CHECKPOINT) / CHECKPOINT_UPLOADS, 0.45)
+        work_share = 1 / CHECKPOINT_READS + len(self._args) / CHECKPOINT_VALUES
+        return max(ages, default=0) + work_share + upload_share
+
+    def _schedule(self) -> tuple[list[Value], dict[Value, int]]:
+        """The values in the order to see to them, and the last task that each is needed for.
+
+        A large upload is a task of its own, so that it can go ahead if a body can't hold two.
+        """
+        tasks: list[Value] = []
+        last_use: dict[Value, int] = {}
+        for value in sorted(self._args, key=by_serial):
+            args = [arg for arg in self._args[value] if isinstance(arg, Value)]
+            for arg in args:
+                is_upload = arg in self._arrays and arg not in self._stored
+                if is_upload and arg not in last_use and arg.type.nbytes > SMALL:
+                    tasks.append(arg)
+            for arg in args:
+                last_use[arg] = len(tasks)
+            tasks.append(value)
+        for value in sorted(self._to_fetch.intersection(self._stored), key=by_serial):
+            last_use[value] = len(tasks)
+            tasks.append(value)
+        return tasks, last_use
+
+    def _find_limits(self) -> Limits:
+        is_tiny = len(self._tasks) <= FEW and all(v.type.nbytes <= SMALL for v in self._tasks)
+        if is_tiny and not self._connection.known_info:
+            return Limits()
+        given = self._connection.info["limits"]
+        return Limits(**{name: given[name] for name in Limits._fields if name in given})
+
+    def _write(self, start: int, stop: int) -> tuple[Draft, int, str | None]:
+        """A program of as many of these tasks as fit, where they end, and the device for them."""
+        draft, devices = Draft(self._source), set[str | None]()
+        for index in range(start, min(stop, len(self._tasks))):
+            value = self._tasks[index]
+            if value in self._args:
+                draft.compute(value, self._args[value])
+                devices.add(value.type.device or self._default_device)
+            else:
+                draft.read(value)
+            is_over = draft.entries > self._limits.max_steps or draft.size > self._limits.max_body
+            if index > start and (is_over or len(devices) > 1):
+                return self._write(start, index)
+        return draft, index + 1, devices.pop() if devices else None
+
+    def _source(self, value: Value) -> Array | program.Ref:
+        if value in self._stored:
+            return program.Ref(self._stored[value].id)
+        return as_array(self._arrays[value])
+
+    def _send(self, draft: Draft, stop: int, device: str | None) -> None:
+        fetch, keep = self._choose_outputs(draft, stop)
+        if fetch or keep:
+            spare = (self._limits.max_body - draft.size) // RELEASE_TEXT
+            release = self._shelf.take_releases(min(self._limits.max_steps, spare))
+            body = draft.document() | {
+                "fetch": [draft.names[value] for value in fetch],
+                "keep": {draft.names[value]: stored.id for value, stored in keep.items()},
+                "release": release,
+            }
+            try:
+                outputs = self._connection.send(body | {"device": device} if device else body)
+            except BaseException:
+                self._shelf.to_release.extend(release)
+                raise
+            self._arrays.update((value, outputs[draft.names[value]]) for value in fetch)
+            self._stored.update(keep)
+            self._room -= sum(value.type.nbytes for value in keep)
+        self._hand_over(draft, stop)
+
+    def _choose_outputs(self, draft: Draft, stop: int) -> tuple[list[Value], dict[Value, Stored]]:
+        """What must outlast the program stays on the server if it can, and else comes here."""
+        fetch, keep, room = [], {}, self._room
+        for value in draft.names:
+            is_needed = value.handles or self._last_use.get(value, -1) >= stop
+            is_homeless = is_needed and value not in self._stored
+            if is_homeless and SMALL < value.type.nbytes <= room:
+                keep[value] = Stored(self._shelf, self._age)
+                room -= value.type.nbytes
+                is_homeless = False
+            if value not in self._arrays and (is_homeless or value in self._to_fetch):
+                fetch.append(value)
+        return fetch, keep
+
+    def _hand_over(self, draft: Draft, stop: int) -> None:
+        """Give the values their results, and let go of what no later program needs."""
+        for value in draft.names:
+            array, stored = self._arrays.get(value), self._stored.get(value)
+            if array is not None and (value.handles or value in self._to_fetch):
+                value.settle(array)
+            if stored and value.handles:
+                value.stored = stored
+            if value.array is not None or value.stored:
+                value.backlog.pending.pop(value, None)
+            if self._last_use.get(value, -1) < stop:
+                self._args.pop(value, None)
+                self._arrays.pop(value, None)
+                if self._stored.pop(value, None) and not value.stored:
+                    self._room += value.type.nbytes

@@ -1,0 +1,151 @@
+"""A read: what it computes beside the values asked for, and what it does when that goes wrong."""
+
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+
+from opwire._tensor.connection import current
+from opwire._tensor.evaluation import CHECKPOINT_VALUES, Evaluation, Trust
+from opwire._tensor.values import Value, by_serial, next_serial, this_thread
+from opwire_core.dtypes import Array
+from opwire_core.errors import (
+    ConnectionFailedError,
+    InvalidArgumentError,
+    OpwireError,
+    OverloadedError,
+    TensorNotFoundError,
+)
+
+_UNREACHABLE = (ConnectionFailedError, OverloadedError)
+"""Failures that no value is to blame for."""
+
+_failed: weakref.WeakSet[Value] = weakref.WeakSet()
+"""Values that could not be computed. They are tried again only by a read that needs them."""
+
+
+def read(values: Sequence[Value]) -> list[Array]:
+    """The data of these values. The arrays are the values' own, and must not be changed.
+
+    Whatever else this thread has recorded and still holds is computed along with them. Otherwise
+    the state of a loop would drag an ever longer history behind it.
+    """
+    if any(value.type.is_variable for value in values):
+        raise InvalidArgumentError(
+            "this tensor is a variable of a static graph, and has no data; "
+            "get it with Executor().run(feed={...}, fetch_list=[tensor])"
+        )
+    if wanted := {value for value in values if value.array is None}:
+        others = _worth_computing([v for v in list(this_thread.backlog.pending) if v not in wanted])
+        if not (others and _succeeds(wanted, others, release=True)):
+            _compute_alone(wanted, release=not others)
+            with suppress(*_UNREACHABLE):
+                _compute_what_can_be(others)
+    elif _is_overdue():
+        with suppress(*_UNREACHABLE):
+            _compute_what_can_be(list(this_thread.backlog.pending), release=True)
+    return [value.array for value in values if value.array is not None]
+
+
+def _is_overdue() -> bool:
+    """Whether so much is pending that even a read of data at hand should see to it."""
+    backlog, now = this_thread.backlog, next_serial()
+    if now - backlog.measured_at < CHECKPOINT_VALUES:
+        return False
+    backlog.measured_at = now
+    return len(_history(list(backlog.pending))) >= CHECKPOINT_VALUES
+
+
+def _compute(wanted: set[Value], others: Sequence[Value], release: bool) -> None:
+    """Compute, and make again whatever the server turns out to have lost.
+
+    `release` is safe only when these are all the pending values, so that no other needs what goes.
+    """
+    for trust in Trust:
+        evaluation = Evaluation(current(), wanted, others, trust)
+        if release:
+            _release_dropped(evaluation)
+        try:
+            return evaluation.run()
+        except TensorNotFoundError:
+            if trust is Trust.NONE:
+                raise
+    return None
+
+
+def _release_dropped(evaluation: Evaluation) -> None:
+    """Free the stored values that are only history now. Those about to be read wait a turn."""
+    dropped = this_thread.backlog.dropped
+    for _ in range(len(dropped)):
+        reference = dropped.popleft()
+        if (value := reference()) and not value.handles:
+            if evaluation.reads_from_store(value):
+                dropped.append(reference)
+            else:
+                value.stored = None
+
+
+def _succeeds(wanted: set[Value], others: Sequence[Value], release: bool) -> bool:
+    try:
+        _compute(wanted, others, release)
+    except _UNREACHABLE:
+        raise
+    except OpwireError:
+        return False
+    return True
+
+
+def _compute_alone(wanted: set[Value], release: bool) -> None:
+    try:
+        _compute(wanted, (), release)
+    except OpwireError as error:
+        if len(wanted) == 1 and not isinstance(error, _UNREACHABLE):
+            _failed.update(wanted)
+        raise
+
+
+def _compute_what_can_be(values: list[Value], release: bool = False) -> None:
+    """Those that fail are found by halving."""
+    values = _worth_computing(values)
+    if not values or _succeeds(set(), values, release):
+        return
+    if len(values) == 1:
+        _failed.update(values)
+    else:
+        _compute_what_can_be(values[: len(values) // 2])
+        _compute_what_can_be(values[len(values) // 2 :])
+
+
+def _worth_computing(values: list[Value]) -> list[Value]:
+    """Those that still lack data and can get it. The rest leave the backlog."""
+    if _failed:
+        _spread_failures(values)
+    worthy = []
+    for value in values:
+        if _lacks_data(value) and not value.type.is_variable and value not in _failed:
+            worthy.append(value)
+        else:
+            value.backlog.pending.pop(value, None)
+    return worthy
+
+
+def _spread_failures(values: list[Value]) -> None:
+    history = _history(values)
+    for value in sorted(history, key=by_serial):
+        if any(isinstance(arg, Value) and arg in history and arg in _failed for arg in value.args):
+            _failed.add(value)
+
+
+def _history(values: list[Value]) -> set[Value]:
+    """What is still to be computed for these values, back to any that has failed."""
+    seen, stack = set(), list(values)
+    while stack:
+        value = stack.pop()
+        if value not in seen and _lacks_data(value):
+            seen.add(value)
+            if value not in _failed:
+                stack += [arg for arg in value.args if isinstance(arg, Value)]
+    return seen
+
+
+def _lacks_data(value: Value) -> bool:
+    return value.array is None and value.stored is None

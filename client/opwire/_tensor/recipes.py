@@ -1,0 +1,139 @@
+"""Recipes: a rule, checked against the types of its operands by the server's own tracer."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from opwire._tensor import rules
+from opwire._tensor.rules import Constant, Line, Rule, Script
+from opwire_core.dtypes import DType, Number
+from opwire_core.errors import InvalidShapeError
+from opwire_core.graph import Node, Shape, TensorType, ancestors, input_
+from opwire_core.program import GRAD, Step
+from opwire_core.tracing import trace
+
+UNKNOWN = -1
+"""A length that only a feed will tell."""
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape
+    device: str | None = None
+    """None is the connection's default."""
+    is_variable: bool = False
+    """Whether it depends on the feed of a static graph."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+OperandType = Type | int | Callable[[int], Number]
+"""A number stands as its class, but for an integer, whose value decides if a dtype holds it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recipe:
+    rule: Rule
+    lines: Sequence[Line]
+    type: Type
+    uses: frozenset[int]
+    """The tensor operands whose elements bear on the result."""
+
+
+def fits(shape: Shape, other: Shape) -> bool:
+    """Whether two shapes are the same, as far as they are known."""
+    return len(shape) == len(other) and all(
+        a == b or UNKNOWN in (a, b) for a, b in zip(shape, other, strict=True)
+    )
+
+
+@lru_cache(maxsize=2048)
+def recipe_for(rule: Rule, *operands: OperandType) -> Recipe:
+    """Raises what the server would, if the rule does not take such operands."""
+    tensors = [each for each in operands if isinstance(each, Type)]
+    traces, refusals = [], []
+    for trial in _trials(rule, operands):
+        try:
+            traces.append(_trace(rule, trial))
+        except InvalidShapeError as error:
+            refusals.append(error)
+    if not traces:
+        if any(UNKNOWN in each.shape for each in tensors):
+            shapes = " and ".join(str(list(each.shape)) for each in tensors)
+            raise refusals[0].at(f"no feed suits {shapes}, as with 1 for -1")
+        raise refusals[0]
+
+    lines, node = traces[0]
+    if rule.spell is rules.gradient:
+        shape = _tensor_at(operands, rule.parameters[1]).shape
+    else:
+        axes = zip(*(node.shape for _, node in traces), strict=True)
+        shape = tuple(lengths[0] if len(set(lengths)) == 1 else UNKNOWN for lengths in axes)
+    device = next((each.device for each in tensors if each.device), None)
+    type = Type(node.dtype, shape, device, any(each.is_variable for each in tensors))
+    uses = frozenset(int(each.attrs) for each in ancestors([node]) if each.op is input_)
+    return Recipe(rule, lines, type, uses)
+
+
+def _tensor_at(operands: Sequence[OperandType], index: Any) -> Type:
+    operand: OperandType = operands[index]
+    assert isinstance(operand, Type)
+    return operand
+
+
+def _trials(rule: Rule, operands: Sequence[OperandType]) -> Iterator[Sequence[OperandType]]:
+    """The operands with lengths in place of the unknown ones: all 1, then each axis longer.
+
+    The ops' shape rules know nothing of unknown lengths. Where these trials differ, one is unknown.
+    """
+    shapes = [each.shape for each in operands if isinstance(each, Type) and UNKNOWN in each.shape]
+    if not shapes:
+        yield operands
+    elif rule.spell is rules.gradient:
+        forward: Any = rule.parameters[0]
+        for trial in _trials(forward, operands[:-1]):
+            try:
+                result = recipe_for(forward, *trial).type
+            except InvalidShapeError:
+                continue
+            yield (*trial, result)
+    else:
+        lengths = {1, 2}
+        if rule.spell is rules.reshape:  # the sizes must agree
+            target: Any = rule.parameters[0]
+            wanted, known = (math.prod(n for n in each if n > 0) for each in (target, shapes[0]))
+            lengths |= {wanted, 2 * wanted, wanted // known or 1}
+        for length in sorted(lengths):
+            for axis in range(-max(map(len, shapes)), 0):
+                yield [_assume(each, axis, length) for each in operands]
+
+
+def _assume(operand: OperandType, axis: int, length: int) -> OperandType:
+    if not isinstance(operand, Type):
+        return operand
+    from_last = enumerate(operand.shape, -len(operand.shape))
+    shape = (n if n != UNKNOWN else length if each == axis else 1 for each, n in from_last)
+    return Type(operand.dtype, tuple(shape))
+
+
+def _trace(rule: Rule, operands: Sequence[OperandType]) -> tuple[list[Line], Node]:
+    types: dict[int, TensorType] = {}
+    inputs: dict[str, TensorType | Number] = {}
+    for slot, each in enumerate(operands):
+        if isinstance(each, Type):
+            inputs[str(slot)] = types[slot] = TensorType(each.dtype, each.shape)
+        else:
+            inputs[str(slot)] = each if isinstance(each, int) else each(1)
+    script = Script(len(operands), types)
+    result = rule.write(script, *range(len(operands)))
+
+    steps = []
+    for slot, (op, args, attrs) in enumerate(script.lines, len(operands)):
+        inputs.update({str(arg): arg.number for arg in args if isinstance(arg, Constant)})
+        checked = () if op == GRAD else rules.checked_attrs(op, attrs)
+        steps.append(Step(op, tuple(map(str, args)), checked, str(slot), op))
+    return script.lines, trace(inputs, steps, [str(result)])[0]

@@ -1,0 +1,10 @@
+"""Choosing among the server's devices.
+
+>>> with device_guard("cpu"):
+...     get_device()
+'cpu'
+"""
+
+from opwire._tensor.places import device_guard, get_device, is_compiled_with_cuda, set_device
+
+__all__ = ["device_guard", "get_device", "is_compiled_with_cuda", "set_device"]

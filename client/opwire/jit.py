@@ -1,0 +1,102 @@
+"""`to_static`. Every op records a graph already, so a function needs no converting."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+import numpy as np
+
+from opwire._tensor.creation import to_tensor
+from opwire._tensor.dispatch import handle_of
+from opwire._tensor.missing import missing_name
+from opwire._tensor.variables import check_matches
+from opwire.static import InputSpec
+from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, show
+
+__all__ = ["to_static"]
+
+_F = TypeVar("_F", bound=Callable[..., object])
+
+
+@overload
+def to_static(
+    function: _F,
+    input_spec: Sequence[object] | None = None,
+    build_strategy: object = None,
+    backend: object = None,
+    *,
+    full_graph: bool | None = None,
+) -> _F: ...
+@overload
+def to_static(
+    function: None = None,
+    input_spec: Sequence[object] | None = None,
+    build_strategy: object = None,
+    backend: object = None,
+    *,
+    full_graph: bool | None = None,
+) -> Callable[[_F], _F]: ...
+def to_static(
+    function: Callable[..., object] | None = None,
+    input_spec: Sequence[object] | None = None,
+    build_strategy: object = None,
+    backend: object = None,
+    *,
+    full_graph: bool | None = None,
+) -> object:
+    """The function, with its arguments checked against `input_spec`. It is a decorator too.
+
+    Its ops join the caller's graph, so gradients flow through it, and Python's control flow works
+    as it does outside. Arrays become tensors. The other options have nothing to choose here.
+
+    >>> @to_static(input_spec=[InputSpec([-1], "float32")])
+    ... def halve(x):
+    ...     return x / 2
+    >>> halve(to_tensor([3.0])).tolist()
+    [1.5]
+    """
+    if not isinstance(input_spec, list | tuple | None):
+        raise InvalidDTypeError(f"input_spec: expected a list of InputSpec, got {show(input_spec)}")
+    decorate = functools.partial(_with_checks, specs=input_spec or ())
+    return decorate if function is None else decorate(function)
+
+
+def _with_checks(function: _F, specs: Sequence[object]) -> _F:
+    if not callable(function):
+        raise InvalidDTypeError(f"to_static: expected a function, got {show(function)}")
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checked(*args: object, **keywords: object) -> object:
+        bound = signature.bind(
+            *map(_as_tensor, args), **{k: _as_tensor(x) for k, x in keywords.items()}
+        )
+        bound.apply_defaults()
+        given = bound.args[1:] if next(iter(signature.parameters), "") == "self" else bound.args
+        _check(given, specs, "input_spec")
+        return function(*bound.args, **bound.kwargs)
+
+    return cast(_F, checked)
+
+
+def _as_tensor(argument: object) -> object:
+    return to_tensor(argument) if isinstance(argument, np.ndarray) else argument
+
+
+def _check(given: Any, spec: object, field: str) -> None:
+    if isinstance(spec, InputSpec):
+        check_matches(handle_of(given, field).value.type, spec._type, field)
+    elif isinstance(spec, list | tuple) and isinstance(given, list | tuple):
+        if len(spec) > len(given):
+            raise InvalidArgumentError(
+                f"{field}: it has {len(spec)} entries, for {len(given)} inputs"
+            )
+        for index, each in enumerate(spec):
+            _check(given[index], each, f"{field}[{index}]")
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing_name(__name__, name, __all__)

@@ -1,0 +1,245 @@
+"""Static graphs: declare the inputs, apply ops, then run the graph on any feed.
+
+>>> import opwire
+>>> with program_guard(Program()):
+...     x = data("x", [-1], "float32")
+...     Executor().run(feed={"x": [2, 3, 4]}, fetch_list=[opwire.cumprod(x, 0)])
+[array([ 2.,  6., 24.], dtype=float32)]
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, overload
+
+from opwire._tensor.autograd import Seeds, Tensors, grad
+from opwire._tensor.dispatch import handle_of, read_integers
+from opwire._tensor.dtype import CONSTANTS, DataType, DTypeLike, read_dtype
+from opwire._tensor.missing import missing_name
+from opwire._tensor.places import PlaceLike, device_for
+from opwire._tensor.reading import read
+from opwire._tensor.recipes import UNKNOWN, Type
+from opwire._tensor.tensor import Tensor
+from opwire._tensor.values import Handle, Placeholder, Value
+from opwire._tensor.variables import bind
+from opwire_core.dtypes import Array
+from opwire_core.errors import (
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    show,
+    suggest,
+)
+from opwire_core.limits import check_shape
+
+__all__ = [
+    "Executor",
+    "InputSpec",
+    "Program",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "gradients",
+    "program_guard",
+]
+
+_Fetches = Tensor | str | Sequence[Tensor | str | None] | None
+
+
+class Program:
+    """The inputs that were declared under a `program_guard`. The ops hang on their results.
+
+    >>> Executor().run(Program())
+    []
+    """
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Value] = {}
+
+
+_main, _startup = Program(), Program()
+
+
+def default_main_program() -> Program:
+    """The program that `data` declares inputs in.
+
+    >>> main = Program()
+    >>> with program_guard(main):
+    ...     default_main_program() is main
+    True
+    """
+    return _main
+
+
+def default_startup_program() -> Program:
+    """The start-up program. There are no parameters to set up, so running it does nothing.
+
+    >>> Executor().run(default_startup_program())
+    []
+    """
+    return _startup
+
+
+@contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Make these the default programs, for the length of a `with` block.
+
+    >>> with program_guard(Program(), Program()):
+    ...     data("x", [2]).shape
+    [2]
+    """
+    global _main, _startup
+    before = _main, _startup
+    _main, _startup = _checked(main_program), _checked(startup_program or _startup)
+    try:
+        yield
+    finally:
+        _main, _startup = before
+
+
+class InputSpec:
+    """The shape and dtype that an input must have. A length of -1 or None may be any.
+
+    >>> InputSpec([None, 3], "float64")
+    InputSpec(shape=(-1, 3), dtype=opwire.float64, name=None)
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
+    ) -> None:
+        if not isinstance(shape, list | tuple):
+            raise InvalidDTypeError(f"shape: expected a list of lengths, got {show(shape)}")
+        self.shape: tuple[int, ...] = read_integers(
+            [UNKNOWN if length is None else length for length in shape], "shape"
+        )
+        if min(self.shape, default=0) < UNKNOWN:
+            raise InvalidShapeError(f"shape: got {list(self.shape)}, expected lengths from -1 up")
+        check_shape(self.shape)
+        self.dtype: DataType = CONSTANTS[read_dtype(dtype)]
+        self.name, self.stop_gradient = name, stop_gradient
+
+    @property
+    def _type(self) -> Type:
+        return Type(read_dtype(self.dtype), self.shape, is_variable=True)
+
+    def __repr__(self) -> str:
+        return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
+
+
+def data(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
+) -> Tensor:
+    """Declare an input, float32 unless told. A length of -1 or None is decided by the feed.
+
+    >>> with program_guard(Program()):
+    ...     data("x", [-1, 3]).sum(axis=1)
+    Variable(shape=[-1], dtype=float32, stop_gradient=True)
+    """
+    if not isinstance(name, str):
+        raise InvalidDTypeError(f"name: expected text, got {show(name)}")
+    value = _main._inputs[name] = Placeholder(name, InputSpec(shape, dtype or "float32")._type)
+    return Tensor._of(Handle(value))
+
+
+def gradients(
+    targets: Tensors,
+    inputs: Tensors,
+    target_gradients: Seeds = None,
+    no_grad_set: Tensors | None = None,
+) -> list[Tensor | None]:
+    """Variables for the gradient of `targets` in each input; None where there is none.
+
+    Set an input's `stop_gradient` to False before using it.
+
+    >>> with program_guard(Program()):
+    ...     x = data("x", [-1])
+    ...     x.stop_gradient = False
+    ...     Executor().run(feed={"x": [3]}, fetch_list=gradients(x**2, x))
+    [array([6.], dtype=float32)]
+    """
+    return grad(
+        targets,
+        inputs,
+        target_gradients,
+        create_graph=True,
+        allow_unused=True,
+        no_grad_vars=no_grad_set,
+    )
+
+
+class Executor:
+    """Runs static graphs on `place`, or else on the current device.
+
+    >>> with program_guard(Program()):
+    ...     half = data("x", [], "float64") / 2
+    ...     Executor("cpu").run(feed={"x": 3}, fetch_list=[half])
+    [array(1.5)]
+    """
+
+    def __init__(self, place: PlaceLike | None = None) -> None:
+        self._device = device_for(place)
+
+    @overload
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, object] | None = None,
+        fetch_list: _Fetches = None,
+        *,
+        return_numpy: Literal[True] = True,
+    ) -> list[Array]: ...
+    @overload
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, object] | None = None,
+        fetch_list: _Fetches = None,
+        *,
+        return_numpy: Literal[False],
+    ) -> list[Tensor]: ...
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, object] | None = None,
+        fetch_list: _Fetches = None,
+        *,
+        return_numpy: bool = True,
+    ) -> list[Array] | list[Tensor]:
+        """Compute `fetch_list` in one request. Only the inputs that it depends on need a feed."""
+        program = _main if program is None else _checked(program)
+        if not isinstance(feed, Mapping | None):
+            raise InvalidDTypeError(f"feed: expected a dict of arrays by name, got {show(feed)}")
+        if fetch_list is None:
+            return []
+        values = bind(_find(program, fetch_list), feed or {}, self._device)
+        arrays = read(values)
+        if return_numpy:
+            return [array.copy() for array in arrays]
+        return [Tensor._of(Handle(value)) for value in values]
+
+
+def _checked(program: object) -> Program:
+    if not isinstance(program, Program):
+        raise InvalidDTypeError(f"program: expected a static.Program, got {show(program)}")
+    return program
+
+
+def _find(program: Program, fetch: object) -> list[Value]:
+    if isinstance(fetch, list | tuple):
+        return [value for each in fetch for value in _find(program, each)]
+    if not isinstance(fetch, str):
+        return [handle_of(fetch, "fetch_list").value]
+    if fetch not in program._inputs:
+        raise InvalidArgumentError(
+            f"fetch_list: no input is named {fetch!r}; {suggest(fetch, program._inputs)}"
+        )
+    return [program._inputs[fetch]]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing_name(__name__, name, __all__)
