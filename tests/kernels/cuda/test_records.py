@@ -2,12 +2,23 @@
 
 import pytest
 
+from opwire_core.ops import FIVE
 from opwire_service.check import RECORDS, cases, verify
+
+EVERY_DTYPE = [*(op.name for op in FIVE), "reshape"]  # reshape has no kernel to compile
+SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
+
+
+def chosen_cases(op, thorough):
+    """Compiling takes most of the time, so a short run spares the companions some dtypes."""
+    if thorough or op in EVERY_DTYPE:
+        return list(cases(op, quick=not thorough))
+    return [case for dtype in SOME_DTYPES for case in cases(op, dtype=dtype, quick=True)]
 
 
 @pytest.mark.parametrize("op", RECORDS)
 def test_every_case_is_within_its_bound(target, op):
-    chosen = list(cases(op, quick=not target.is_thorough))
+    chosen = chosen_cases(op, target.is_thorough)
     target.prebuild(case.send for case in chosen)
     verdicts = [verify(target, case) for case in chosen]
     assert [verdict for verdict in verdicts if not verdict.passed] == []

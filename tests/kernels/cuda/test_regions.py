@@ -87,7 +87,7 @@ def test_fusing_changes_no_bit(target):
 
 
 def test_random_programs_agree_with_the_cpu(target, cpu):
-    seeds = range(100 if target.is_thorough else 12)
+    seeds = range(100 if target.is_thorough else 5)
     programs = [random_program(seed, shape=(3, 20, 11), dtypes=["float64"]) for seed in seeds]
     target.prebuild(lambda each, program=program: each.execute(*program) for program in programs)
     for program in programs:
