@@ -272,7 +272,7 @@ def _server_paths() -> dict[str, Schema]:
 
 
 def _inference_paths() -> dict[str, Schema]:
-    tensor = {
+    tensor: dict[str, Schema] = {
         "name": _TEXT,
         "datatype": {**_TEXT, "examples": list(DATATYPES.values())},
         "shape": _SHAPE,

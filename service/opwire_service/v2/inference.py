@@ -178,6 +178,6 @@ def _parameters(owner: Document) -> Document:
 
 def _expect(value: object, kind: type, field: str) -> Any:
     if not isinstance(value, kind):
-        noun = {str: "a string", list: "a list", dict: "an object"}[kind]
+        noun = {"str": "a string", "list": "a list", "dict": "an object"}[kind.__name__]
         raise InvalidArgumentError(f"{field}: expected {noun}, got {show(value)}")
     return value
