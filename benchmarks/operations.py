@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 
 import httpx
@@ -18,7 +18,7 @@ import numpy as np
 
 import opwire
 from benchmarks.measure import MiB, Row, interleaved, ms, peak_resident, reset_peak, resident
-from tests.callers import Caller, frame, metric
+from tests.callers import Caller, eventually, frame, metric
 from tests.servers import Server
 
 MAX_MEMORY, STORE_SIZE, CAPACITY = 96 * MiB, 32 * MiB, 16
@@ -32,7 +32,7 @@ LIMITS = (
 )
 SIZES = 4096, MiB, 7 * MiB, 24 * MiB
 """They average 8 MiB, so 4 * CAPACITY callers offer four times the sum of the limits."""
-SECONDS, MOST_CALLS = 6, 10_000
+WARM_UP, SECONDS, MOST_CALLS = 1, 6, 10_000
 PAUSE = 0.1
 """After a 503. Callers that honoured Retry-After would press a tenth as hard."""
 
@@ -59,11 +59,29 @@ def refusals(server: Server) -> Iterator[Row]:
         cap = int(metric(web, "process_virtual_memory_bytes")) + 512 * MiB
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (cap, cap))
         for name, ask in past_the_limits(server, web).items():
-            started = time.perf_counter()
-            reply = ask()
-            duration = time.perf_counter() - started
-            assert reply.status_code == 413, reply.text
-            yield Row(f"refusing {name}", duration * 1e3, at_most=1000, unit="ms")
+            yield refusing(name, ask, 413)
+
+        large = frame(x=np.zeros(30 * MiB, np.uint8))
+        with ExitStack() as callers:
+
+            def begin(sent: bytes) -> Caller:
+                return callers.enter_context(Caller(server, "/v1/ops/detach", len(large), sent))
+
+            begin(large[:1000])
+            eventually(lambda: metric(web, "memory_reserved_bytes") > len(large))
+            yield refusing("work while memory is taken", lambda: begin(large[:1000]).reply(), 503)
+            for _ in range(CAPACITY - 1):
+                begin(b"")
+            eventually(lambda: metric(web, "requests_in_flight") == CAPACITY)
+            yield refusing("work while the queue is full", lambda: begin(b"").reply(), 503)
+
+
+def refusing(name: str, ask: Callable[[], httpx.Response], status: int) -> Row:
+    started = time.perf_counter()
+    reply = ask()
+    duration = time.perf_counter() - started
+    assert reply.status_code == status, reply.text
+    return Row(f"refusing {name}", duration * 1e3, at_most=1000, unit="ms")
 
 
 def past_the_limits(server: Server, web: httpx.Client) -> dict[str, Callable[[], httpx.Response]]:
@@ -84,7 +102,7 @@ def past_the_limits(server: Server, web: httpx.Client) -> dict[str, Callable[[],
     sgn, add, programs = "/v1/ops/sgn", "/v1/ops/add", "/v1/programs"
     return {
         "a declared 5 GiB": partial(declare, sgn, 5 << 30),
-        "a body of 64 MiB, sent whole": partial(web.post, sgn, content=bytes(64 * MiB)),
+        "a body of 64 MiB, sent whole": partial(declare, sgn, 64 * MiB, bytes(64 * MiB)),
         "a chunked body of 64 MiB": partial(web.post, sgn, content=spaces),
         "JSON that would parse into 450 MiB": post(sgn, x=[[]] * 7 * MiB),
         "a broadcast to 4 TiB": partial(declare, add, len(outer), outer[:1000]),
@@ -111,7 +129,7 @@ def overload(server: Server) -> Iterator[Row]:
     # In a process of its own, or it would time this one's queue for the GIL.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as prober:
         prober.submit(slowest_probe, server.port, 0).result()
-        probe = prober.submit(slowest_probe, server.port, SECONDS)
+        probe = prober.submit(slowest_probe, server.port, WARM_UP + SECONDS)
         tally = press(server.url, calls, 4 * CAPACITY)
         slowest = probe.result()
     used = peak_resident(process) - idle
@@ -128,7 +146,8 @@ def overload(server: Server) -> Iterator[Row]:
 
 def press(url: str, calls: list[tuple[np.ndarray, np.ndarray]], callers: int) -> Counter[str]:
     """Each caller goes round the sizes and repeats what is refused, so the mix stays the same."""
-    end = time.monotonic() + SECONDS
+    start = time.monotonic() + WARM_UP
+    end = start + SECONDS
 
     def call(first: int) -> Counter[str]:
         tally: Counter[str] = Counter()
@@ -142,10 +161,10 @@ def press(url: str, calls: list[tuple[np.ndarray, np.ndarray]], callers: int) ->
                 tally[outcome] += 1
                 if time.monotonic() > end:
                     break
-                if outcome == "right":
-                    tally["bytes"] += x.nbytes
-                else:
+                if outcome != "right":
                     time.sleep(PAUSE)
+                elif time.monotonic() > start:
+                    tally["bytes"] += x.nbytes
         return tally
 
     with ThreadPoolExecutor(callers) as pool:

@@ -44,11 +44,11 @@ def frame(**document):
     return b"".join(frames.encode(document))
 
 
-def endless_program(steps=1000):
+def endless_program(steps=4000):
     """A small request for a great deal of work."""
     chain = [{"op": "pow", "args": [f"v{i}", "p"], "out": f"v{i + 1}"} for i in range(steps)]
     return {
-        "inputs": {"column": [[1.5]] * 4096, "row": [0.5] * 4096, "p": 0.999},
+        "inputs": {"column": [[1.5]] * 1500, "row": [0.5] * 1500, "p": 0.999},
         "steps": [
             {"op": "add", "args": ["column", "row"], "out": "v0"},
             *chain,

@@ -1,12 +1,12 @@
 """Deciding which requests the server has room for, by their number and by their bytes."""
 
 import asyncio
-from contextlib import suppress
+import time
 
 from opwire_core.errors import LimitExceededError, OverloadedError
 
-PATIENCE = 0.5
-"""Seconds for which a request waits for memory. A refusal costs its whole upload again."""
+PATIENCE = 0.8
+"""Seconds for which a request waits for memory in a queue that does not move."""
 SMALL = 1 << 20
 """Requests up to this size pass those that wait, since they hardly delay them."""
 
@@ -22,6 +22,7 @@ class Admission:
         self.requests = self.held = 0
         self.draining = False
         self.waiting: dict[Ticket, tuple[int, asyncio.Future[None]]] = {}
+        self._last_moved = 0.0
 
     def check_open(self) -> None:
         if self.draining:
@@ -47,8 +48,7 @@ class Admission:
         turn = asyncio.get_running_loop().create_future()
         self.waiting[ticket] = size, turn
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(turn, PATIENCE)
+            await self._wait(turn)
         finally:
             self.waiting.pop(ticket, None)
             self._wake()
@@ -66,6 +66,13 @@ class Admission:
         self.requests -= 1
         self.shrink(ticket, 0)
 
+    async def _wait(self, turn: asyncio.Future[None]) -> None:
+        """Waiting is cheap, as the data stays with the caller. A refusal wastes an upload."""
+        patience = PATIENCE
+        while patience > 0 and not turn.done():
+            await asyncio.wait([turn], timeout=patience)
+            patience = self._last_moved + PATIENCE - time.monotonic()
+
     def _wake(self) -> None:
         """Serve those that wait in order, so that small requests can't starve a large one."""
         while self.waiting:
@@ -74,8 +81,8 @@ class Admission:
                 return
             self._assign(ticket, size)
             del self.waiting[ticket]
-            if not turn.done():
-                turn.set_result(None)
+            self._last_moved = time.monotonic()
+            turn.set_result(None)
 
     def _fits(self, ticket: "Ticket", size: int) -> bool:
         return self.held - ticket.held + size <= self.memory

@@ -63,7 +63,12 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        super().on_body(body)
+        if self.cycle.response_started and not self.cycle.response_complete:
+            # It was refused, so keep nothing, and read on only at the pace of `EarlyReplies`.
+            self.flow.pause_reading()
+            self.cycle.message_event.set()
+        else:
+            super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(MalformedRequestError("the request is not valid HTTP/1.1"))

@@ -1,4 +1,4 @@
-"""The memory that the steps around a job take: parsing JSON, planning, and writing JSON.
+"""The memory that the steps around a job take: reading, parsing, planning, writing.
 
 Each figure is an upper estimate for CPython, known before the memory is taken.
 """
@@ -8,6 +8,11 @@ from opwire_core.program import GRAD, Program
 
 _GROWTH = 4
 """How many times larger a `grad` step makes a graph."""
+
+
+def of_reading(size: int) -> int:
+    """The chunks that are on their way from the socket."""
+    return min(3 * size, 1 << 20)
 
 
 def of_parsing(text: bytes) -> int:
@@ -23,9 +28,9 @@ def of_steps(program: Program) -> int:
 
 
 def of_planning(program: Program) -> int:
-    orders = min(sum(step.op == GRAD for step in program.steps), 16)
+    orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
     operations = len(program.steps) * _GROWTH**orders
-    return 2048 * min(operations, MAX_STEPS + _GROWTH * MAX_DIFFERENTIATED)
+    return 1024 * min(operations, MAX_STEPS + _GROWTH * MAX_DIFFERENTIATED)
 
 
 def of_writing(numbers: int) -> int:

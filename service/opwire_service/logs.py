@@ -7,14 +7,19 @@ import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import orjson
+
 
 def log(level: str, event: str, **fields: object) -> None:
     """Written directly, since `logging` would take a tenth of a small request's time.
 
     The JSON is ASCII, so nothing that a caller sends can start a line or steer a terminal.
     """
-    time = datetime.now(UTC).isoformat(timespec="milliseconds")
-    line = json.dumps({"time": time, "level": level, "event": event, **fields})
+    record = {"time": datetime.now(UTC), "level": level, "event": event, **fields}
+    try:
+        line = orjson.dumps(record).decode("ascii")
+    except (TypeError, UnicodeDecodeError):  # the slower one can escape any text
+        line = json.dumps(record, default=datetime.isoformat, separators=(",", ":"))
     with suppress(OSError):  # a full disk or a closed pipe must not fail the request
         sys.stderr.write(line + "\n")
 

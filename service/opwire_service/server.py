@@ -11,7 +11,7 @@ from typing import Any
 import uvicorn
 
 from opwire_kernels.devices import open_devices
-from opwire_service import logs
+from opwire_service import allocator, logs
 from opwire_service.admission import Admission
 from opwire_service.app import create_app, create_engine
 from opwire_service.connections import Connection
@@ -33,6 +33,7 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def run(listener: socket.socket, settings: Settings) -> None:
+    allocator.tune()
     logs.capture_libraries()
     devices = open_devices(settings.device, settings.threads)
     app = create_app(settings, create_engine(settings, devices))

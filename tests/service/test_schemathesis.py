@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.callers import logged
 from tests.servers import Server
 
 CHECKS = (
@@ -33,5 +34,5 @@ def test_there_is_no_500_no_hang_and_no_reply_outside_its_schema(tmp_path):
         command = [program, "run", f"{server.url}/openapi.json", *flags]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
-        assert '"status": 200' in server.log
+        assert logged(server, status=200, method="POST")
         assert "Traceback" not in server.log
