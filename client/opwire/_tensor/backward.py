@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from opwire._tensor import rules
 from opwire._tensor.recipes import fits
 from opwire._tensor.rules import Rule
-from opwire._tensor.tape import Entry, Leaf, Origin, record
+from opwire._tensor.tape import Entry, Leaf, Origin, record, type_of
 from opwire._tensor.values import Handle, Value
 from opwire_core.dtypes import Kind, Number
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
@@ -57,13 +57,13 @@ def gradients(
             contribute(output.origin, term)
     for origin in reversed(order):
         if isinstance(origin, Entry) and origin in found:
-            operands = [*_operands(origin), found[origin] if origin in asked else found.pop(origin)]
+            operands = _operands(origin)
+            seed = found[origin] if origin in asked else found.pop(origin)
             for index, parent in enumerate(origin.parents):
-                if parent is not None and parent in varying:
-                    term = record(Rule(rules.gradient, (origin.rule, index)), operands, taping)
-                    # One that ignores its seed is zero, and would turn infinities above it to NaN.
-                    if term.value.recipe and len(operands) - 1 in term.value.recipe.uses:
-                        contribute(parent, term)
+                if parent is None or parent not in varying:
+                    continue
+                if passed := _pass_back(origin.rule, index, operands, seed, taping):
+                    contribute(parent, passed)
 
     return [
         found.get(handle.origin) or record(rules.ZEROS, [handle], taping)
@@ -71,6 +71,24 @@ def gradients(
         else None
         for handle in inputs
     ]
+
+
+def _pass_back(
+    rule: Rule, index: int, operands: list[Handle | Number], seed: Handle, taping: bool
+) -> Handle | None:
+    """An op's gradient in one operand, or None if that is zero whatever the seed."""
+    term = record(Rule(rules.gradient, (rule, index)), [*operands, seed], taping)
+    value, stand_in = term.value, seed.value
+    assert value.recipe
+    if len(operands) not in value.recipe.uses:
+        return None  # zeros would turn any infinity further back into NaN
+    if not value.type.is_variable:
+        # Where only an operand's type matters the seed will do, and the operand need not be kept.
+        value.args = tuple(
+            stand_in if slot not in value.recipe.uses and type_of(arg) == stand_in.type else arg
+            for slot, arg in enumerate(value.args)
+        )
+    return term
 
 
 def _reach(

@@ -47,7 +47,8 @@ class Holder:
 def handle_of(tensor: object, field: str) -> Handle:
     if not isinstance(tensor, Holder):
         raise InvalidDTypeError(
-            f"{field}: expected a Tensor, got {show(tensor)}; make one with opwire.to_tensor"
+            f"{field}: expected a Tensor, got {type(tensor).__name__}; "
+            "make one with opwire.to_tensor"
         )
     return tensor._handle
 
@@ -76,7 +77,8 @@ def _plain_operand(operand: object) -> Handle | Number:
     number = as_number(operand.item() if isinstance(operand, np.generic) else operand)
     if number is None:
         raise InvalidDTypeError(
-            f"expected a Tensor or a number, got {show(operand)}; make one with opwire.to_tensor"
+            f"expected a Tensor or a number, got {type(operand).__name__}; "
+            "make one with opwire.to_tensor"
         )
     return number
 

@@ -9,6 +9,7 @@ from opwire_core.dtypes import Array, Number
 from opwire_core.requests import Document
 
 Source = Callable[[Value], Array | program.Ref]
+Mark = tuple[int, ...]
 
 # Bytes of JSON, on the high side. A step may be fetched and kept, and an input kept.
 STEP_TEXT, INPUT_TEXT, RELEASE_TEXT = 192, 160, 32
@@ -18,14 +19,17 @@ class Draft:
     def __init__(self, source: Source) -> None:
         self.names: dict[Value, str] = {}
         """Every value that the program reads or makes."""
-        self.entries = 0
-        """Inputs and steps together: no list in the program is longer."""
         self.size = 0
         """An upper estimate of the body, in bytes."""
         self._source = source
         self._inputs: dict[str, program.Value] = {}
         self._numbers: dict[str, str] = {}
         self._steps: list[dict[str, Any]] = []
+
+    @property
+    def entries(self) -> int:
+        """Inputs and steps together: no list in the program is longer."""
+        return len(self._inputs) + len(self._steps)
 
     def read(self, value: Value) -> str:
         """The name of a value, which becomes an input unless the program has it already."""
@@ -46,8 +50,19 @@ class Draft:
             self._steps.append(step)
             slots.append(step["out"])
         self.names[value] = slots[-1]
-        self.entries += len(value.recipe.lines)
         self.size += STEP_TEXT * len(value.recipe.lines)
+
+    def mark(self) -> Mark:
+        return self.size, len(self._steps), len(self.names), len(self._inputs), len(self._numbers)
+
+    def undo(self, mark: Mark) -> None:
+        """Take out all that was written since the mark."""
+        self.size, steps, *lengths = mark
+        del self._steps[steps:]
+        tables: list[dict[Any, Any]] = [self.names, self._inputs, self._numbers]
+        for table, length in zip(tables, lengths, strict=True):
+            while len(table) > length:
+                table.popitem()
 
     def document(self) -> Document:
         return {"inputs": self._inputs, "steps": self._steps}
@@ -61,6 +76,5 @@ class Draft:
     def _input(self, given: program.Value) -> str:
         name = f"i{len(self._inputs)}"
         self._inputs[name] = given
-        self.entries += 1
         self.size += INPUT_TEXT
         return name

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from opwire._arrays import as_array
+from opwire._tensor.checkpoints import Checkpoint
 from opwire._tensor.connection import Connection
 from opwire._tensor.draft import RELEASE_TEXT, Draft
 from opwire._tensor.shelf import Stored
@@ -19,14 +20,6 @@ SMALL = 512
 """Bytes. A tensor up to this size travels for little more than its ID, and is never stored."""
 FEW = 32
 """So many small values are sent without asking the server for its limits."""
-
-# A checkpoint is due when a history holds any of these, or shares of each that add up to one.
-CHECKPOINT_READS = 128
-CHECKPOINT_VALUES = 2048
-CHECKPOINT_UPLOADS = 8
-"""Uploaded bytes, which the client must hold on to, as a multiple of the checkpoint's own."""
-LEAST_CHECKPOINT = 2 << 20
-"""Bytes that a checkpoint counts for at least."""
 
 
 class Trust(IntEnum):
@@ -66,12 +59,8 @@ class Evaluation:
         self._args: dict[Value, tuple[Value | Number, ...]] = {}
         self._explore([*wanted, *others], trust)
 
-        self._age = self._history()
-        self._to_fetch = set(wanted)
-        if self._age >= 1 or trust < Trust.FULL:
-            # Old inputs too, or their age would call for another checkpoint at once.
-            old = [value for value, stored in self._stored.items() if stored.age >= 0.5]
-            self._to_fetch.update(value for value in (*self._args, *old) if value.handles)
+        self._checkpoint = Checkpoint(self._args, self._arrays, self._stored, trust < Trust.FULL)
+        self._to_fetch = {*wanted, *self._checkpoint.to_fetch}
         self._tasks, self._last_use = self._schedule()
 
         self._limits = self._find_limits()
@@ -105,6 +94,7 @@ class Evaluation:
                     most = (stop - start) // 2
                 else:
                     raise
+        self._checkpoint.finish()
 
     def _explore(self, stack: list[Value], trust: Trust) -> None:
         """Walk back to the values whose data is at hand, here or on the server."""
@@ -120,16 +110,6 @@ class Evaluation:
             elif value not in self._stored:
                 self._args[value] = args
                 stack += [arg for arg in args if isinstance(arg, Value)]
-
-    def _history(self) -> float:
-        """The age of the results: what it would take to make them again from the client's data."""
-        ages = (stored.age for value, stored in self._stored.items() if value not in self._arrays)
-        uploads = sum(value.type.nbytes for value in self._arrays if value not in self._stored)
-        results = sum(value.type.nbytes for value in self._args if value.handles)
-        # A first upload is no reason to fetch anything, however large it is.
-        upload_share = min(uploads / max(results, LEAST_CHECKPOINT) / CHECKPOINT_UPLOADS, 0.45)
-        work_share = 1 / CHECKPOINT_READS + len(self._args) / CHECKPOINT_VALUES
-        return max(ages, default=0) + work_share + upload_share
 
     def _schedule(self) -> tuple[list[Value], dict[Value, int]]:
         """The values in the order to see to them, and the last task that each is needed for.
@@ -162,8 +142,10 @@ class Evaluation:
     def _write(self, start: int, stop: int) -> tuple[Draft, int, str | None]:
         """A program of as many of these tasks as fit, where they end, and the device for them."""
         draft, devices = Draft(self._source), set[str | None]()
-        for index in range(start, min(stop, len(self._tasks))):
-            value = self._tasks[index]
+        stop = min(stop, len(self._tasks))
+        for index in range(start, stop):
+            value, device = self._tasks[index], next(iter(devices), None)
+            mark = draft.mark()
             if value in self._args:
                 draft.compute(value, self._args[value])
                 devices.add(value.type.device or self._default_device)
@@ -171,8 +153,9 @@ class Evaluation:
                 draft.read(value)
             is_over = draft.entries > self._limits.max_steps or draft.size > self._limits.max_body
             if index > start and (is_over or len(devices) > 1):
-                return self._write(start, index)
-        return draft, index + 1, devices.pop() if devices else None
+                draft.undo(mark)
+                return draft, index, device
+        return draft, stop, next(iter(devices), None)
 
     def _source(self, value: Value) -> Array | program.Ref:
         if value in self._stored:
@@ -206,7 +189,7 @@ class Evaluation:
             is_needed = value.handles or self._last_use.get(value, -1) >= stop
             is_homeless = is_needed and value not in self._stored
             if is_homeless and SMALL < value.type.nbytes <= room:
-                keep[value] = Stored(self._shelf, self._age)
+                keep[value] = Stored(self._shelf, self._checkpoint.age_of(value))
                 room -= value.type.nbytes
                 is_homeless = False
             if value not in self._arrays and (is_homeless or value in self._to_fetch):

@@ -42,7 +42,7 @@ def divide(
     >>> opwire.divide(opwire.to_tensor([-7, 7]), 2, rounding_mode="floor").tolist()
     [-4, 3]
     """
-    if name in ("trunc", "floor"):
+    if isinstance(name, str) and name in ("trunc", "floor"):
         raise InvalidArgumentError(f"divide: {name!r} is in the place of name; use rounding_mode=")
     return deliver(call(rules.single("divide", rounding_mode=rounding_mode), x, y), out)
 

@@ -4,8 +4,9 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
+from opwire._tensor import checkpoints
 from opwire._tensor.connection import current
-from opwire._tensor.evaluation import CHECKPOINT_VALUES, Evaluation, Trust
+from opwire._tensor.evaluation import Evaluation, Trust
 from opwire._tensor.values import Value, by_serial, next_serial, this_thread
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -49,10 +50,10 @@ def read(values: Sequence[Value]) -> list[Array]:
 def _is_overdue() -> bool:
     """Whether so much is pending that even a read of data at hand should see to it."""
     backlog, now = this_thread.backlog, next_serial()
-    if now - backlog.measured_at < CHECKPOINT_VALUES:
+    if now - backlog.measured_at < checkpoints.VALUES:
         return False
     backlog.measured_at = now
-    return len(_history(list(backlog.pending))) >= CHECKPOINT_VALUES
+    return len(_history(list(backlog.pending))) >= checkpoints.VALUES
 
 
 def _compute(wanted: set[Value], others: Sequence[Value], release: bool) -> None:
@@ -121,7 +122,7 @@ def _worth_computing(values: list[Value]) -> list[Value]:
         _spread_failures(values)
     worthy = []
     for value in values:
-        if _lacks_data(value) and not value.type.is_variable and value not in _failed:
+        if _lacks_data(value) and value not in _failed:
             worthy.append(value)
         else:
             value.backlog.pending.pop(value, None)

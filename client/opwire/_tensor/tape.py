@@ -81,7 +81,14 @@ def record(rule: Rule, operands: list[Handle | Number], taping: bool) -> Handle:
             parents.append(None)
     recipe = recipe_for(rule, *types)
     result = Value(recipe.type, recipe, tuple(args))
-    result.backlog.pending[result] = None
+    if recipe.type.is_variable:
+        result.constants = [
+            each
+            for each in operands
+            if isinstance(each, Handle) and not each.value.type.is_variable
+        ]
+    else:
+        result.backlog.pending[result] = None
     if has_parent and taping and recipe.type.dtype.kind >= _FLOAT:
         return Handle(result, Entry(rule, result, parents, inputs))
     return Handle(result)

@@ -48,12 +48,16 @@ class Value:
         "args",
         "array",
         "backlog",
+        "constants",
         "handles",
         "recipe",
         "serial",
         "stored",
         "type",
     )
+
+    constants: list[Handle]
+    """Only on a variable: the operands that stay on the server from one run to the next."""
 
     def __init__(
         self,

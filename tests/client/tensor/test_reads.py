@@ -105,6 +105,15 @@ def test_a_split_read_has_the_same_bits(dtype, limits, programs, advertise):
     assert max(len(each[field]) for each in programs[1:] for field in fields) <= limits["max_steps"]
 
 
+def test_a_split_gradient_carries_over_only_the_values_that_it_needs(programs, advertise):
+    advertise({"max_steps": 50})
+    x = y = opwire.ones([300], requires_grad=True)
+    for _ in range(100):
+        y = (y * 2).roll(1) / 2
+    assert opwire.grad(y, x)[0].sum().item() == 300
+    assert sum(len(program["keep"]) for program in programs) <= len(programs) + 3
+
+
 def test_a_read_is_split_to_fit_the_body_and_the_memory_of_a_server():
     def compute():
         xs = [opwire.full([1 << 16], 1 + n / 64, requires_grad=True) for n in range(12)]

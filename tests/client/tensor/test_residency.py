@@ -146,6 +146,12 @@ def test_a_store_smaller_than_it_was_said_to_be_costs_no_result(monkeypatch):
     assert Descent(4096).run(5).bits() == expected
 
 
+def test_a_checkpoint_fetches_the_weights_and_not_what_follows_from_them(proxy):
+    Descent(MiB // 4).run(200)
+    assert [len(each.document["fetch"]) for each in proxy.exchanges[1:]].count(1) == 198
+    assert max(len(each.document["fetch"]) for each in proxy.exchanges[1:]) == 2
+
+
 def test_checkpoints_bound_the_uploads_that_the_client_holds():
     total, held = opwire.zeros([MiB // 4]), []
     for step in range(60):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire._tensor import evaluation
+from opwire._tensor import checkpoints
 from tests.proxy import Proxy
 
 OPS = [
@@ -60,7 +60,7 @@ def play(seed, wipe):
 def test_losses_change_no_result(seed, server, monkeypatch, advertise):
     expected = play(seed, lambda share: None)
     if seed % 2:
-        monkeypatch.setattr(evaluation, "CHECKPOINT_READS", 4)
+        monkeypatch.setattr(checkpoints, "READS", 4)
         advertise({"max_steps": 40, "store_size": 20_000})
     chance = random.Random(seed)
 

@@ -67,6 +67,12 @@ def test_gradients_are_variables_to_any_order():
     assert run(first, second, x=[1, 2], frozen=2) == [[3, 12], [6, 24]]
 
 
+def test_the_constants_of_a_graph_cross_once(programs):
+    total = (static.data("x", []) * (opwire.ones([1000]) * 2)).sum()
+    assert [run(total, x=x) for x in (1, 2, 3)] == [[2000], [4000], [6000]]
+    assert [program["uploads"] for program in programs] == [4004, 4, 4]
+
+
 def test_a_run_can_give_tensors_and_take_them():
     x = static.data("x", [2])
     feed = {"x": opwire.ones([2]) * 3}
