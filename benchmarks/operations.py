@@ -190,9 +190,15 @@ def cost_of_keys_and_metrics() -> Iterator[Row]:
         opwire.Client(guarded.url, api_key="second") as on,
         opwire.Client(bare.url) as off,
     ):
-        for name, size, burst in ("4 elements", 16, 50), ("1 MiB", MiB, 10):
+        for name, size, calls in ("4 elements", 16, 300), ("1 MiB", MiB, 50):
             x = np.ones(size // 4, np.float32)
-            ways = partial(on.divide, x, 2), partial(off.divide, x, 2)
-            with_them, without = interleaved(*ways, rounds=41, burst=burst)
+            # Runs are timed whole, as a median of calls would miss the log's batches.
+            ways = (partial(repeat, client, x, calls) for client in (on, off))
+            with_them, without = (run / calls for run in interleaved(*ways, rounds=21))
             note = f"{ms(with_them)} against {ms(without)}"
             yield Row(f"{name}, with keys, metrics and log", with_them / without, note, at_most=1.1)
+
+
+def repeat(client: opwire.Client, x: np.ndarray, calls: int) -> None:
+    for _ in range(calls):
+        client.divide(x, 2)

@@ -18,7 +18,7 @@ class Body:
     def __init__(self, request: Request, settings: Settings, ticket: Ticket, stop: Stop) -> None:
         declared = request.headers.get("content-length")
         self.size = None if declared is None else int(declared)
-        self._receive, self._settings = request.receive, settings
+        self._receive, self._headers, self._settings = request.receive, request.headers, settings
         self._ticket, self._stop = ticket, stop
         self._limit = min(settings.max_body, settings.max_memory)
         self._chunk = memoryview(b"")
@@ -80,7 +80,9 @@ class Body:
 
     async def _expect_more(self) -> None:
         if not await self._fill():
-            raise MalformedRequestError(f"the body is cut off, after {self._received} bytes")
+            # The HTTP parser drops the body of a request to upgrade, which Java's client makes.
+            hint = "; send plain HTTP/1.1, with no Upgrade" if "upgrade" in self._headers else ""
+            raise MalformedRequestError(f"the body is cut off, after {self._received} bytes{hint}")
 
     async def _fill(self) -> bool:
         """Wait until there are bytes to take. False at the end of the body."""

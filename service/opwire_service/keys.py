@@ -5,7 +5,6 @@ import hmac
 from collections.abc import Sequence
 
 from pydantic import SecretStr
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from opwire_core.errors import UnauthorizedError
@@ -31,21 +30,22 @@ class RequireKey:
     def __init__(self, app: ASGIApp, keys: Sequence[SecretStr]) -> None:
         self._app = app
         self._digests = {
-            str(number): _digest(key.get_secret_value()) for number, key in enumerate(keys, 1)
+            str(number): _digest(key.get_secret_value().encode())
+            for number, key in enumerate(keys, 1)
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and needs_key(scope["path"]):
             try:
-                scope[_OWNER] = self._identify(Headers(scope=scope).get("authorization", ""))
+                scope[_OWNER] = self._identify(dict(scope["headers"]).get(b"authorization", b""))
             except UnauthorizedError as error:
                 app = problem_response(error, scope["path"])
         await app(scope, receive, send)
 
-    def _identify(self, authorization: str) -> str:
-        scheme, _, key = authorization.partition(" ")
-        if scheme.lower() != "bearer":
+    def _identify(self, authorization: bytes) -> str:
+        scheme, _, key = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
             raise UnauthorizedError(
                 "this server needs a key: send the header Authorization: Bearer KEY, "
                 "or give the client api_key or OPWIRE_API_KEY"
@@ -58,5 +58,5 @@ class RequireKey:
         return owners[0]
 
 
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
+def _digest(key: bytes) -> bytes:
+    return hashlib.sha256(key).digest()

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import traceback
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,17 +12,21 @@ import orjson
 
 
 def log(level: str, event: str, **fields: object) -> None:
-    """Written directly, since `logging` would take a tenth of a small request's time.
+    write([{"time": datetime.now(UTC), "level": level, "event": event, **fields}])
 
-    The JSON is ASCII, so nothing that a caller sends can start a line or steer a terminal.
-    """
-    record = {"time": datetime.now(UTC), "level": level, "event": event, **fields}
+
+def write(records: Iterable[Mapping[str, object]]) -> None:
+    """Directly, since `logging` would take a tenth of a small request's time."""
+    with suppress(OSError):  # a full disk or a closed pipe must not fail a request
+        sys.stderr.write("".join(map(_line, records)))
+
+
+def _line(record: Mapping[str, object]) -> str:
+    """ASCII, so that nothing that a caller sends can start a line or steer a terminal."""
     try:
-        line = orjson.dumps(record).decode("ascii")
+        return orjson.dumps(record).decode("ascii") + "\n"
     except (TypeError, UnicodeDecodeError):  # the slower one can escape any text
-        line = json.dumps(record, default=datetime.isoformat, separators=(",", ":"))
-    with suppress(OSError):  # a full disk or a closed pipe must not fail the request
-        sys.stderr.write(line + "\n")
+        return json.dumps(record, default=datetime.isoformat, separators=(",", ":")) + "\n"
 
 
 def capture_libraries() -> None:

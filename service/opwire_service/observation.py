@@ -1,25 +1,63 @@
 """What each request leaves behind: an ID, a line in the log, and its counts."""
 
+import asyncio
+import random
 import re
-import secrets
 import time
 import traceback
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opwire_core.errors import OpwireError
 from opwire_core.ops import OPS
+from opwire_service import logs
 from opwire_service.keys import owner_of
-from opwire_service.logs import log
 from opwire_service.metrics import Metrics
 from opwire_service.problems import code_of, problem_response
+
+BATCH = 0.05
+"""Seconds. Recording each request as it ends, with cold caches, slows a small one by a tenth."""
 
 _ID_HEADER = b"x-request-id"
 _PLAIN_ID = re.compile(rb"[A-Za-z0-9_.:-]{1,128}")
 _POLLED = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
 """Machines ask for these all day, so only their failures are logged."""
+
+
+class _Ended(NamedTuple):
+    scope: Scope
+    id: str
+    at: float
+    status: int
+    seconds: float
+    received: int
+    sent: int
+
+    @property
+    def is_news(self) -> bool:
+        return self.status >= 400 or self.scope["path"] not in _POLLED
+
+    def for_log(self) -> dict[str, object]:
+        scope = self.scope
+        return {
+            "time": datetime.fromtimestamp(self.at, UTC),
+            "level": "error" if self.status == 500 else "info",
+            "event": "request",
+            "request_id": self.id,
+            "method": scope["method"],
+            "path": scope["path"][:200],
+            "status": self.status,
+            "code": code_of(scope),
+            "seconds": round(self.seconds, 6),
+            "received_bytes": self.received,
+            "sent_bytes": self.sent,
+            "key": int(owner) if (owner := owner_of(scope)) else None,
+            "client": scope["client"][0] if scope.get("client") else None,
+        }
 
 
 class Observed:
@@ -30,13 +68,17 @@ class Observed:
             for route in reversed(routes)
             if isinstance(route, Route)
         }
+        self._ended: list[_Ended] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
+            self._record()  # the lifespan is over
             return
         started, path, id = time.perf_counter(), scope["path"], _request_id(scope)
         status = received = sent = 0
+        if path == "/metrics":
+            self._record()
 
         async def count_receive() -> Message:
             nonlocal received
@@ -55,28 +97,23 @@ class Observed:
         try:
             await self._app(scope, count_receive, count_send)
         except Exception as bug:
-            log("error", "bug", request_id=id, traceback=traceback.format_exc())
+            logs.log("error", "bug", request_id=id, traceback=traceback.format_exc())
             if not status:
                 detail = f"opwire has a bug ({type(bug).__name__}); see {id} in the server's log"
                 await problem_response(OpwireError(detail), path)(scope, receive, count_send)
 
         seconds = time.perf_counter() - started
-        self._metrics.count(*self._labels(scope), status, seconds, received, sent)
-        if status >= 400 or path not in _POLLED:
-            log(
-                "error" if status == 500 else "info",
-                "request",
-                request_id=id,
-                method=scope["method"],
-                path=path[:200],
-                status=status,
-                code=code_of(scope),
-                seconds=round(seconds, 6),
-                received_bytes=received,
-                sent_bytes=sent,
-                key=int(owner) if (owner := owner_of(scope)) else None,
-                client=scope["client"][0] if scope.get("client") else None,
-            )
+        self._ended.append(_Ended(scope, id, time.time(), status, seconds, received, sent))
+        if status == 500:
+            self._record()
+        elif len(self._ended) == 1:
+            asyncio.get_running_loop().call_later(BATCH, self._record)
+
+    def _record(self) -> None:
+        batch, self._ended = self._ended, []
+        for scope, _, _, status, seconds, received, sent in batch:
+            self._metrics.count(*self._labels(scope), status, seconds, received, sent)
+        logs.write(ended.for_log() for ended in batch if ended.is_news)
 
     def _labels(self, scope: Scope) -> tuple[str, str]:
         """The route's pattern and the op. Each is empty unless it is one of ours."""
@@ -89,4 +126,4 @@ def _request_id(scope: Scope) -> str:
     for name, value in scope["headers"]:
         if name == _ID_HEADER and _PLAIN_ID.fullmatch(value):
             return str(value, "ascii")
-    return secrets.token_hex(8)
+    return random.randbytes(8).hex()  # it is no secret, so spare the system call

@@ -75,6 +75,7 @@ class _Passage:
         fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
         numbers = json_numbers(self._format.spelled_out(fetched))
         await self._admit(job, numbers)  # before the data is read, so a refusal is quick
+        self._stop.check()
         await self._body.read_into(buffers)
 
         def finish() -> Reply:

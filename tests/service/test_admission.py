@@ -1,5 +1,6 @@
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
@@ -9,6 +10,7 @@ import pytest
 import opwire
 from opwire_service import admission
 from opwire_service.admission import Admission
+from opwire_service.early_replies import CROWD
 from tests.callers import Caller, MiB, endless_program, eventually, frame, logged, metric, refusal
 from tests.servers import Server
 
@@ -110,3 +112,17 @@ def test_those_that_wait_go_in_order_and_only_small_requests_pass_them(monkeypat
         assert gate.held == 21 * MiB
 
     asyncio.run(scenario())
+
+
+def test_a_crowd_of_refused_uploads_all_hear_their_503(server, http):
+    def upload(_):
+        with opwire.Client(server.url, retries=0) as client, pytest.raises(opwire.OverloadedError):
+            client.sgn(x)
+        return refusal(httpx.post(f"{server.url}/v1/ops/sgn", content=LARGE, verify=False))
+
+    x = np.zeros(4 * MiB, np.float32)
+    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        for _ in range(4 + CROWD):  # three fill the queue, and the rest are refused but stay
+            stack.enter_context(Caller(server, "/v1/ops/sgn", 100))
+        eventually(lambda: metric(http, "requests_in_flight") == 3)
+        assert list(pool.map(upload, range(3))) == [BUSY] * 3

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import httpx
 import numpy as np
 import pytest
@@ -10,7 +7,7 @@ import opwire
 from opwire_core.errors import UnauthorizedError
 from opwire_service.cli import app
 from tests.callers import Caller, MiB, logged, refusal
-from tests.servers import Server, clean_environment
+from tests.servers import Server
 
 ALICE, BOB = "key-of-alice", "key-of-bob"
 
@@ -29,6 +26,19 @@ def callers(server):
     alice, bob = (caller({"Authorization": f"Bearer {key}"}) for key in (ALICE, BOB))
     with alice, bob, caller({}) as stranger:
         yield alice, bob, stranger
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """The address and keys that `opwire serve` starts with. No socket is opened."""
+
+    def run(address, settings):
+        starts.append((address, [key.get_secret_value() for key in settings.api_keys]))
+
+    starts = []
+    monkeypatch.setattr("opwire_service.server.listen", lambda address, port: address)
+    monkeypatch.setattr("opwire_service.server.run", run)
+    return starts
 
 
 @pytest.mark.parametrize(
@@ -114,33 +124,30 @@ def test_no_key_is_logged_or_repeated(server, callers):
     ("flags", "variables", "words"),
     [
         (["--host", "0.0.0.0"], {"OPWIRE_API_KEY": ""}, "--no-auth"),
+        (["--host", ""], {}, "--no-auth"),
+        (["--host", "::"], {}, "--no-auth"),
         (["--api-key", ""], {}, "not empty"),
         ([], {"OPWIRE_API_KEY": "secret words"}, "no spaces"),
         (["--api-key", "secret", "--no-auth"], {}, "contradicts"),
     ],
 )
-def test_a_server_does_not_start_with_doubtful_protection(flags, variables, words):
-    command = [sys.executable, "-m", "opwire_service", "serve", "--port", "0", *flags]
-    result = subprocess.run(
-        command, env=clean_environment(**variables), capture_output=True, text=True, timeout=120
-    )
-    assert (result.returncode, result.stdout) == (2, "")
+def test_a_server_does_not_start_with_doubtful_protection(served, flags, variables, words):
+    result = CliRunner().invoke(app, ["serve", *flags], env=variables)
+    assert (result.exit_code, served) == (2, [])
     assert words in result.stderr
     assert "secret" not in result.stderr
 
 
-def test_repeated_flags_replace_the_variable():
-    with Server("--api-key", "a", "--api-key", "b", OPWIRE_API_KEY="c") as server:
-        replies = [
-            httpx.get(f"{server.url}/v1/info", headers={"Authorization": f"Bearer {key}"})
-            for key in "abc"
-        ]
-    assert [reply.status_code for reply in replies] == [200, 200, 401]
+def test_repeated_flags_replace_the_variable(served):
+    flags = ["--host", "0.0.0.0", "--api-key", "a", "--api-key", "b"]
+    CliRunner().invoke(app, ["serve", *flags], env={"OPWIRE_API_KEY": "c"})
+    assert served == [("0.0.0.0", ["a", "b"])]
 
 
-def test_no_auth_allows_any_address(monkeypatch):
-    served = []
-    monkeypatch.setattr("opwire_service.server.listen", lambda *address: address)
-    monkeypatch.setattr("opwire_service.server.run", lambda listener, _: served.append(listener))
-    CliRunner().invoke(app, ["serve", "--host", "0.0.0.0", "--no-auth"])
-    assert served == [("0.0.0.0", 8000)]
+@pytest.mark.parametrize(
+    ("flags", "address"),
+    [(["--host=0.0.0.0", "--no-auth"], "0.0.0.0"), (["--host=localhost"], "127.0.0.1")],
+)
+def test_no_key_is_needed_on_loopback_or_with_no_auth(served, flags, address):
+    CliRunner().invoke(app, ["serve", *flags])
+    assert served == [(address, [])]

@@ -219,6 +219,12 @@ def test_what_is_not_http_gets_a_problem_document_too(limited, text):
         assert refusal(read_reply(connection)) == (400, "malformed_request")
 
 
+def test_a_request_to_upgrade_is_told_what_would_work(limited):
+    body = body_of(1000)
+    with Caller(limited, "/v1/ops/sgn", 1000, body, Connection="Upgrade", Upgrade="h2c") as caller:
+        assert "plain HTTP/1.1" in caller.reply().text
+
+
 def test_stalled_headers_and_a_stalled_upload_get_408(hasty):
     server, http = hasty
     body = body_of(MiB)

@@ -25,6 +25,7 @@ def test_sigterm_turns_new_work_away_finishes_the_rest_and_exits_0():
         assert caller.reply().content == frame(out=x / 2)
         assert server.process.wait(60) == 0  # though both connections are still open
         assert log_of(server)[-1]["event"] == "stopped"
+        assert ("/v1/ops/divide", 200) in [(x.get("path"), x.get("status")) for x in log_of(server)]
 
 
 def test_a_second_ctrl_c_does_not_wait():
