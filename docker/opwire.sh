@@ -16,6 +16,7 @@ if [ -z "${NUMBA_CACHE_DIR:-}" ]; then
     mkdir -p "$scratch"
     cp -Rn /opt/opwire/kernels "$scratch"
 fi
+# CuPy makes this folder as it is imported, and fails if it can't.
 export CUPY_CACHE_DIR="${CUPY_CACHE_DIR:-$scratch/cupy}"
 
 exec /opt/opwire/bin/opwire "$@"
