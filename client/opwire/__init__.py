@@ -83,6 +83,7 @@ from opwire_core.errors import (
     OutOfMemoryError,
     OverloadedError,
     TensorNotFoundError,
+    UnauthorizedError,
     UnknownOpError,
 )
 
@@ -108,6 +109,7 @@ __all__ = [
     "Ref",
     "Tensor",
     "TensorNotFoundError",
+    "UnauthorizedError",
     "UnknownOpError",
     "__version__",
     "abs",

@@ -11,6 +11,9 @@ from opwire_service.admission import Ticket
 from opwire_service.settings import Settings
 from opwire_service.stopping import CallerLeftError, Stop
 
+DESTINATION = "opwire.destination"
+"""The key in a scope for where the next bytes belong. A server may read them straight into it."""
+
 
 class Body:
     """One that declares more than the limits allow is refused before it is read."""
@@ -18,7 +21,7 @@ class Body:
     def __init__(self, request: Request, settings: Settings, ticket: Ticket, stop: Stop) -> None:
         declared = request.headers.get("content-length")
         self.size = None if declared is None else int(declared)
-        self._receive, self._headers, self._settings = request.receive, request.headers, settings
+        self._request, self._settings = request, settings
         self._ticket, self._stop = ticket, stop
         self._limit = min(settings.max_body, settings.max_memory)
         self._chunk = memoryview(b"")
@@ -49,21 +52,14 @@ class Body:
         return bytes(text)
 
     async def read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            await self._expect_more()
-            data += self._take(size - len(data))
+        data = bytearray(size)
+        await self._pour(memoryview(data))
         return bytes(data)
 
     async def read_into(self, buffers: Iterable[memoryview]) -> None:
         """Fill the buffers with all that is left."""
         for buffer in buffers:
-            done = 0
-            while done < len(buffer):
-                await self._expect_more()
-                chunk = self._take(len(buffer) - done)
-                buffer[done : done + len(chunk)] = chunk
-                done += len(chunk)
+            await self._pour(buffer)
         if self.remaining != 0 and await self._fill():
             raise MalformedRequestError(
                 f"the body goes on after its last tensor, which ends at byte {self._consumed}"
@@ -78,10 +74,27 @@ class Body:
         self._consumed += len(taken)
         return taken
 
+    async def _pour(self, buffer: memoryview) -> None:
+        try:
+            while buffer:
+                self._request.scope[DESTINATION] = buffer
+                await self._expect_more()
+                chunk = self._take(len(buffer))
+                if chunk.obj is not buffer.obj:
+                    buffer[: len(chunk)] = chunk
+                buffer = buffer[len(chunk) :]
+        finally:
+            self._request.scope.pop(DESTINATION, None)
+            self._chunk = self._chunk or memoryview(b"")  # a spent view would hold the array
+
     async def _expect_more(self) -> None:
         if not await self._fill():
             # The HTTP parser drops the body of a request to upgrade, which Java's client makes.
-            hint = "; send plain HTTP/1.1, with no Upgrade" if "upgrade" in self._headers else ""
+            hint = (
+                "; send plain HTTP/1.1, with no Upgrade"
+                if "upgrade" in self._request.headers
+                else ""
+            )
             raise MalformedRequestError(f"the body is cut off, after {self._received} bytes{hint}")
 
     async def _fill(self) -> bool:
@@ -92,7 +105,7 @@ class Body:
                 if remaining <= 0:
                     raise TimeoutError
                 async with asyncio.timeout(min(stall, remaining)):
-                    message = await self._receive()
+                    message = await self._request.receive()
             except TimeoutError:
                 fault = (
                     f"stalled for {stall:g} s (stall_timeout)"

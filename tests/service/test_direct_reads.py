@@ -1,0 +1,82 @@
+"""Large bodies bypass the HTTP parser. The connection must behave as if they did not."""
+
+import json
+import socket
+from http.client import HTTPResponse
+
+import numpy as np
+import pytest
+
+from opwire_core.wire import FRAME, JSON, frames
+from tests.servers import Server
+
+X = np.arange(3 << 19)
+BODY = b"".join(frames.encode({"x": X, "y": X[::-1].copy()}))
+
+
+def head(size, media_type=FRAME, more=""):
+    return (
+        f"POST /v1/ops/subtract HTTP/1.1\r\nHost: test\r\nContent-Type: {media_type}\r\n"
+        f"Content-Length: {size}\r\n{more}\r\n"
+    ).encode()
+
+
+def reply(connection):
+    response = HTTPResponse(connection)
+    response.fp = connection.makefile("rb", buffering=0)  # so that it takes nothing of the next
+    response.begin()
+    body = b""
+    while chunk := response.read(1 << 20):
+        body += chunk
+    return response.status, body
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), timeout=60)
+
+
+def assert_right(connection):
+    status, body = reply(connection)
+    assert (status, body[-X.nbytes :]) == (200, (X - X[::-1]).tobytes())
+
+
+def test_the_connection_goes_on_even_with_a_request_sent_on_the_heels_of_the_body(server):
+    small = b'{"x": 5, "y": 3}'
+    with connect(server) as connection:
+        for _ in range(2):
+            connection.sendall(head(len(BODY)) + BODY + head(len(small), JSON) + small)
+            assert_right(connection)
+            assert json.loads(reply(connection)[1])["out"]["data"] == [2]
+
+
+def test_a_caller_that_waits_for_leave_to_send_gets_it(server):
+    with connect(server) as connection:
+        connection.sendall(head(len(BODY), more="Expect: 100-continue\r\n"))
+        assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(BODY)
+        assert_right(connection)
+
+
+def test_large_json_is_read_whole(server):
+    body = json.dumps({"x": list(range(100_000)), "y": 1}).encode()
+    with connect(server) as connection:
+        connection.sendall(head(len(body), JSON) + body)
+        assert json.loads(reply(connection)[1])["out"]["data"] == list(range(-1, 99_999))
+
+
+@pytest.mark.parametrize("leaves", [False, True], ids=["stalls", "leaves"])
+def test_an_upload_that_stops_half_way_gives_its_room_back(leaves):
+    with Server("--timeout", "2", "--threads", "1", "--max-queue", "0") as server:
+        with connect(server) as connection:
+            connection.sendall(head(len(BODY)) + BODY[: len(BODY) // 2])
+            if leaves:
+                connection.shutdown(socket.SHUT_WR)
+                assert connection.recv(1) == b""
+            else:
+                assert reply(connection)[0] == 408
+                connection.sendall(BODY[len(BODY) // 2 :])  # dropped, and not met with a reset
+                assert connection.recv(1) == b""
+        with connect(server) as connection:
+            connection.sendall(head(len(BODY)) + BODY)
+            assert_right(connection)
+        assert "Traceback" not in server.log
