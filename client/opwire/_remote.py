@@ -2,7 +2,9 @@
 
 import json
 import secrets
+import socket
 import ssl
+import struct
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,7 +30,7 @@ from opwire_core.wire import FRAME, JSON, PROBLEM, frames, json_tensors
 
 CONNECT_TIMEOUT, FIRST_CONNECT_TIMEOUT = 5.0, 1.5
 SMALL = 1 << 16
-SLICE = 4 << 20
+SLICE = 1 << 20
 """Bytes moved between looks at the deadline, and for an early refusal."""
 
 Pieces = Sequence[bytes | memoryview]
@@ -118,8 +120,9 @@ class Remote:
             connection.putheader(name, value)
         if pieces:
             connection.putheader("Content-Length", str(sum(map(len, pieces))))
+        is_sent = False
         with suppress(ConnectionError, ssl.SSLEOFError):  # a refusal may be waiting to be read
-            _send_body(connection, pieces, before_io)
+            is_sent = _send_body(connection, pieces, before_io)
         before_io()
         with connection.getresponse() as response:
             self._has_answered = True
@@ -127,8 +130,10 @@ class Remote:
             response.read()
         if deadline.cancellation:
             deadline.cancellation.socket = None
-        if not response.will_close:
+        if is_sent and not response.will_close:
             self._connections.give_back(connection)
+        else:
+            connection.close()
         return reply
 
     def _read_reply(self, response: HTTPResponse, before_io: Callable[[], None]) -> Document:
@@ -156,19 +161,23 @@ class Remote:
         raise error
 
 
-def _send_body(connection: HTTPConnection, pieces: Pieces, before_io: Callable[[], None]) -> None:
+def _send_body(connection: HTTPConnection, pieces: Pieces, before_io: Callable[[], None]) -> bool:
+    """Whether all of it went."""
     if sum(map(len, pieces)) <= SMALL:
         connection.endheaders(b"".join(pieces))
-        return
+        return True
     connection.endheaders()
     sock = connection.sock
     for piece in pieces:
         for start in range(0, len(piece), SLICE):
             # Under TLS, the protocol's own messages make a socket readable too.
             if start and not isinstance(sock, ssl.SSLSocket) and is_readable(sock):
-                return
+                # Refused. Closing is then to drop what is still queued, and not to send it.
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return False
             before_io()
             sock.sendall(piece[start : start + SLICE])
+    return True
 
 
 def _read_frame(response: HTTPResponse, before_io: Callable[[], None]) -> Document:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from opwire_core import dtypes
@@ -113,4 +114,4 @@ def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:
             if arg not in seen and arg.serial >= since:
                 seen.add(arg)
                 pending.append(arg)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=attrgetter("serial"))

@@ -49,6 +49,10 @@ class Backend(Protocol):
     def memory_in_use(self) -> int | None:
         """The bytes of a device's own memory that buffers hold now. None for the host."""
 
+    @property
+    def capacity(self) -> int | None:
+        """The bytes that the device has, if its memory is its own."""
+
     def workspace(self, task: Task) -> int:
         """The most bytes that a task holds while it runs, beyond its inputs and outputs."""
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
+import numpy as np
 from starlette.requests import Request
 
 from opwire_core.errors import LimitExceededError, MalformedRequestError, RequestTimeoutError
@@ -52,9 +53,9 @@ class Body:
         return bytes(text)
 
     async def read(self, size: int) -> bytes:
-        data = bytearray(size)
-        await self._pour(memoryview(data))
-        return bytes(data)
+        data = np.empty(size, np.uint8)  # which gets huge pages, and is not cleared first
+        await self._pour(data.data)
+        return data.tobytes()
 
     async def read_into(self, buffers: Iterable[memoryview]) -> None:
         """Fill the buffers with all that is left."""

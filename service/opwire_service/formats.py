@@ -63,7 +63,7 @@ class Native:
             return Reply([], None, status=204)
         if self._sends_frame:
             return Reply(frames.encode(reply), FRAME)
-        return Reply([json_tensors.encode(reply)], JSON)
+        return Reply(json_tensors.encode_in_pieces(reply), JSON)
 
 
 class Bodiless(Native):

@@ -36,6 +36,7 @@ def run(listener: socket.socket, settings: Settings) -> None:
     allocator.tune()
     logs.capture_libraries()
     devices = open_devices(settings.device, settings.threads)
+    settings = settings.fitted_to(devices.backends[0].capacity)
     app = create_app(settings, create_engine(settings, devices))
     protocol: Any = partial(DirectConnection, settings=settings)
     config = uvicorn.Config(

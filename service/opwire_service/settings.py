@@ -1,7 +1,7 @@
 """What an operator sets."""
 
 import re
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, SecretStr, field_validator
 
@@ -42,6 +42,15 @@ class Settings(BaseModel):
     def stall_timeout(self) -> float:
         """Seconds for which a caller may send nothing, or read nothing, in mid-request."""
         return min(self.timeout, LONGEST_SILENCE)
+
+    def fitted_to(self, capacity: int | None) -> Self:
+        """With the limits that were left to their defaults cut down to a GPU's memory."""
+        if capacity is None:
+            return self
+        shares = {"max_memory": capacity // 2, "store_size": capacity // 4}
+        unset = shares.keys() - self.model_fields_set
+        lowered = {name: ByteSize(min(shares[name], getattr(self, name))) for name in unset}
+        return self.model_copy(update=lowered)
 
     @field_validator("api_keys")
     @classmethod

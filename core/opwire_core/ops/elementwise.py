@@ -1,8 +1,9 @@
 """What elementwise ops share: broadcasting, promotion, and the dtype that the work is done in."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import zip_longest
+from typing import Any
 
 from opwire_core import dtypes
 from opwire_core.attributes import DTYPE, Attribute
@@ -21,6 +22,17 @@ class Elementwise(Op):
     """
 
     def __call__(self, *operands: Operand) -> Node:
+        # Gradients make great numbers of nodes from operands that are all alike.
+        first: Any = operands[0]
+        for each in operands:
+            if type(each) is not Node or each.weak is not None:
+                return self._resolve(operands)
+            if each.dtype is not first.dtype or each.shape != first.shape:
+                return self._resolve(operands)
+        work, dtype = _dtypes_for(self, first.dtype)
+        return Node(self, operands, work, dtype, first.shape)  # type: ignore[arg-type]
+
+    def _resolve(self, operands: Sequence[Operand]) -> Node:
         args = [each if isinstance(each, Node) else scalar.weak(each) for each in operands]
         promoted = promote(args)
         if promoted not in self.accepts:
@@ -49,12 +61,19 @@ class Elementwise(Op):
         # All in the working dtype, so that a 16-bit gradient is rounded once.
         work = node.attrs
         out = node if node.dtype is work else Node(self, node.args, work, work, node.shape)
-        args = (as_dtype(arg, work) for arg in node.args)
+        args = [arg if arg.dtype is work else cast(arg, work) for arg in node.args]
         return self.derivative(index, as_dtype(g, work), out, *args)
 
     def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node | None:
         """`g` times the conjugate of the derivative in operand `index`; None for zero."""
         return None
+
+
+@cache
+def _dtypes_for(op: Elementwise, dtype: DType) -> tuple[DType, DType]:
+    """The working dtype and the result's, for tensors that all have `dtype`."""
+    node = op._resolve([scalar(0, dtype)] * len(op.operands))
+    return node.attrs, node.dtype
 
 
 class Cast(Elementwise):

@@ -4,7 +4,7 @@ from opwire_core import dtypes
 from opwire_core.attributes import DTYPE, FLAG, INTEGERS, Attribute, normalize_axis
 from opwire_core.dtypes import DType, Kind
 from opwire_core.errors import InvalidArgumentError, show
-from opwire_core.graph import Node, Op, TensorType
+from opwire_core.graph import Node, Op
 from opwire_core.ops.elementwise import as_dtype, cast
 from opwire_core.ops.movement import reshape
 
@@ -59,7 +59,7 @@ class Sum(Op):
 sum_ = Sum()
 
 
-def unbroadcast(g: Node, to: TensorType) -> Node:
+def unbroadcast(g: Node, to: Node) -> Node:
     """Bring a gradient back to the shape and dtype of an operand that was broadcast or promoted."""
     if g.shape == to.shape:
         return as_dtype(g, to.dtype)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,19 @@ def decode(text: bytes) -> Document:
 
 
 def encode(document: Document) -> bytes:
-    """Strict JSON, for a document whose tensors are all arrays."""
-    return orjson.dumps(map_tensors(document, _write_array))
+    return b"".join(encode_in_pieces(document))
+
+
+def encode_in_pieces(document: Document) -> list[bytes]:
+    """Strict JSON, for a document whose tensors are all arrays. Each one's data is a piece."""
+    data = []
+
+    def describe(array: Array) -> dict[str, Any]:
+        data.append(write_data(array))
+        return {"dtype": array.dtype.name, "shape": array.shape, "data": orjson.Fragment(b"\0")}
+
+    around = orjson.dumps(map_tensors(document, describe)).split(b"\0")  # which JSON never has
+    return [*chain.from_iterable(zip(around, data, strict=False)), around[-1]]
 
 
 def read_value(value: object) -> Value:
@@ -88,7 +100,7 @@ def read_data(data: object, dtype: DType, shape: Shape | None) -> Array:
     return read_elements(items, dtypes.real_part(dtype)).view(dtype.numpy).reshape(shape)
 
 
-def write_data(array: Array) -> orjson.Fragment:
+def write_data(array: Array) -> bytes:
     """The flat data. Floats are written as the float64 that they equal, so any reader is exact."""
     dtype = dtypes.from_numpy(array.dtype)
     flat: Array = array.reshape(-1)
@@ -100,8 +112,4 @@ def write_data(array: Array) -> orjson.Fragment:
     if dtype.inexact and (odd := flat[~np.isfinite(flat)]).size:
         names = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
         text = text.replace(b"null", b"%b") % tuple(names[(odd > 0) + 2 * (odd < 0)])
-    return orjson.Fragment(text)
-
-
-def _write_array(array: Array) -> dict[str, Any]:
-    return {"dtype": array.dtype.name, "shape": array.shape, "data": write_data(array)}
+    return text

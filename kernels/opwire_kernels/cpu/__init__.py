@@ -38,6 +38,7 @@ class CpuBackend:
     device = "cpu"
     healthy = True
     memory_in_use = None
+    capacity = None
 
     def __init__(self, threads: int | None = None, idle_blocks: int = 0) -> None:
         self.threads = threads or usable_cpus()

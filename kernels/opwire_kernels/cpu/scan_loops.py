@@ -16,6 +16,7 @@ from numba.extending import overload
 from opwire_core.dtypes import Array
 from opwire_kernels.cpu.intrinsics import muladd
 from opwire_kernels.cpu.jit import device_function
+from opwire_kernels.cpu.scan_lanes import extend_product, is_float32
 from opwire_kernels.cpu.storage import load, store
 
 Geometry = tuple[int, int, int, int]
@@ -70,7 +71,11 @@ def product_lines(
         if length > exclusive:
             product = wide(load(x, at))
             store(out, at + lag, product)
-            for _ in range(length - exclusive - 1):
+            left = length - exclusive - 1
+            while is_float32(x) and step == 1 and left >= 4:
+                product = extend_product(product, x, at + 1, out, at + 1 + lag)
+                at, left = at + 4, left - 4
+            for _ in range(left):
                 at += step
                 product *= wide(load(x, at))
                 store(out, at + lag, product)
@@ -115,22 +120,24 @@ def gradient_lines(
             store(out, start + count * step, wide(0))
         p = starts[0] = wide(1)
         for b in range(last):
-            for j in range(b * block, (b + 1) * block):
-                p *= wide(load(x, start + j * step))
+            for j in range(b * block, (b + 1) * block, 2):  # a whole block's length is even
+                one, other = wide(load(x, start + j * step)), wide(load(x, start + (j + 1) * step))
+                # Two narrow floats have an exact product, so `p` need wait only half as often.
+                p = p * (one * other) if x.itemsize <= 4 else p * one * other
             starts[b + 1] = p
 
         s, following, finite = wide(0), wide(0), True
         for b in range(last, -1, -1):
             size, at, p = min(block, count - b * block), start + b * block * step, starts[b]
             for j in range(size):
-                products[j] = p
+                store(products, j, p)
                 p *= wide(load(x, at + j * step))
             finite &= _is_finite(products[size - 1])
             for j in range(size - 1, -1, -1):
                 here = at + j * step
                 s = _times_plus(following, s, wide(load(g, here + exclusive * step)))
                 following = wide(load(x, here))
-                store(out, here, products[j] * s)
+                store(out, here, load(products, j) * s)
         overflowed[line] = not (finite and _is_finite(s))
 
 

@@ -29,7 +29,7 @@ def stored_as(dtype: DType) -> np.dtype[Any]:
 
 
 def load(array: Any, index: int) -> Any:
-    """`array[index]`, with a 16-bit float as a float32."""
+    """`array[index]`, with a 16-bit float as a float32. Unsigned, an index needs no wrap-round."""
     raise NotImplementedError("for kernels only")
 
 
@@ -84,23 +84,25 @@ _from_half, _to_half = (
 
 def _load(array, index):  # type: ignore[no-untyped-def]  # Numba compares the signatures
     if array.dtype == types.uint16:
-        return lambda array, index: _from_half(array[index])
+        return lambda array, index: _from_half(array[np.uintp(index)])
     if isinstance(array.dtype, types.Record):
-        return lambda array, index: float32_from_bits(np.uint32(array[index]["bits"] << 16))
-    return lambda array, index: array[index]
+        return lambda array, index: float32_from_bits(
+            np.uint32(array[np.uintp(index)]["bits"] << 16)
+        )
+    return lambda array, index: array[np.uintp(index)]
 
 
 def _store(array, index, value):  # type: ignore[no-untyped-def]
     narrow = _round_to_odd if value == types.float64 else np.float32
 
     def half(array, index, value):  # type: ignore[no-untyped-def]
-        array[index] = _to_half(narrow(value))
+        array[np.uintp(index)] = _to_half(narrow(value))
 
     def bfloat16(array, index, value):  # type: ignore[no-untyped-def]
-        array[index]["bits"] = _float32_to_bfloat16(narrow(value))
+        array[np.uintp(index)]["bits"] = _float32_to_bfloat16(narrow(value))
 
     def plain(array, index, value):  # type: ignore[no-untyped-def]
-        array[index] = value
+        array[np.uintp(index)] = value
 
     if array.dtype == types.uint16:
         return half

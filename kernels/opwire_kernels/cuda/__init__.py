@@ -36,6 +36,7 @@ class CudaBackend:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.device = gpu.name
+        self.capacity: int = gpu.capacity
         self._idle: deque[Transfers] = deque(maxlen=IDLE_TRANSFERS)
 
     @property

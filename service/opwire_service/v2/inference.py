@@ -95,7 +95,7 @@ class Inference:
                 outputs.append({**output, "parameters": {"binary_data_size": array.nbytes}})
                 data.append(frames.bytes_of(array))
             else:
-                outputs.append({**output, "data": json_tensors.write_data(array)})
+                outputs.append({**output, "data": orjson.Fragment(json_tensors.write_data(array))})
         text = orjson.dumps({**self._about, "outputs": outputs})
         if not data:
             return Reply([text], JSON)
