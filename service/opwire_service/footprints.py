@@ -27,7 +27,9 @@ def of_parsing(text: bytes) -> int:
 def _count(text: bytes, mark: bytes) -> int:
     if len(text) < 4096:
         return text.count(mark)
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == mark[0]))  # seven times as fast
+    # Many times as fast, in parts that stay in the cache.
+    parts = np.array_split(np.frombuffer(text, np.uint8), 1 + (len(text) >> 18))
+    return sum(int(np.count_nonzero(part == mark[0])) for part in parts)
 
 
 def of_steps(program: Program) -> int:

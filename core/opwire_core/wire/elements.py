@@ -4,7 +4,6 @@ import re
 import struct
 from collections.abc import Callable
 from itertools import chain
-from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -41,23 +40,17 @@ def flatten(data: object) -> tuple[Shape, list[Any]]:
 
 def read_elements(items: list[Any], dtype: DType, exactly: bool = False) -> Array:
     """A flat array of a real dtype. With `exactly`, an integer must not be rounded to a float."""
-    all_floats = countOf(map(type, items), float) == len(items)  # quicker to tell than a set
-    types = {float} if all_floats and items else set(map(type, items))
-    if list in types:
-        odd = next(item for item in items if type(item) is list)
-        raise InvalidShapeError(f"the lists are ragged: {show(items[0])} is beside {show(odd)}")
     if dtype.kind is not Kind.FLOAT:
-        if not types <= {int if dtype.kind is Kind.INTEGER else bool}:
+        if not set(map(type, items)) <= {int if dtype.kind is Kind.INTEGER else bool}:
             items = _each(items, lambda item: _read_integer(item, dtype))
         allowed = dtypes.integer_range(dtype)
         if items and not allowed[0] <= min(items) <= max(items) <= allowed[-1]:
             _each(items, lambda item: _read_integer(item, dtype))
         return np.array(items, dtype.numpy)
 
-    if not (types <= {float} or (types <= {float, int} and max(map(abs, items)) <= 2**53)):
-        items = _each(items, lambda item: _read_exact_float(item) if exactly else read_float(item))
-    wide = np.empty(len(items))
-    struct.Struct(f"{len(items)}d").pack_into(wide.data, 0, *items)  # twice as fast as NumPy
+    wide = _plain_floats(items)
+    if wide is None:
+        wide = np.array(_each(items, _read_exact_float if exactly else read_float))
     array = convert(wide, dtype)
     with np.errstate(all="ignore"):
         overflowed = np.isinf(array) & np.isfinite(wide)
@@ -65,6 +58,22 @@ def read_elements(items: list[Any], dtype: DType, exactly: bool = False) -> Arra
         index = int(overflowed.argmax())
         raise NumberOverflowError(f"element {index}: {items[index]} is too large for {dtype}")
     return array
+
+
+def _plain_floats(items: list[Any]) -> Array | None:
+    """The items as float64, in one pass, unless some need a closer look."""
+    wide = np.empty(len(items))
+    try:
+        struct.Struct(f"{len(items)}d").pack_into(wide.data, 0, *items)
+    except (struct.error, OverflowError):
+        return None
+    # That also took true and false, and rounded large integers.
+    doubtful = np.flatnonzero((wide == 0) | (wide == 1) | (np.abs(wide) >= 2**53))
+    for index in doubtful.tolist():
+        item = items[index]
+        if type(item) is bool or (type(item) is int and abs(item) > 1):
+            return None
+    return wide
 
 
 def read_float(item: object) -> float:
@@ -119,7 +128,11 @@ def _each(items: list[Any], read: Callable[[object], float]) -> list[Any]:
     values = []
     try:
         for item in items:
+            if type(item) is list:
+                break
             values.append(read(item))
+        else:
+            return values
     except OpwireError as error:
         raise error.at(f"element {len(values)}") from None
-    return values
+    raise InvalidShapeError(f"the lists are ragged: {show(items[0])} is beside {show(item)}")
