@@ -27,6 +27,7 @@ from benchmarks.wire import SIZES, tensor
 from tests.servers import Server
 
 HERE = Path(__file__).parent
+BEHIND = 4
 
 
 def free_port() -> int:
@@ -87,34 +88,41 @@ def start_all(stack: ExitStack) -> dict[str, Callable[[np.ndarray], np.ndarray]]
         "--grpc_max_send_message_length=1073741824 --grpc_max_receive_message_length=1073741824"
     )
     kserve = stack.enter_context(peer("kserve", ready, *flags.split(), "--timeout-keep-alive=600"))
-    litserve, _ = stack.enter_context(peer("litserve", "/health", "{0}"))
 
     def connect(api: ModuleType, port: int) -> Any:
         return stack.enter_context(api.InferenceServerClient(f"127.0.0.1:{port}"))
 
-    headers = {"Content-Type": "application/octet-stream"}
-    plain = httpx.Client(base_url=f"http://127.0.0.1:{litserve}", headers=headers, timeout=120)
+    def litserve(*flags: str) -> httpx.Client:
+        port, _ = stack.enter_context(peer("litserve", "/health", "{0}", *flags))
+        headers = {"Content-Type": "application/octet-stream"}
+        return httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120)
+
     return {
         "MLServer gRPC": partial(typed, grpc, connect(grpc, mlserver)),
         "MLServer gRPC, opaque bytes": partial(opaque, connect(grpc, mlserver)),
         "KServe gRPC": partial(typed, grpc, connect(grpc, kserve[1])),
         "KServe binary REST": partial(typed, rest, connect(rest, kserve[0])),
-        "LitServe raw": partial(raw, stack.enter_context(plain)),
+        "LitServe raw": partial(raw, litserve()),
+        "LitServe raw, fast queue": partial(raw, litserve("--fast-queue")),
     }
 
 
 def rows() -> Iterator[Row]:
     with ExitStack() as stack:
         client = opwire.Client(stack.enter_context(Server("--device", "cpu")).url)
-        ways = {"opwire": lambda x: client.divide(x, 2), **start_all(stack)}
+        rivals = start_all(stack)
         for (name, (size, burst)), target in zip(SIZES.items(), (None, 3, 10), strict=True):
             x = tensor(size)
-            for halve in ways.values():
-                np.testing.assert_array_equal(halve(x), x / 2)
-            ours, *theirs = interleaved(
-                *(partial(halve, x) for halve in ways.values()), rounds=5, burst=burst
-            )
-            for rival, duration in zip(list(ways)[1:], theirs, strict=True):
+            ways = [partial(client.divide, x, 2), *(partial(halve, x) for halve in rivals.values())]
+            for way in ways:
+                np.testing.assert_array_equal(way(), x / 2)
+            ours, *durations = interleaved(*ways, rounds=3, burst=max(burst, 3))
+            theirs = dict(zip(rivals, durations, strict=True))
+            for rival, duration in theirs.items():
                 yield Row(f"{name}, against {rival}", duration / ours, ms(duration))
-            note = f"opwire {ms(ours)}, the best {ms(min(theirs))}"
-            yield Row(f"{name}, against the best", min(theirs) / ours, note, at_least=target)
+            best = min(durations)
+            note = f"opwire {ms(ours)}, the best {ms(best)}"
+            yield Row(f"{name}, against the best", best / ours, note, at_least=target)
+            # A path that is far behind at 1 MiB only falls further, and takes minutes.
+            if target:
+                rivals = {each: rivals[each] for each in rivals if theirs[each] < BEHIND * best}

@@ -1,4 +1,4 @@
-"""`x / 2` on LitServe, with raw bodies and its faster queue."""
+"""`x / 2` on LitServe, with raw bodies, on either of its queues."""
 
 import sys
 from typing import Annotated
@@ -22,5 +22,7 @@ class Halve(LitAPI):
 
 
 if __name__ == "__main__":
-    server = LitServer(Halve(), accelerator="cpu", fast_queue=True, timeout=False)
+    server = LitServer(
+        Halve(), accelerator="cpu", fast_queue="--fast-queue" in sys.argv, timeout=False
+    )
     server.run("127.0.0.1", int(sys.argv[1]), log_level="warning", generate_client_file=False)

@@ -23,6 +23,8 @@ def as_array(value: Any) -> Array:
     array = value if type(value) is np.ndarray else _from_foreign(value)
     dtype = dtypes.from_numpy(array.dtype)
     check_shape(array.shape)
+    if dtype is dtypes.bool_ and array.base is not None and array.view(np.uint8).max(initial=0) > 1:
+        array = array.view(np.uint8).astype(np.bool_)  # a view of a mask of 255s
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, dtype.numpy, order="C")

@@ -12,7 +12,7 @@ MAX_JSON = 64 << 20
 MAX_JSON_NUMBERS = 1 << 23
 """Numbers in a JSON reply."""
 MAX_STEPS = 16_384
-MAX_DIFFERENTIATED = 4 * MAX_STEPS
+MAX_DIFFERENTIATED = 3 * MAX_STEPS
 """Operations that all the `grad` steps of a program walk back through, added up."""
 MAX_ELEMENTS = 2**48
 """The product of a shape's non-zero lengths. An empty tensor can be vast at no cost in memory."""

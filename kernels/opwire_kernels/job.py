@@ -16,6 +16,7 @@ from opwire_core.program import Program
 from opwire_kernels.backend import Backend, Buffer, Checkpoint, Kernel, Run
 from opwire_kernels.planner import Plan, Slot
 from opwire_kernels.store import Store, Stored
+from opwire_kernels.tasks import Scan
 
 INSTANT = 0.001
 """Seconds. Work this short is not worth handing to another thread."""
@@ -64,7 +65,10 @@ class Job:
         """Whether it will be over at once, to judge by the last run of its plan."""
         backends = self.executable.backend, *(each.backend for each in self.stored.values())
         on_cpu = all(backend.device == "cpu" for backend in backends)
-        return on_cpu and self.executable.last_duration < INSTANT
+        if not on_cpu or self.executable.last_duration >= INSTANT:
+            return False
+        # A scan that overflows for the first time stops to compile another kernel.
+        return not any(isinstance(launch.task, Scan) for launch in self.executable.plan.launches)
 
     def run(self, checkpoint: Checkpoint = lambda: None) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded."""

@@ -46,8 +46,8 @@ def _rewrite(node: Node) -> Node:
     x = node.args[0]
     if node.op is reshape or node.op is detach or (node.op is roll and not any(node.attrs)):
         return _view(x, node)
-    if node.op is sum_:
-        return _rewrite_sum(node, x)
+    if node.op is sum_ and x.op is empty:
+        return full(0, *node.type)
     if isinstance(node.op, Elementwise):
         return _rewrite_elementwise(node)
     return node
@@ -62,14 +62,6 @@ def _view(x: Node, like: Node) -> Node:
         number = x if x.op is scalar else x.args[0]
         return cast.broadcast(number, like.dtype, like.shape)
     return reshape.view(x, like.shape)
-
-
-def _rewrite_sum(node: Node, x: Node) -> Node:
-    if x.op is empty:
-        return full(0, *node.type)
-    if x.op is cast and x.shape == x.args[0].shape and x.dtype is dtypes.widest(x.attrs):
-        node.args = x.args  # the sum widens as it reads
-    return node
 
 
 def _rewrite_elementwise(node: Node) -> Node:

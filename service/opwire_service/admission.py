@@ -9,6 +9,7 @@ PATIENCE = 0.8
 """Seconds for which a request waits for memory in a queue that does not move."""
 SMALL = 1 << 20
 """Requests up to this size pass those that wait, since they hardly delay them."""
+SLACK = 32 << 20
 
 
 class Admission:
@@ -85,7 +86,10 @@ class Admission:
             turn.set_result(None)
 
     def _fits(self, ticket: "Ticket", size: int) -> bool:
-        return self.held - ticket.held + size <= self.memory
+        others = self.held - ticket.held
+        # A heap that many requests share has holes, so large ones leave it some slack.
+        slack = min(self.memory // 4, SLACK) if others and size > SMALL else 0
+        return others + size <= self.memory - min(slack, others)
 
     def _assign(self, ticket: "Ticket", size: int) -> None:
         self.held += size - ticket.held

@@ -3,12 +3,27 @@
 import re
 from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, SecretStr, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+)
 
 from opwire_kernels.machine import usable_cpus, usable_memory
 
-Size = Annotated[ByteSize, Field(gt=0)]
-"""Plain bytes, or a text such as `512MiB`."""
+
+def _whole_size(size: object) -> object:
+    """`ByteSize` ignores what follows a size, and would read `1,5GiB` as one byte."""
+    if isinstance(size, str) and not re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*[A-Za-z]*\s*", size):
+        raise ValueError("expected plain bytes, or a size such as 512MiB or 1.5GiB")
+    return size
+
+
+Size = Annotated[ByteSize, BeforeValidator(_whole_size)]
 
 IDLE_MEMORY = 384 << 20
 """What the interpreter, the compiler and the plan cache take before any tensor."""
@@ -27,12 +42,10 @@ class Settings(BaseModel):
 
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     threads: int = Field(default_factory=lambda: usable_cpus(), ge=1)
-    max_body: Size = Field(default_factory=lambda: ByteSize(min(2 << 30, _share(2))))
-    max_memory: Size = Field(default_factory=lambda: ByteSize(_share(2)))
+    max_body: Size = Field(gt=0, default_factory=lambda: ByteSize(min(2 << 30, _share(2))))
+    max_memory: Size = Field(gt=0, default_factory=lambda: ByteSize(_share(2)))
     max_queue: int = Field(default=256, ge=0)
-    store_size: Annotated[ByteSize, Field(ge=0)] = Field(
-        default_factory=lambda: ByteSize(_share(4))
-    )
+    store_size: Size = Field(default_factory=lambda: ByteSize(_share(4)))
     store_ttl: float = Field(default=600, gt=0, allow_inf_nan=False)
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     api_keys: tuple[SecretStr, ...] = ()

@@ -274,3 +274,23 @@ def test_the_async_client_has_the_same_results_and_errors(url):
     asyncio.run(main())
     public = {name for name in dir(opwire.Client) if not name.startswith("_")}
     assert public <= set(dir(opwire.AsyncClient))
+
+
+def test_a_float_beside_wide_integers_keeps_its_digits(client):
+    x = np.int32([1_700_000_001])
+    assert client.run("equal", x, 1_700_000_001.0)
+    assert client.run("less", x, 1_700_000_001.5)
+    same(client.run("subtract", x, 1_700_000_000.5), np.float32([0.5]))
+    same(client.divide(x, 1_700_000_001.0, rounding_mode="floor"), np.float32([1]))
+
+
+def test_a_sum_has_the_same_bits_whether_or_not_its_cast_is_in_the_same_request(client):
+    random = np.random.default_rng(5)
+    x = (random.standard_normal(100_000) * np.exp(5 * random.standard_normal(100_000))).astype("f4")
+    apart = client.run("sum", client.run("cast", x, dtype="float64"))
+    same(client.run("sum", x, dtype="float64"), apart)
+
+
+def test_any_nonzero_byte_of_a_mask_is_true(client):
+    mask = np.uint8([0, 255, 2]).view(bool)
+    assert client.roll(mask, 1).view(np.uint8).tolist() == [1, 0, 1]

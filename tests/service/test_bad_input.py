@@ -157,10 +157,11 @@ def placed(offset, count=2, dtype="uint8"):
         frame({"x": placed(0), "y": placed(1)}, bytes(3)),
         frame({"x": placed(0), "y": placed(0)}, bytes(4)),
         frame({"x": placed(-2), "y": 2}, bytes(2)),
+        frame({"x": placed(10**4300 - 1), "y": 2}, bytes(2)),
         frame({"x": placed("0"), "y": 2}, bytes(2)),
         frame({"x": placed(0, dtype="bool"), "y": 2}, b"\x01\x02"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_frame_that_breaks_its_layout(http, body, chunked):
     content = iter([body]) if chunked else body
@@ -202,7 +203,12 @@ def test_a_wrong_method_names_the_right_one(http):
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [(["--max-body", "lots"], "--max-body"), (["--threads", "0"], "--threads"), ([], "in use")],
+    [
+        (["--max-body", "lots"], "--max-body"),
+        (["--store-size", "1,5GiB"], "--store-size"),
+        (["--threads", "0"], "--threads"),
+        ([], "in use"),
+    ],
 )
 def test_a_server_that_cannot_start_says_why_in_one_line(server, flags, words):
     command = [sys.executable, "-m", "opwire_service", "serve", "--port", str(server.port), *flags]

@@ -1,6 +1,7 @@
 """`opwire run` and `opwire bench`."""
 
 import json
+import os
 import socket
 
 import ml_dtypes
@@ -41,6 +42,7 @@ def reply(*words):
         ("-inf", "float64", ["-Infinity"]),
         ("[nan, NaN, -Infinity]", "float64", ["NaN", "NaN", "-Infinity"]),
         ("[true, False]", "bool", [True, False]),
+        ("[1. +2.j 3.+10.j 0. -0.5j]", "complex128", [[1, 2], [3, 10], [0, -0.5]]),
         ("3 + 4j", "complex128", [[3, 4]]),
         ("[3+4j, 1]", "complex128", [[3, 4], [1, 0]]),
         ('{"dtype": "f16", "data": [1, 2]}', "float16", [1, 2]),
@@ -102,6 +104,7 @@ def test_two_gradients_are_saved_together():
         ("sgn cut.npy", "cut.npy is not a .npy file"),
         ("sgn [1,2", "neither a file nor a literal"),
         ("sgn __import__('os')", "neither a file nor a literal"),
+        ("sgn 1,234.5", "ambiguous"),
         ("sgn 1,5", "ambiguous"),
         ("sgn 1,000,000", "ambiguous"),
         ("sgn [[1],[2,3]]", "ragged"),
@@ -138,8 +141,14 @@ def test_bench_measures_each_size(url):
     assert "requests/s" in opwire("bench", *sizes, "--seconds", "0", "--url", url).stdout
 
 
-@pytest.mark.parametrize("size", ["big", "1PiB"])
+@pytest.mark.parametrize("size", ["big", "1PiB", "1,5MiB"])
 def test_bench_refuses_a_bad_size_by_name(size):
     done = opwire("bench", "--size", size)
     assert done.exit_code != 0
     assert done.stderr.startswith("opwire: --size")
+
+
+def test_only_a_regular_file_is_replaced(folder):
+    os.mkfifo("pipe")
+    assert "not a regular file" in opwire("run", "sgn", "1", "-o", "pipe").stderr
+    assert (folder / "pipe").is_fifo()

@@ -1,5 +1,6 @@
 """`grad` and `no_grad`."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import _GeneratorContextManager, contextmanager
 from typing import Literal, TypeVar, overload
@@ -118,4 +119,10 @@ def no_grad(function: Callable[..., object] | None = None, /) -> object:
     ...     (w * 2).stop_gradient
     True
     """
-    return _untaped() if function is None else _untaped()(function)
+    if function is None:
+        return _untaped()
+    if inspect.isgeneratorfunction(function):
+        raise InvalidArgumentError(
+            "no_grad: a generator runs after its call has ended; use with blocks inside it"
+        )
+    return _untaped()(function)

@@ -37,6 +37,7 @@ class Trust(IntEnum):
 class Limits(NamedTuple):
     max_steps: int = MAX_STEPS
     max_body: int = sys.maxsize
+    max_memory: int = sys.maxsize
     store_size: int = 0
 
 
@@ -160,6 +161,14 @@ class Evaluation:
     def _source(self, value: Value) -> Array | program.Ref:
         if value in self._stored:
             return program.Ref(self._stored[value].id)
+        # A constant takes no memory until it is written out here.
+        if (size := value.type.nbytes) > (
+            most := min(self._limits.max_body, self._limits.max_memory)
+        ):
+            limit = "max_body" if most == self._limits.max_body else "max_memory"
+            raise LimitExceededError(
+                f"a tensor of {size} bytes is past the limit of {most} ({limit})"
+            )
         return as_array(self._arrays[value])
 
     def _send(self, draft: Draft, stop: int, device: str | None) -> None:

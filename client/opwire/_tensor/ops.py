@@ -12,7 +12,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from opwire._tensor import rules
-from opwire._tensor.dispatch import Integers, Operand, aliases, call, deliver, read_integers
+from opwire._tensor.dispatch import Holder, Integers, Operand, aliases, call, deliver, read_integers
 from opwire._tensor.dtype import DTypeLike, read_dtype, read_optional_dtype
 from opwire._tensor.rules import Rule
 from opwire_core.errors import InvalidArgumentError
@@ -85,7 +85,7 @@ def pow(x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None =
 @unary
 def cumprod(
     x: Tensor,
-    dim: int | None = None,
+    dim: int | Tensor | None = None,
     *,
     dtype: DTypeLike | None = None,
     out: Tensor | None = None,
@@ -102,6 +102,8 @@ def cumprod(
     >>> opwire.cumprod(opwire.to_tensor([2, 3, 4]), 0, exclusive=True).tolist()
     [1, 2, 6]
     """
+    if isinstance(dim, Holder):
+        dim = dim.item()
     rule = rules.single(
         "cumprod", dim=dim, dtype=read_optional_dtype(dtype), exclusive=exclusive, reverse=reverse
     )
@@ -148,7 +150,7 @@ def add(
     >>> opwire.add(opwire.to_tensor([1, 2]), 10, alpha=2).tolist()
     [21, 22]
     """
-    return deliver(call(rules.ADD, x, _scaled(y, alpha)), out)
+    return deliver(call(rules.ADD, x, _scaled(y, alpha, x)), out)
 
 
 @binary
@@ -166,11 +168,16 @@ def subtract(
     >>> opwire.subtract(opwire.to_tensor([1, 2]), 10, alpha=2).tolist()
     [-19, -18]
     """
-    return deliver(call(rules.SUBTRACT, x, _scaled(y, alpha)), out)
+    return deliver(call(rules.SUBTRACT, x, _scaled(y, alpha, x)), out)
 
 
-def _scaled(y: Any, alpha: complex) -> object:
-    return y if alpha == 1 else y * alpha
+def _scaled(y: Any, alpha: complex, x: Any) -> object:
+    """In the dtype of the sum, since an int8 `y` could wrap in its own."""
+    if alpha == 1:
+        return y
+    if isinstance(y, Holder):
+        y = cast(y, call(rules.ADD, x, y).dtype)  # type: ignore[arg-type]
+    return y * alpha
 
 
 @binary

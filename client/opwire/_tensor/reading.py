@@ -15,9 +15,10 @@ from opwire_core.errors import (
     OpwireError,
     OverloadedError,
     TensorNotFoundError,
+    UnauthorizedError,
 )
 
-_UNREACHABLE = (ConnectionFailedError, OverloadedError)
+_UNREACHABLE = (ConnectionFailedError, OverloadedError, UnauthorizedError)
 """Failures that no value is to blame for."""
 
 _failed: weakref.WeakSet[Value] = weakref.WeakSet()

@@ -73,10 +73,22 @@ def recipe_for(rule: Rule, *operands: OperandType) -> Recipe:
     else:
         axes = zip(*(node.shape for _, node in traces), strict=True)
         shape = tuple(lengths[0] if len(set(lengths)) == 1 else UNKNOWN for lengths in axes)
+        if rule.spell is rules.reshape:
+            shape = _unknowns_of_reshape(shape, rule.parameters[0], tensors[0].shape)
     device = next((each.device for each in tensors if each.device), None)
     type = Type(node.dtype, shape, device, any(each.is_variable for each in tensors))
     uses = frozenset(int(each.attrs) for each in ancestors([node]) if each.op is input_)
     return Recipe(rule, lines, type, uses)
+
+
+def _unknowns_of_reshape(found: Shape, target: Any, source: Shape) -> Shape:
+    """Trials lengthen one axis at a time, which misses lengths that can only vary together."""
+    unknown = {axis for axis, length in enumerate(source) if length == UNKNOWN}
+    copied = {axis for axis, length in enumerate(target) if length == 0}
+    return tuple(
+        UNKNOWN if axis in unknown & copied or (target[axis] == -1 and unknown - copied) else length
+        for axis, length in enumerate(found)
+    )
 
 
 def _tensor_at(operands: Sequence[OperandType], index: Any) -> Type:

@@ -85,8 +85,8 @@ class Tensor(Holder):
 
     # Reading
 
-    def numpy(self) -> Array:
-        """The data, in an array that belongs to the caller."""
+    def numpy(self, _: bool = False, /) -> Array:
+        """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
         return self._data().copy()
 
     def item(self, *index: int) -> Any:

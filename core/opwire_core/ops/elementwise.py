@@ -38,8 +38,8 @@ class Elementwise(Op):
         if promoted not in self.accepts:
             raise InvalidDTypeError(self.refusal(promoted))
         nominal = self.operand_dtype(promoted, args)
-        args = [_settle(arg, nominal) for arg in args]
-        work = self.working_dtype(nominal, args)
+        work = self.working_dtype(nominal, [arg for arg in args if arg.weak is None])
+        args = [_settle(arg, nominal, work) for arg in args]
         return Node(self, tuple(args), work, self.result_dtype(promoted), broadcast_shapes(args))
 
     def refusal(self, promoted: DType) -> str:
@@ -143,9 +143,9 @@ def check_fits(number: Number, dtype: DType) -> None:
         )
 
 
-def _settle(arg: Node, nominal: DType) -> Node:
+def _settle(arg: Node, nominal: DType, work: DType) -> Node:
     """Give a weak number its dtype."""
     if arg.weak is None:
         return arg
     check_fits(arg.weak, nominal)
-    return scalar(arg.attrs, dtypes.computed_as(nominal))
+    return scalar(arg.attrs, work)

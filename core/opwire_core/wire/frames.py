@@ -109,7 +109,7 @@ class Frame:
         dtype = dtypes.parse(required(value, "dtype"))
         tensor = TensorType(dtype, read_shape(required(value, "shape")))
         offset = value["offset"]
-        if type(offset) is not int or offset < 0:
+        if type(offset) is not int or not 0 <= offset < 1 << 63:
             raise MalformedRequestError(f"offset: expected a count of bytes, got {show(offset)}")
         self._claimed += tensor.nbytes
         end = max(self._claimed, offset + tensor.nbytes)

@@ -48,8 +48,10 @@ def bench(
     """Measure latency and throughput from here, with float32 x / 2, array to array."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
+    from opwire_service.settings import Size
+
     try:
-        wanted = TypeAdapter(list[ByteSize]).validate_python(sizes or SIZES)
+        wanted = TypeAdapter(list[Size]).validate_python(sizes or SIZES)
     except ValidationError as invalid:
         fail(f"--size: got {invalid.errors()[0]['input']!r}, expected one like 1MiB", status=2)
     console = Console(stderr=True)

@@ -9,7 +9,7 @@ Url = Annotated[
     typer.Option("--url", envvar="OPWIRE_URL", help="The server. With none, run embedded."),
 ]
 ApiKey = Annotated[
-    str | None, typer.Option("--api-key", envvar="OPWIRE_API_KEY", help="The server's key.")
+    str | None, typer.Option("--api-key", help="The server's key; else OPWIRE_API_KEY's first.")
 ]
 Device = Annotated[
     str | None, typer.Option("--device", help="cpu or cuda. With none, the server's default.")

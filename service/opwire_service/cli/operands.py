@@ -41,9 +41,8 @@ def read_literal(text: str) -> object:
     """
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     if "," not in text and "{" not in text:
+        text = re.sub(r"(?<=[\d.])\s+(?=[-+]\s*[\d.]+(e[-+]?\d+)?j)", "", text)  # as in `1. +2.j`
         text = re.sub(r"(?<=[\w.\])])\s+(?=[-+]?[\w.\[(])", ",", text)
-    elif re.fullmatch(r"[-+]?\d{1,3}(,\d{3})*,0\d\d(,\d{3})*", text):
-        raise InvalidArgumentError(f"{show(text)} is ambiguous; leave out thousands separators")
     try:
         return ast.literal_eval(_Words().visit(ast.parse(text, mode="eval")))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -59,9 +58,9 @@ def read_operand(text: str, inexact: bool = False) -> Array | Number:
     """
     if text.lower().endswith((".npy", ".npz")) or os.path.exists(text):
         return load(Path(text).expanduser())
-    if re.fullmatch(r"\s*[-+]?\d+,\d+\s*", text):
+    if re.fullmatch(r"\s*[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d*)?)\s*", text):
         raise InvalidArgumentError(
-            f"{show(text)} is ambiguous; write a list in brackets, or a number with a point"
+            f"{show(text)} is ambiguous; write a list in brackets, or a number with no commas"
         )
     value = read_literal(text)
     if isinstance(value, complex):
@@ -100,6 +99,8 @@ def load(path: Path) -> Array:
 def save(path: Path, arrays: dict[str, Array]) -> None:
     """Write one array as `.npy`, or several as `.npz`. The file is replaced whole or not at all."""
     target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InvalidArgumentError(f"can't write {path}: it is not a regular file")
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder, "draft")

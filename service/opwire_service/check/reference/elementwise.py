@@ -128,10 +128,14 @@ def _broadcast(
 ) -> tuple[tuple[int, ...], list[tuple[Any, ...]]]:
     shape = np.broadcast_shapes(*map(np.shape, operands))
     columns = []
+    is_wide = any(
+        isinstance(x, np.ndarray) and x.dtype.name in ("int32", "int64") for x in operands
+    )
     for operand in operands:
         values = elements(operand)
-        # Only a number or a 0-d float is ever rounded on its way in.
-        if common.inexact and not np.ndim(operand) and format_of(operand).inexact:
+        # Only a number or a 0-d float is ever rounded on its way in, and never beside
+        # integers that keep more digits than that would leave.
+        if common.inexact and not np.ndim(operand) and format_of(operand).inexact and not is_wide:
             values = [common.working.cast(values[0])]
         elif common.kind == COMPLEX:
             values = list(map(complex, values))
