@@ -30,8 +30,9 @@ def draw(plot: Path, results: dict[str, list[dict]]) -> None:
         bars = axis.barh(names, [value - 1 for value in values], left=1, color=colours)
         axis.bar_label(bars, [f"{value:.1f}" for value in values], padding=3)
         axis.axvline(1, color="black", linewidth=0.8)
-        axis.set(title=title, xscale="log", xlim=(0.5, 50), ylim=(len(rows) - 0.4, -0.6))
-        axis.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
+        axis.set(title=title, xscale="log", xlim=(0.4, 150), ylim=(len(rows) - 0.4, -0.6))
+        ticks = 0.5, 1, 2, 5, 10, 20, 50, 100
+        axis.set_xticks(ticks, list(map(str, ticks)))
         axis.xaxis.set_minor_locator(ticker.NullLocator())
         axis.spines[["top", "right"]].set_visible(False)
     figure.savefig(plot, metadata={"Date": None})

@@ -4,15 +4,24 @@ import sys
 from typing import Annotated
 
 import numpy as np
-from fastapi import Body, Response
+from fastapi import Depends, Request, Response
 from litserve import LitAPI, LitServer
 
 
+class Payload:
+    """LitServe formats each request for its debug log, which is slow for bare bytes."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+
+
+async def read_body(request: Request) -> Payload:
+    return Payload(await request.body())
+
+
 class Halve(LitAPI):
-    def decode_request(
-        self, request: Annotated[bytes, Body(media_type="application/octet-stream")]
-    ) -> np.ndarray:
-        return np.frombuffer(request, np.float32)
+    def decode_request(self, request: Annotated[Payload, Depends(read_body)]) -> np.ndarray:
+        return np.frombuffer(request.body, np.float32)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return x / 2

@@ -38,17 +38,19 @@ def test_reshape_infers_one_length_and_takes_zero_as_a_length(cpu):
 
 
 @pytest.mark.parametrize("source", INEXACT)
-@pytest.mark.parametrize("target", INTEGERS)
-def test_a_cast_to_an_integer_truncates_and_saturates_and_nan_gives_zero(cpu, source, target):
-    allowed = FORMATS[target].integers
-    out = cpu.run("cast", array([2.9, -2.9, inf, -inf, nan], source), dtype=target)
-    assert_is(out, [2, max(-2, allowed[0]), allowed[-1], allowed[0], 0], target)
+@pytest.mark.parametrize("destination", INTEGERS)
+def test_a_cast_to_an_integer_truncates_and_saturates_and_nan_gives_zero(cpu, source, destination):
+    allowed = FORMATS[destination].integers
+    out = cpu.run("cast", array([2.9, -2.9, inf, -inf, nan], source), dtype=destination)
+    assert_is(out, [2, max(-2, allowed[0]), allowed[-1], allowed[0], 0], destination)
 
 
 @pytest.mark.parametrize("source", COMPLEX)
-@pytest.mark.parametrize("target", FLOATS)
-def test_a_cast_to_a_real_keeps_the_real_part(cpu, source, target):
-    assert_is(cpu.run("cast", array([complex(1.5, nan)], source), dtype=target), [1.5], target)
+@pytest.mark.parametrize("destination", FLOATS)
+def test_a_cast_to_a_real_keeps_the_real_part(cpu, source, destination):
+    assert_is(
+        cpu.run("cast", array([complex(1.5, nan)], source), dtype=destination), [1.5], destination
+    )
 
 
 @pytest.mark.parametrize("dtype", INEXACT)
