@@ -5,6 +5,7 @@ import itertools
 import json
 import multiprocessing
 import resource
+import statistics
 import sys
 import time
 from collections import Counter
@@ -33,6 +34,7 @@ LIMITS = (
 SIZES = 4096, MiB, 7 * MiB, 24 * MiB
 """They average 8 MiB, so 4 * CAPACITY callers offer four times the sum of the limits."""
 WARM_UP, SECONDS, MOST_CALLS = 1, 6, 10_000
+ROUNDS = 3
 PAUSE = 0.1
 """After a 503. Callers that honoured Retry-After would press a tenth as hard."""
 
@@ -125,19 +127,28 @@ def overload(server: Server) -> Iterator[Row]:
         for _ in range(STORE_SIZE // MiB):
             client.put(tensors[1])
 
-    peak = max(press(server.url, calls, callers)["bytes"] for callers in (2, 4, CAPACITY))
+    # In turns, so that a noisy machine treats every load alike.
+    moved: dict[int, list[int]] = {callers: [] for callers in (2, 4, CAPACITY, 4 * CAPACITY)}
+    tally: Counter[str] = Counter()
+    slowest = 0.0
     # In a process of its own, or it would time this one's queue for the GIL.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as prober:
         prober.submit(slowest_probe, server.port, 0).result()
-        probe = prober.submit(slowest_probe, server.port, WARM_UP + SECONDS)
-        tally = press(server.url, calls, 4 * CAPACITY)
-        slowest = probe.result()
+        for _ in range(ROUNDS):
+            for callers, samples in moved.items():
+                probe = prober.submit(slowest_probe, server.port, WARM_UP + SECONDS)
+                outcomes = press(server.url, calls, callers)
+                samples.append(outcomes["bytes"])
+                slowest = max(slowest, probe.result())
+            tally.update(outcomes)
+    *within, overloaded = map(statistics.median, moved.values())
+    peak = max(within)
     used = peak_resident(process) - idle
 
     note = f"{tally['right']} right answers, {tally['refused']} of 503"
     yield Row("at 4x capacity: other outcomes", tally["wrong"], note, at_most=0, unit="calls")
-    note = f"{tally['bytes'] / MiB / SECONDS:.0f} MiB/s against {peak / MiB / SECONDS:.0f}"
-    yield Row("at 4x capacity: goodput, of the peak", tally["bytes"] / peak, note, at_least=0.8)
+    note = f"{overloaded / MiB / SECONDS:.0f} MiB/s against {peak / MiB / SECONDS:.0f}"
+    yield Row("at 4x capacity: goodput, of the peak", overloaded / peak, note, at_least=0.8)
     yield Row("at 4x capacity: slowest probe", slowest * 1e3, at_most=1000, unit="ms")
     note = f"{used // MiB} MiB of {(MAX_MEMORY + STORE_SIZE) // MiB}"
     share = used / (MAX_MEMORY + STORE_SIZE)
