@@ -4,13 +4,11 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import httpx
 import numpy as np
-
-Halver = Callable[[np.ndarray], np.ndarray]
 
 
 def serve() -> None:

@@ -1,6 +1,6 @@
 """Reading a large body from the socket straight into its arrays.
 
-On the way through uvicorn each byte is copied four more times, which triples a server's work.
+On the way through uvicorn each byte is copied four more times.
 """
 
 from functools import partial

@@ -49,10 +49,6 @@ def current() -> Connection:
     return _current
 
 
-def current_client() -> Client:
-    return current().client
-
-
 class _Switch(AbstractContextManager[Client, None]):
     """A change of connection. It takes effect at once, and a `with` block ends by undoing it."""
 

@@ -1,7 +1,7 @@
 """Reusing the memory of results that have been dropped.
 
 glibc hands the top of its heap back whenever a few large arrays are freed together, and the next
-call then pays for fresh pages: a third of the time of a gradient.
+call then pays for fresh pages.
 """
 
 import weakref

@@ -1,7 +1,7 @@
 import pytest
 
 import opwire
-from opwire._tensor.connection import Connection, current_client
+from opwire._tensor.connection import Connection, current
 
 
 def test_a_missing_gpu_is_an_error_and_never_a_fallback(advertise):
@@ -39,10 +39,10 @@ def test_each_op_runs_where_its_operands_are(advertise, monkeypatch):
 
 
 def test_a_with_block_restores_the_connection_and_its_tensors_stay_usable(server):
-    before = current_client()
+    before = current().client
     with opwire.connect(server.url, timeout=60) as client:
-        assert current_client() is client
+        assert current().client is client
         y = opwire.ones([300]) * 2
         assert y.sum().item() == 600
-    assert current_client() is before
+    assert current().client is before
     assert (y + 1).sum().item() == 900
