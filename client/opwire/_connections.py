@@ -16,6 +16,15 @@ from opwire_core.errors import InvalidArgumentError, show
 
 Verify = bool | str | os.PathLike[str] | ssl.SSLContext
 
+_TCP_OPTIONS = {
+    # A call may have no timeout, so let TCP notice a host that has vanished.
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPINTVL": 5,
+    "TCP_KEEPCNT": 4,
+    # Queue little beyond what is in flight: a refusal wastes all of it.
+    "TCP_NOTSENT_LOWAT": 128 << 10,
+}
+
 
 class Connections:
     def __init__(self, url: str, verify: Verify) -> None:
@@ -30,7 +39,7 @@ class Connections:
         if self._process != os.getpid():  # the sockets are the parent's
             self._idle, self._process = deque(), os.getpid()
         while (connection := self._pop()) is not None:
-            if not is_readable(connection.sock):  # which, when idle, means closed
+            if not _is_readable(connection.sock):  # which, when idle, means closed
                 return connection
             connection.close()
         return None
@@ -44,9 +53,8 @@ class Connections:
         else:
             connection = HTTPConnection(host, port or 80, timeout=timeout)
         connection.connect()
-        # A call may have no timeout, so let TCP notice a host that has vanished.
         connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in ("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 4):
+        for option, value in _TCP_OPTIONS.items():
             if hasattr(socket, option):
                 connection.sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         return connection
@@ -65,10 +73,20 @@ class Connections:
             return None
 
 
-def is_readable(sock: socket.socket) -> bool:
+def _is_readable(sock: socket.socket) -> bool:
     poll = select.poll()
     poll.register(sock, select.POLLIN)
     return bool(poll.poll(0))
+
+
+def speaks_first(sock: socket.socket) -> bool:
+    """Wait until there is room to send, or something to read. Whether it was the second."""
+    poll, timeout = select.poll(), sock.gettimeout()
+    poll.register(sock, select.POLLIN | select.POLLOUT)
+    ready = poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1))
+    if not ready:
+        raise TimeoutError("timed out")
+    return ready[0][1] != select.POLLOUT
 
 
 def _parse(text: str) -> httpx.URL:

@@ -12,7 +12,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteR
 from typing import Any
 
 from opwire._calls import Deadline, Route
-from opwire._connections import Connections, Verify, is_readable
+from opwire._connections import Connections, Verify, speaks_first
 from opwire._retries import RETRIES_IF_NEVER_ANSWERED, Transient, with_retries
 from opwire_core import __version__
 from opwire_core.errors import (
@@ -168,15 +168,19 @@ def _send_body(connection: HTTPConnection, pieces: Pieces, before_io: Callable[[
         return True
     connection.endheaders()
     sock = connection.sock
-    for piece in pieces:
-        for start in range(0, len(piece), SLICE):
-            # Under TLS, the protocol's own messages make a socket readable too.
-            if start and not isinstance(sock, ssl.SSLSocket) and is_readable(sock):
+    for whole in pieces:
+        piece = memoryview(whole)
+        while piece:
+            before_io()
+            if isinstance(sock, ssl.SSLSocket):  # TLS's own messages make a socket readable too
+                piece = piece[sock.send(piece[:SLICE]) :]
+            elif speaks_first(sock):
                 # Refused. Closing is then to drop what is still queued, and not to send it.
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 return False
-            before_io()
-            sock.sendall(piece[start : start + SLICE])
+            else:
+                with suppress(BlockingIOError):
+                    piece = piece[sock.send(piece[:SLICE], socket.MSG_DONTWAIT) :]
     return True
 
 
