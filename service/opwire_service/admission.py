@@ -4,11 +4,14 @@ import asyncio
 import time
 
 from opwire_core.errors import LimitExceededError, OverloadedError
+from opwire_service import allocator
 
 PATIENCE = 0.8
 """Seconds for which a request waits for memory in a queue that does not move."""
 SMALL = 1 << 20
 """Requests up to this size pass those that wait, since they hardly delay them."""
+LARGE = 8 << 20
+"""Near the limit, the heap is trimmed before a request takes more than this."""
 SLACK = 32 << 20
 
 
@@ -92,8 +95,10 @@ class Admission:
         return others + size <= self.memory - min(slack, others)
 
     def _assign(self, ticket: "Ticket", size: int) -> None:
-        self.held += size - ticket.held
-        ticket.held = size
+        growth, ticket.held = size - ticket.held, size
+        self.held += growth
+        if growth > LARGE and self.held > self.memory // 2:
+            allocator.trim()
 
 
 class Ticket:

@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def tune() -> None:
@@ -13,8 +14,13 @@ def tune() -> None:
     to several times the limits. Here small blocks share one heap, where reuse spares them page
     faults, and large ones go back to the system at once: NumPy gets huge pages for those.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_ARENA_MAX, 1)
-        mallopt(_MMAP_THRESHOLD, 4 << 20)
-        mallopt(_TRIM_THRESHOLD, 8 << 20)
+    if _GLIBC:
+        _GLIBC.mallopt(_ARENA_MAX, 1)
+        _GLIBC.mallopt(_MMAP_THRESHOLD, 4 << 20)
+        _GLIBC.mallopt(_TRIM_THRESHOLD, 8 << 20)
+
+
+def trim() -> None:
+    """Give back the holes that small blocks left in the heap, which large ones can't use."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

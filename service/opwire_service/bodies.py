@@ -14,6 +14,8 @@ from opwire_service.stopping import CallerLeftError, Stop
 
 DESTINATION = "opwire.destination"
 """The key in a scope for where the next bytes belong. A server may read them straight into it."""
+CHUNK = 64 << 10
+"""The most bytes that come at once by any other way."""
 
 
 class Body:
@@ -90,13 +92,7 @@ class Body:
 
     async def _expect_more(self) -> None:
         if not await self._fill():
-            # The HTTP parser drops the body of a request to upgrade, which Java's client makes.
-            hint = (
-                "; send plain HTTP/1.1, with no Upgrade"
-                if "upgrade" in self._request.headers
-                else ""
-            )
-            raise MalformedRequestError(f"the body is cut off, after {self._received} bytes{hint}")
+            raise MalformedRequestError(f"the body is cut off, after {self._received} bytes")
 
     async def _fill(self) -> bool:
         """Wait until there are bytes to take. False at the end of the body."""

@@ -1,8 +1,11 @@
 """The limits on a connection that lie beneath ASGI, and that uvicorn does not set."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
+import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from opwire_core.errors import (
@@ -17,6 +20,18 @@ from opwire_service.problems import problem_response
 from opwire_service.settings import Settings
 
 
+class _Flow(FlowControl):
+    """uvicorn reads on after every `receive` and every reply, however much it holds already."""
+
+    def __init__(self, transport: asyncio.Transport, has_backlog: Callable[[], bool]) -> None:
+        super().__init__(transport)
+        self.has_backlog = has_backlog
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.has_backlog():
+            super().resume_reading()
+
+
 class Connection(HttpToolsProtocol):
     """Bounds the size and time of a request's headers, and the time that a reply takes to read."""
 
@@ -29,23 +44,37 @@ class Connection(HttpToolsProtocol):
         self._write_timer: asyncio.TimerHandle | None = None
         self._reply_deadline: float | None = None
 
+    @property
+    def is_in_body(self) -> bool:
+        """Whether the next bytes belong to the body of a request that the app has not finished."""
+        cycle = self.cycle
+        return bool(cycle) and cycle.more_body and not (cycle.response_complete or self._refused)
+
+    @property
+    def is_dropping(self) -> bool:
+        return self._refused or (self.is_in_body and self.cycle.response_started)
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = self._flow = _Flow(transport, self._has_backlog)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._flow.has_backlog = lambda: False  # a cycle would wait long for the collector
         for timer in (self._read_timer, self._write_timer):
             if timer:
                 timer.cancel()
+        self._unset_keepalive_if_required()  # which uvicorn leaves running after a reset
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._refused:
             return
         self._header_bytes += len(data)  # until the parser finds that they were something else
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        self._parse(data)
         if self._header_bytes > (limit := self._settings.max_headers):
             detail = f"the headers are past the limit of {limit} bytes (max_headers)"
             self._refuse(LimitExceededError(detail))
@@ -59,19 +88,23 @@ class Connection(HttpToolsProtocol):
         if self._read_timer:
             self._read_timer.cancel()
             self._read_timer = None
+        if not self.parser.should_upgrade():
+            self.on_request()
+
+    def on_request(self) -> None:
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        if self.cycle.response_started and not self.cycle.response_complete:
-            # It was refused, so keep nothing, and read on only at the pace of `EarlyReplies`.
-            self.flow.pause_reading()
-            self.cycle.message_event.set()
-        else:
-            super().on_body(body)
+        super().on_body(b"" if self.is_dropping else body)
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(MalformedRequestError("the request is not valid HTTP/1.1"))
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def replace_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's has
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -88,6 +121,31 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._reply_deadline = None
         super().on_response_complete()
+
+    def _has_backlog(self) -> bool:
+        holds_body = self.is_in_body and bool(self.cycle.body)
+        return holds_body or (bool(self.pipeline) and not self._refused)
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        """Java's client offers to upgrade every new connection, and the parser then skips the body.
+
+        The offer is declined by parsing the request again without it.
+        """
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserError:
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                method, version = self.parser.get_method(), self.parser.get_http_version()
+                if method == b"CONNECT":
+                    break
+                kept = (b"%b: %b" % header for header in self.headers if header[0] != b"upgrade")
+                first = b"%b %b HTTP/%b" % (method, self.url, version.encode())
+                data = b"\r\n".join([first, *kept, b"", data[upgrade.args[0] :]])
+                self.replace_parser()
+        self._refuse(MalformedRequestError("the request is not valid HTTP/1.1"))
 
     def _drop_reader(self) -> None:
         log("warning", "slow_reader", client=self.client[0] if self.client else None)

@@ -1,21 +1,36 @@
-"""Reading a large body from the socket straight into its arrays.
+"""Choosing where each read from a socket goes, and how large it is.
 
-On the way through uvicorn each byte is copied four more times.
+Through uvicorn, each byte of a large body is copied four more times, and a caller that waits or
+is refused holds several hundred KiB that no limit counts.
 """
 
 from functools import partial
 from typing import Any
 
-from starlette.types import Message, Receive
-from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
+from starlette.types import Message, Receive, Scope, Send
 
-from opwire_service.bodies import DESTINATION
+from opwire_service.bodies import CHUNK, DESTINATION
 from opwire_service.connections import Connection
 
-LARGE = 256 << 10
+HEAD = 16 << 10
+"""The size of a read between requests, and so the most of a body that is read unasked."""
+
+_SHARED = memoryview(bytearray(4 * CHUNK))
+"""Each read into it is dealt with before the next begins."""
+_NOWHERE = memoryview(b"")
 
 
-class DirectConnection(Connection):
+class Buffered:
+    """uvloop asks for buffers only from a protocol that is not an `asyncio.Protocol`."""
+
+    def __init__(self, **arguments: Any) -> None:
+        self._connection = _DirectConnection(**arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+
+class _DirectConnection(Connection):
     """Where the app has put a buffer in `scope[DESTINATION]`, `receive` may read into that.
 
     The message's body is then a view of it. Only a body of known length is read so, and once
@@ -24,21 +39,41 @@ class DirectConnection(Connection):
 
     _unread = 0
     _is_past_parser = False
+    _unfilled = _NOWHERE
 
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
+    def get_buffer(self, hint: int) -> memoryview:
+        if self._unfilled:
+            return self._unfilled
+        if self.is_dropping:
+            return _SHARED
+        return _SHARED[: CHUNK if self.is_in_body else HEAD]
+
+    def buffer_updated(self, count: int) -> None:
+        if self._unfilled:
+            self._unfilled = self._unfilled[count:]
+            self._unread -= count
+            self.cycle.message_event.set()
+            self._end_if_whole()
+        else:
+            self.data_received(_SHARED[:count])
+        if self.is_in_body and not self._unfilled:
+            self.flow.pause_reading()  # until the app asks for more
+
+    def on_request(self) -> None:
         # The parser has refused a length that is repeated, malformed or beside chunks.
         length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
         self._unread = length
-        if length >= LARGE and not self.parser.should_upgrade():
-            cycle: Any = self.cycle
-            cycle.receive = partial(self._receive, cycle, cycle.receive)
+        app = self.app
+        if length > CHUNK:
+            self.app = self._serve_large
+        super().on_request()
+        self.app = app
 
-    def on_body(self, body: bytes) -> None:
+    def on_body(self, body: Any) -> None:
         self._unread -= len(body)
         super().on_body(body)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._is_past_parser:
             body, data = data[: self._unread], data[self._unread :]
             self.on_body(body)
@@ -46,29 +81,24 @@ class DirectConnection(Connection):
         if data:
             super().data_received(data)
 
-    async def _receive(self, cycle: RequestResponseCycle, through_uvicorn: Receive) -> Message:
-        destination: Any = cycle.scope.pop(DESTINATION, None)  # type: ignore[misc]
-        is_next = cycle.more_body and not (cycle.body or cycle.waiting_for_100_continue)
-        if destination is None or not is_next or self.transport.is_closing():
-            return await through_uvicorn()
+    async def _serve_large(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.app(scope, partial(self._receive, scope, receive), send)
 
-        self.flow.pause_reading()
+    async def _receive(self, scope: Scope, through_uvicorn: Receive) -> Message:
+        destination = scope.get(DESTINATION, _NOWHERE)
+        is_next = self.cycle.scope is scope and self.is_in_body and not self.cycle.body
+        if len(destination) < CHUNK or not is_next:
+            return await through_uvicorn()
         self._is_past_parser = True
+        self._unfilled = destination = destination[: self._unread]
         try:
-            # The loop will not watch a descriptor that a transport owns.
-            with self.transport.get_extra_info("socket").dup() as twin:
-                count = await self.loop.sock_recv_into(twin, destination[: self._unread])
-        except OSError:
-            count = 0
-        if not count or self.transport.is_closing():
-            self.transport.close()
-            return {"type": "http.disconnect"}
-        self._unread -= count
-        self._end_if_whole()
-        return {"type": "http.request", "body": destination[:count], "more_body": cycle.more_body}
+            message = await through_uvicorn()
+            return {**message, "body": destination[: len(destination) - len(self._unfilled)]}
+        finally:
+            self._unfilled = _NOWHERE
 
     def _end_if_whole(self) -> None:
         if not self._unread:
             self._is_past_parser = False
-            self.parser = type(self.parser)(self)  # the old one still waits for the body
+            self.replace_parser()  # the old one still waits for the body
             self.on_message_complete()

@@ -1,15 +1,21 @@
 """Letting a caller hear a refusal that comes while it is still sending."""
 
 import asyncio
+import math
+import time
+from collections import deque
 from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from opwire_service.admission import PATIENCE
+
 LINGER = 10.0
 """Seconds for which the rest of a refused body is read and dropped."""
-CROWD = 4
-"""With more refused uploads than this under way, the server spends as little as it can on each."""
-MOMENT = 0.5
+CROWD = 8
+"""With more uploads than this turned away in a second, the server spends less on each."""
+TURN = 0.002
+"""Seconds. A crowd shares one read in this time, which makes about 128 MiB a second."""
 
 
 class EarlyReplies:
@@ -20,6 +26,7 @@ class EarlyReplies:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._turned_away = deque([-math.inf], CROWD)
         self._lingering = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,7 +37,7 @@ class EarlyReplies:
         if not unread:
             await self._app(scope, receive, send)
             return
-        status, lingering = 0, False
+        started, in_crowd, lingering = time.monotonic(), False, False
 
         async def watch_receive() -> Message:
             nonlocal unread
@@ -39,11 +46,11 @@ class EarlyReplies:
             return message
 
         async def linger_send(message: Message) -> None:
-            nonlocal status, lingering
+            nonlocal in_crowd, lingering
             if unread and message["type"] == "http.response.start":
-                status = message["status"]
-                if self._is_crowded(status):  # this slows callers that ignore Retry-After
-                    await asyncio.sleep(MOMENT)
+                in_crowd = message["status"] == 503 and self._turn_away()
+                if in_crowd:  # this slows callers that ignore Retry-After
+                    await asyncio.sleep(started + PATIENCE - time.monotonic())
                 message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
             elif unread and not message.get("more_body", False):
                 lingering, message = True, {**message, "more_body": True}
@@ -51,25 +58,22 @@ class EarlyReplies:
 
         await self._app(scope, watch_receive, linger_send)
         if lingering:  # only now, when the request has let go of all that it held
-            await self._linger(receive, status)
+            await self._linger(receive, in_crowd)
             await send({"type": "http.response.body"})
 
-    def _is_crowded(self, status: int) -> bool:
-        return status == 503 and self._lingering > CROWD
+    def _turn_away(self) -> bool:
+        """Count one more 503. Whether it is one of a crowd."""
+        earliest, now = self._turned_away[0], time.monotonic()
+        self._turned_away.append(now)
+        return now - earliest < 1
 
-    async def _linger(self, receive: Receive, status: int) -> None:
-        """Drop the rest of the body, unless so many are turned away that it would crowd out work.
-
-        Then the caller only gets a moment to read the reply before the reset. Most look for one
-        when their upload fails, and the others take a reset as they take a 503.
-        """
-        self._lingering += 1
+    async def _linger(self, receive: Receive, slowly: bool) -> None:
+        self._lingering += slowly
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LINGER):
                     while (await receive()).get("more_body", False):
-                        if self._is_crowded(status):
-                            await asyncio.sleep(MOMENT)
-                            break
+                        if slowly:
+                            await asyncio.sleep(TURN * self._lingering)
         finally:
-            self._lingering -= 1
+            self._lingering -= slowly

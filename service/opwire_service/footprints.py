@@ -7,14 +7,15 @@ import numpy as np
 
 from opwire_core.limits import MAX_DIFFERENTIATED, MAX_STEPS
 from opwire_core.program import GRAD, Program
+from opwire_service.bodies import CHUNK
 
 _GROWTH = 4
 """How many times larger a `grad` step makes a graph."""
 
 
-def of_reading(size: int) -> int:
-    """The chunks that are on their way from the socket."""
-    return min(3 * size, 1 << 20)
+def of_reading(size: int | None) -> int:
+    """The chunks that are on their way from the socket. A body may not say its size."""
+    return 3 * (CHUNK if size is None else min(size, CHUNK))
 
 
 def of_parsing(text: bytes) -> int:

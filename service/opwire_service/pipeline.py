@@ -102,7 +102,7 @@ class _Passage:
     async def _admit(self, job: Job, numbers: int) -> None:
         # A stored input may be evicted in mid-run, and then only this request accounts for it.
         stored = sum(each.type.nbytes for each in job.stored.values())
-        reading = footprints.of_reading(self._body.remaining or 0)
+        reading = footprints.of_reading(self._body.remaining)
         await self._ticket.hold(
             job.peak_bytes + footprints.of_writing(numbers),
             "the work with its reply in JSON",

@@ -14,7 +14,7 @@ from opwire_kernels.devices import open_devices
 from opwire_service import allocator, logs
 from opwire_service.admission import Admission
 from opwire_service.app import create_app, create_engine
-from opwire_service.direct_reads import DirectConnection
+from opwire_service.direct_reads import Buffered
 from opwire_service.settings import Settings
 
 
@@ -38,7 +38,7 @@ def run(listener: socket.socket, settings: Settings) -> None:
     devices = open_devices(settings.device, settings.threads)
     settings = settings.fitted_to(devices.backends[0].capacity)
     app = create_app(settings, create_engine(settings, devices))
-    protocol: Any = partial(DirectConnection, settings=settings)
+    protocol: Any = partial(Buffered, settings=settings)
     config = uvicorn.Config(
         app,
         loop="uvloop",

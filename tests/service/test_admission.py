@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opwire
-from opwire_service import admission
+from opwire_service import admission, allocator
 from opwire_service.admission import Admission
 from opwire_service.early_replies import CROWD
 from tests.callers import Caller, MiB, endless_program, eventually, frame, logged, metric, refusal
@@ -114,15 +114,28 @@ def test_those_that_wait_go_in_order_and_only_small_requests_pass_them(monkeypat
     asyncio.run(scenario())
 
 
+def test_the_heap_is_trimmed_before_a_large_request_nears_the_limit(monkeypatch):
+    async def trims(*sizes):
+        gate, calls = Admission(capacity=99, memory=100 * MiB), []
+        monkeypatch.setattr(allocator, "trim", lambda: calls.append(gate.held // MiB))
+        for size in sizes:
+            await gate.enter().hold(size * MiB, "")
+        return calls
+
+    assert asyncio.run(trims(40, 20, 2)) == [60]
+
+
 def test_a_crowd_of_refused_uploads_all_hear_their_503(server, http):
     def upload(_):
         with opwire.Client(server.url, retries=0) as client, pytest.raises(opwire.OverloadedError):
             client.sgn(x)
-        return refusal(httpx.post(f"{server.url}/v1/ops/sgn", content=LARGE, verify=False))
+        # This one sends all before it looks for a reply, so a reset would hide that.
+        with Caller(server, "/v1/ops/sgn", len(LARGE), LARGE) as caller:
+            return refusal(caller.reply())
 
     x = np.zeros(4 * MiB, np.float32)
-    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
-        for _ in range(4 + CROWD):  # three fill the queue, and the rest are refused but stay
+    with ExitStack() as stack, ThreadPoolExecutor(2 * CROWD) as pool:
+        for _ in range(3):
             stack.enter_context(Caller(server, "/v1/ops/sgn", 100))
         eventually(lambda: metric(http, "requests_in_flight") == 3)
-        assert list(pool.map(upload, range(3))) == [BUSY] * 3
+        assert list(pool.map(upload, range(2 * CROWD))) == [BUSY] * 2 * CROWD

@@ -2,12 +2,16 @@
 
 import json
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from opwire_core.wire import FRAME, JSON, frames
+from opwire_service.bodies import CHUNK
 from tests.servers import Server
 
 X = np.arange(3 << 19)
@@ -55,6 +59,38 @@ def test_a_caller_that_waits_for_leave_to_send_gets_it(server):
         assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
         connection.sendall(BODY)
         assert_right(connection)
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_upgrade_is_declined_and_the_request_is_served(server, chunked):
+    offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+    request = head(len(BODY), more=offer) + BODY
+    if chunked:
+        start = head(0, more=offer).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+        request = b"%b%x\r\n%b\r\n0\r\n\r\n" % (start, len(BODY), BODY)
+    small = b'{"x": 5, "y": 3}'
+    with connect(server) as connection:
+        connection.sendall(request + head(len(small), JSON, offer) + small)
+        assert_right(connection)
+        assert json.loads(reply(connection)[1])["out"]["data"] == [2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_body_may_be_cut_into_packets_anywhere(server, seed):
+    random = np.random.default_rng(seed)
+    sizes = [0, 1, 100, CHUNK - 1, CHUNK, CHUNK + 1, 5 * CHUNK, 7, 3 * CHUNK]
+    inputs = {f"x{n}": random.integers(256, size=n, dtype="u1") for n in random.permutation(sizes)}
+    body = b"".join(frames.encode({"inputs": inputs, "fetch": list(inputs)}))
+    request = head(len(body)).replace(b"ops/subtract", b"programs") + body
+    cuts = [0, *sorted(random.integers(2 * len(request), size=30)), None]
+    with connect(server) as connection, ThreadPoolExecutor(1) as reader:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        replies = [reader.submit(reply, connection) for _ in range(2)]
+        for start, stop in pairwise(cuts):
+            connection.sendall((2 * request)[start:stop])
+            time.sleep(0.002)
+        expected = 200, b"".join(frames.encode({"outputs": inputs}))
+        assert [each.result() for each in replies] == [expected] * 2
 
 
 def test_large_json_is_read_whole(server):

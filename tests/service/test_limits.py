@@ -209,6 +209,7 @@ def test_headers_have_a_limit(limited):
     "text",
     [
         b"hello\r\n\r\n",
+        b"CONNECT /healthz HTTP/1.1\r\n\r\n",
         b"POST /v1/ops/sgn HTTP/1.1\r\nContent-Length: -1\r\n\r\n",
         b"POST /v1/ops/sgn HTTP/1.1\r\nContent-Length: 99999999999999999999999\r\n\r\n",
         b"POST /v1/ops/sgn HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\nzz\r\n",
@@ -218,12 +219,6 @@ def test_what_is_not_http_gets_a_problem_document_too(limited, text):
     with socket.create_connection(("127.0.0.1", limited.port), timeout=60) as connection:
         connection.sendall(text)
         assert refusal(read_reply(connection)) == (400, "malformed_request")
-
-
-def test_a_request_to_upgrade_is_told_what_would_work(limited):
-    body = body_of(1000)
-    with Caller(limited, "/v1/ops/sgn", 1000, body, Connection="Upgrade", Upgrade="h2c") as caller:
-        assert "plain HTTP/1.1" in caller.reply().text
 
 
 def test_stalled_headers_and_a_stalled_upload_get_408(hasty):
