@@ -34,7 +34,7 @@ LIMITS = (
 SIZES = 4096, MiB, 7 * MiB, 24 * MiB
 """They average 8 MiB, so 4 * CAPACITY callers offer four times the sum of the limits."""
 WARM_UP, SECONDS, MOST_CALLS = 1, 6, 10_000
-ROUNDS = 3
+ROUNDS = 5
 PAUSE = 0.1
 """After a 503. Callers that honoured Retry-After would press a tenth as hard."""
 
