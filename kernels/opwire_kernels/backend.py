@@ -16,6 +16,9 @@ It is written once, by the task that makes it, and freed when its last reference
 Kernel = Any
 """What a back end compiles a task into."""
 
+RECENT_KERNELS = 128
+"""How many a back end keeps, apart from those of cached plans. One takes up to 200 KB."""
+
 Checkpoint = Callable[[], None]
 """Raises if the program should stop. Long work calls it now and then, from any thread."""
 

@@ -1,8 +1,6 @@
 """The engine: check a program, plan it for a device, and hand back a job to run."""
 
 import math
-import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
@@ -14,36 +12,13 @@ from opwire_core.graph import TensorType
 from opwire_core.limits import fixed_limits
 from opwire_core.program import Program, Ref, type_of
 from opwire_core.tracing import Signature, trace
+from opwire_kernels import plan_cache
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable, Job
+from opwire_kernels.lru import Lru
 from opwire_kernels.machine import usable_memory
 from opwire_kernels.planner import plan
 from opwire_kernels.store import Store
-
-CACHE_WEIGHT = 100_000
-"""The plan cache holds about this many steps and operations in all."""
-
-
-class _PlanCache:
-    def __init__(self) -> None:
-        self._entries: OrderedDict[object, tuple[Executable, int]] = OrderedDict()
-        self._weight = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: object) -> Executable | None:
-        with self._lock:
-            if (entry := self._entries.get(key)) is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
-
-    def add(self, key: object, executable: Executable, weight: int) -> None:
-        with self._lock:
-            if key not in self._entries:
-                self._entries[key] = executable, weight
-                self._weight += weight
-            while self._weight > CACHE_WEIGHT:
-                self._weight -= self._entries.popitem(last=False)[1][1]
 
 
 class Engine:
@@ -64,7 +39,7 @@ class Engine:
         self.max_memory = usable_memory() if max_memory is None else max_memory
         self.store = Store(usable_memory() // 4) if store is None else store
         self._isolate = isolate
-        self._plans = _PlanCache()
+        self._plans: Lru[Executable] = Lru(plan_cache.CACHE_BYTES)
 
     def info(self) -> dict[str, Any]:
         ttl = self.store.ttl if math.isfinite(self.store.ttl) else None
@@ -99,15 +74,14 @@ class Engine:
             for name, value in program.inputs.items()
         }
         wanted = program.fetch + tuple(name for name, _ in program.keep)
-        key = backend.device, _as_key(signature), program.steps, wanted
+        key = plan_cache.key_of(backend.device, signature, program.steps, wanted)
         executable = self._plans.get(key)
         if executable is None:
             if if_planned:
                 return None
             made = plan(trace(signature, program.steps, wanted), backend.workspace)
-            executable = Executable(made, backend)
-            weight = 16 + len(signature) + len(program.steps) + len(wanted) + made.operations
-            self._plans.add(key, executable, weight)
+            executable = Executable(made, backend, plan_cache.weigh(key, made))
+            self._plans.add(key, executable, executable.nbytes)
 
         arrays = (value for value in program.inputs.values() if isinstance(value, np.ndarray))
         peak_bytes = executable.plan.peak_bytes + sum(array.nbytes for array in arrays)
@@ -126,11 +100,3 @@ class Engine:
                 return backend
         devices = " and ".join(backend.device for backend in self.backends)
         raise DeviceUnavailableError(f"device: there is no {device} here, only {devices}")
-
-
-def _as_key(signature: Signature) -> tuple[object, ...]:
-    # An integer's value decides whether it fits a dtype. A float's never changes a plan.
-    return tuple(
-        (name, type(given), None if isinstance(given, float | complex) else given)
-        for name, given in signature.items()
-    )

@@ -16,7 +16,7 @@ from opwire_core.program import Program
 from opwire_kernels.backend import Backend, Buffer, Checkpoint, Kernel, Run
 from opwire_kernels.planner import Plan, Slot
 from opwire_kernels.store import Store, Stored
-from opwire_kernels.tasks import Scan
+from opwire_kernels.tasks import Scan, Task
 
 INSTANT = 0.001
 """Seconds. Work this short is not worth handing to another thread."""
@@ -28,16 +28,18 @@ class Executable:
 
     plan: Plan
     backend: Backend
+    nbytes: int
+    """The host memory that it takes, with the program that it was made from."""
     kernels: list[Kernel] | None = None
     last_duration: float = math.inf
 
     def compiled(self, checkpoint: Checkpoint) -> list[Kernel]:
         if self.kernels is None:
-            kernels = []
-            for launch in self.plan.launches:
+            kernels: dict[Task, Kernel] = {}
+            for task in dict.fromkeys(launch.task for launch in self.plan.launches):
                 checkpoint()
-                kernels.append(self.backend.compile(launch.task))
-            self.kernels = kernels
+                kernels[task] = self.backend.compile(task)
+            self.kernels = [kernels[launch.task] for launch in self.plan.launches]
         return self.kernels
 
 

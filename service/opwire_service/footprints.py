@@ -33,11 +33,6 @@ def _count(text: bytes, mark: bytes) -> int:
     return sum(int(np.count_nonzero(part == mark[0])) for part in parts)
 
 
-def of_steps(program: Program) -> int:
-    """What is left of the document once it is a program, apart from its tensors."""
-    return 1024 * (len(program.inputs) + len(program.steps))
-
-
 def of_planning(program: Program) -> int:
     orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
     operations = len(program.steps) * _GROWTH**orders

@@ -100,11 +100,11 @@ class _Passage:
         return await self._threads.run(lambda: self._engine.prepare(program, owner), self._stop)
 
     async def _admit(self, job: Job, numbers: int) -> None:
-        # A stored input may be evicted in mid-run, and then only this request accounts for it.
+        # A stored input or the plan may be evicted in mid-run, and then only this request has it.
         stored = sum(each.type.nbytes for each in job.stored.values())
         reading = footprints.of_reading(self._body.remaining)
         await self._ticket.hold(
             job.peak_bytes + footprints.of_writing(numbers),
             "the work with its reply in JSON",
-            extra=stored + reading + footprints.of_steps(job.program),
+            extra=stored + reading + job.executable.nbytes,
         )

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from opwire_core.dtypes import Array
-from opwire_kernels.backend import Checkpoint, Run
+from opwire_kernels.backend import RECENT_KERNELS, Checkpoint, Run
 from opwire_kernels.cpu.gather import RollKernel
 from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
@@ -25,7 +25,7 @@ class CpuKernel(Protocol):
     def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]: ...
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=RECENT_KERNELS)
 def _kernel(task: Task) -> CpuKernel:
     if isinstance(task, Region):
         return RegionKernel(task)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from opwire_kernels.backend import Checkpoint, Run
+from opwire_kernels.backend import RECENT_KERNELS, Checkpoint, Run
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import CudaKernel
 from opwire_kernels.cuda.regions import RegionKernel
@@ -23,7 +23,7 @@ IDLE_TRANSFERS = 16
 """How many programs' pinned memory is kept for later ones."""
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=RECENT_KERNELS)
 def kernel_for(task: Task) -> CudaKernel:
     if isinstance(task, Region):
         return RegionKernel(task)

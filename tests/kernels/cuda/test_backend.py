@@ -127,10 +127,11 @@ def test_a_kernel_is_compiled_once_for_all_sizes_and_numbers(emulated):
     assert emulated.machine.compiles == 1
 
 
-def test_the_cache_of_modules_is_bounded_and_spares_queued_kernels(monkeypatch, emulated, rng):
+def test_the_cache_of_modules_is_bounded_and_spares_queued_kernels(monkeypatch, rng):
     trial = program(rng)
     expected = EmulatedTarget().execute(*trial)
     monkeypatch.setattr(modules, "CACHE_BYTES", 25_000)  # two of the stand-in's
+    emulated = EmulatedTarget()
     for _ in range(2):
         assert_same_bits(emulated.execute(*trial), expected)
         assert len(emulated.machine.modules) == 2
