@@ -18,7 +18,7 @@ import httpx
 import numpy as np
 
 import opwire
-from benchmarks.measure import MiB, Row, interleaved, ms, peak_resident, reset_peak, resident
+from benchmarks.measure import MiB, Row, ms, peak_resident, reset_peak, resident, seconds
 from tests.callers import Caller, eventually, frame, metric
 from tests.servers import Server
 
@@ -44,6 +44,7 @@ app.Observed = lambda inner, *_: inner
 cli.app()
 """
 """`opwire serve` with no metrics, log or request IDs, which no flag can ask for."""
+STARTS = 5
 
 
 def rows() -> Iterator[Row]:
@@ -195,19 +196,33 @@ def slowest_probe(port: int, duration: float) -> float:
 
 
 def cost_of_keys_and_metrics() -> Iterator[Row]:
-    with (
-        Server("--device=cpu", "--api-key=first,second") as guarded,
-        Server("--device=cpu", command=(sys.executable, "-c", UNOBSERVED)) as bare,
-        opwire.Client(guarded.url, api_key="second") as on,
-        opwire.Client(bare.url) as off,
-    ):
-        for name, size, calls in ("4 elements", 16, 300), ("1 MiB", MiB, 50):
-            x = np.ones(size // 4, np.float32)
-            # Runs are timed whole, as a median of calls would miss the log's batches.
-            ways = (partial(repeat, client, x, calls) for client in (on, off))
-            with_them, without = (run / calls for run in interleaved(*ways, rounds=21))
-            note = f"{ms(with_them)} against {ms(without)}"
-            yield Row(f"{name}, with keys, metrics and log", with_them / without, note, at_most=1.1)
+    """Two servers that are alike can differ by a tenth in a short run, so a third is a control."""
+    for name, size, calls in ("4 elements", 16, 300), ("1 MiB", MiB, 150):
+        x = np.ones(size // 4, np.float32)
+        turns = np.array([turn for _ in range(STARTS) for turn in take_turns(x, calls)]) / calls
+        on, off, control = turns.T
+        note = (
+            f"{ms(np.median(on))} against {ms(np.median(off))}; "
+            f"a second bare server {np.median(control / off):.2f}x"
+        )
+        yield Row(f"{name}, with keys, metrics and log", np.median(on / off), note, at_most=1.1)
+
+
+def take_turns(x: np.ndarray, calls: int) -> Iterator[list[float]]:
+    """The times of three new servers, in every order: one with it all, and two bare ones."""
+    bare = partial(Server, "--device=cpu", command=(sys.executable, "-c", UNOBSERVED))
+    with ExitStack() as stack:
+        servers = Server("--device=cpu", "--api-key=first,second"), bare(), bare()
+        clients = [
+            stack.enter_context(opwire.Client(stack.enter_context(server).url, api_key=key))
+            for server, key in zip(servers, ("second", None, None), strict=True)
+        ]
+        for client in clients:
+            repeat(client, x, calls)
+        for order in list(itertools.permutations(clients)) * 4:
+            # A turn is timed whole, as a median of calls would miss the log's batches.
+            times = {client: seconds(partial(repeat, client, x, calls)) for client in order}
+            yield [times[client] for client in clients]
 
 
 def repeat(client: opwire.Client, x: np.ndarray, calls: int) -> None:
