@@ -21,8 +21,8 @@ _TCP_OPTIONS = {
     "TCP_KEEPIDLE": 15,
     "TCP_KEEPINTVL": 5,
     "TCP_KEEPCNT": 4,
-    # Queue little beyond what is in flight: a refusal wastes all of it.
-    "TCP_NOTSENT_LOWAT": 128 << 10,
+    # Queue little beyond what is in flight: a refusal wastes all of it. Less slows large uploads.
+    "TCP_NOTSENT_LOWAT": 512 << 10,
 }
 
 
