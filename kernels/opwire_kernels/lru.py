@@ -12,7 +12,7 @@ class Lru(Generic[T]):
     """Keeps the values most recently used."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self._size = size
         self._bytes = 0
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._lock = threading.Lock()
@@ -28,9 +28,9 @@ class Lru(Generic[T]):
         """A value that could never fit is not kept, and evicts nothing."""
         evicted = []  # dropping one may take long, so that is left until the lock is free
         with self._lock:
-            if key not in self._entries and nbytes <= self.size:
+            if key not in self._entries and nbytes <= self._size:
                 self._entries[key] = value, nbytes
                 self._bytes += nbytes
-            while self._bytes > self.size:
+            while self._bytes > self._size:
                 evicted.append(self._entries.popitem(last=False)[1])
                 self._bytes -= evicted[-1][1]

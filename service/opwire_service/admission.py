@@ -91,8 +91,8 @@ class Admission:
     def _fits(self, ticket: "Ticket", size: int) -> bool:
         others = self.held - ticket.held
         # A heap that many requests share has holes, so large ones leave it some slack.
-        slack = min(self.memory // 4, SLACK) if others and size > SMALL else 0
-        return others + size <= self.memory - min(slack, others)
+        slack = min(self.memory // 4, SLACK, others) if size > SMALL else 0
+        return others + size <= self.memory - slack
 
     def _assign(self, ticket: "Ticket", size: int) -> None:
         growth, ticket.held = size - ticket.held, size

@@ -162,10 +162,9 @@ class Evaluation:
         if value in self._stored:
             return program.Ref(self._stored[value].id)
         # A constant takes no memory until it is written out here.
-        if (size := value.type.nbytes) > (
-            most := min(self._limits.max_body, self._limits.max_memory)
-        ):
-            limit = "max_body" if most == self._limits.max_body else "max_memory"
+        size, limits = value.type.nbytes, self._limits
+        most, limit = min((limits.max_body, "max_body"), (limits.max_memory, "max_memory"))
+        if size > most:
             raise LimitExceededError(
                 f"a tensor of {size} bytes is past the limit of {most} ({limit})"
             )
