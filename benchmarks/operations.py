@@ -39,7 +39,8 @@ PAUSE = 0.1
 """After a 503. Callers that honoured Retry-After would press a tenth as hard."""
 
 UNOBSERVED = """
-from opwire_service import app, cli
+import opwire_cli as cli
+from opwire_service import app
 app.Observed = lambda inner, *_: inner
 cli.app()
 """

@@ -1,11 +1,15 @@
 import os
+import zlib
 
 import httpx
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import opwire
+from opwire_kernels.cpu import CpuBackend
 from tests.servers import Server
+from tests.targets import EngineTarget
 
 settings.register_profile(
     "seeded",
@@ -44,6 +48,16 @@ def url(request):
 def client(url):
     with opwire.Client(url) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return EngineTarget(CpuBackend(threads=2))
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
 @pytest.hookimpl(wrapper=True)

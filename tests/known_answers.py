@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwire_service.check import FORMATS
+from opwire.testing._formats import FORMATS
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import ordinary
 from opwire_core.errors import OpwireError
 from opwire_core.program import type_of
 from opwire_core.requests import read_program
 from opwire_core.tracing import trace
-from opwire_service.check import FORMATS, ordinary
 
 _UNARY = ["sgn", "exp", "log", "sqrt", "abs", "sign", "conj", "detach"]
 _BINARY = ["divide", "pow", "add", "subtract", "multiply"] * 2 + ["equal", "less", "less_equal"]

@@ -19,7 +19,7 @@ def clean_environment(**variables):
 class Server:
     """`opwire serve` on a free port, for the length of a `with` block."""
 
-    def __init__(self, *flags, command=(sys.executable, "-m", "opwire_service"), cwd=None, **env):
+    def __init__(self, *flags, command=(sys.executable, "-m", "opwire_cli"), cwd=None, **env):
         self._command, self._cwd, self._env = [*command, "serve", *flags], cwd, env
         self.port = 0
 

@@ -7,7 +7,7 @@ from opwire_kernels.engine import Engine
 
 
 class EngineTarget:
-    """Runs on any back end. `opwire_service.check.verify` takes one."""
+    """Runs on any back end. The checker's `verify` takes one."""
 
     def __init__(self, backend):
         self.engine = Engine([backend])

@@ -13,7 +13,7 @@ import opwire
 from tests.servers import Server
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = "opwire", "opwire_core", "opwire_kernels", "opwire_service"
+PACKAGES = "opwire", "opwire_core", "opwire_kernels", "opwire_service", "opwire_cli"
 PIP = sys.executable, "-m", "pip", "--quiet"
 OFFLINE = "--no-deps", "--no-build-isolation", "--no-index"
 
@@ -24,7 +24,7 @@ def repository(tmp_path_factory):
     if not shutil.which("git"):
         pytest.skip("git is not on PATH")
     folder = tmp_path_factory.mktemp("repository")
-    for name in "core", "kernels", "client", "service":
+    for name in "core", "kernels", "client", "service", "cli":
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(ROOT / name, folder)

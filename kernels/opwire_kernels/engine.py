@@ -12,12 +12,12 @@ from opwire_core.graph import TensorType
 from opwire_core.limits import fixed_limits
 from opwire_core.program import Program, Ref, type_of
 from opwire_core.tracing import Signature, trace
-from opwire_kernels import plan_cache
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable, Job
 from opwire_kernels.lru import Lru
 from opwire_kernels.machine import usable_memory
-from opwire_kernels.planner import plan
+from opwire_kernels.planning import cache
+from opwire_kernels.planning.planner import plan
 from opwire_kernels.store import Store
 
 
@@ -39,7 +39,7 @@ class Engine:
         self.max_memory = usable_memory() if max_memory is None else max_memory
         self.store = Store(usable_memory() // 4) if store is None else store
         self._isolate = isolate
-        self._plans: Lru[Executable] = Lru(plan_cache.CACHE_BYTES)
+        self._plans: Lru[Executable] = Lru(cache.CACHE_BYTES)
 
     def info(self) -> dict[str, Any]:
         ttl = self.store.ttl if math.isfinite(self.store.ttl) else None
@@ -74,13 +74,13 @@ class Engine:
             for name, value in program.inputs.items()
         }
         wanted = program.fetch + tuple(name for name, _ in program.keep)
-        key = plan_cache.key_of(backend.device, signature, program.steps, wanted)
+        key = cache.key_of(backend.device, signature, program.steps, wanted)
         executable = self._plans.get(key)
         if executable is None:
             if if_planned:
                 return None
             made = plan(trace(signature, program.steps, wanted), backend.workspace)
-            executable = Executable(made, backend, plan_cache.weigh(key, made))
+            executable = Executable(made, backend, cache.weigh(key, made))
             self._plans.add(key, executable, executable.nbytes)
 
         arrays = (value for value in program.inputs.values() if isinstance(value, np.ndarray))

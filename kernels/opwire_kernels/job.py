@@ -14,7 +14,7 @@ from opwire_core.errors import OutOfMemoryError
 from opwire_core.graph import TensorType
 from opwire_core.program import Program
 from opwire_kernels.backend import Backend, Buffer, Checkpoint, Kernel, Run
-from opwire_kernels.planner import Plan, Slot
+from opwire_kernels.planning.planner import Plan, Slot
 from opwire_kernels.store import Store, Stored
 from opwire_kernels.tasks import Scan, Task
 

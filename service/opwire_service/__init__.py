@@ -1,1 +1,1 @@
-"""The HTTP service and the `opwire` command."""
+"""The HTTP service."""

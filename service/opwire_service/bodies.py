@@ -7,7 +7,7 @@ import numpy as np
 from starlette.requests import Request
 
 from opwire_core.errors import LimitExceededError, MalformedRequestError, RequestTimeoutError
-from opwire_core.wire.documents import check_json_size
+from opwire_core.wire.parsing import check_json_size
 from opwire_service.admission import Ticket
 from opwire_service.settings import Settings
 from opwire_service.stopping import CallerLeftError, Stop

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from opwire.testing._formats import FORMATS
 from opwire_core.errors import LimitExceededError
 from opwire_kernels.cpu import CpuBackend
-from opwire_service.check import FORMATS
 from tests.programs import assert_same_bits, random_program, step
 from tests.targets import EngineTarget
 

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
+from opwire.testing._formats import FORMATS, elements
+from opwire.testing._samples import edges, scattered
 from opwire_core import dtypes
 from opwire_core.conversion import convert, scalar
-from opwire_service.check import FORMATS, scattered
-from opwire_service.check.formats import elements
-from opwire_service.check.samples import edges
 from tests.programs import assert_same_bits
 
 

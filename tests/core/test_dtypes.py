@@ -4,11 +4,11 @@ import pickle
 import numpy as np
 import pytest
 
+from opwire.testing._formats import promoted
 from opwire_core import dtypes
 from opwire_core.errors import InvalidDTypeError
 from opwire_core.graph import TensorType, input_
 from opwire_core.ops.arithmetic import add
-from opwire_service.check.formats import promoted
 
 
 def tensor(dtype, shape=(2,)):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from opwire_service.check import FORMATS, verify
+from opwire.testing._formats import FORMATS
+from opwire.testing._verdict import verify
 
 HALVES = ["float16", "bfloat16"]
 FLOATS = [*HALVES, "float32", "float64"]

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from opwire_service.check import FORMATS, Case, ordinary, scattered
+from opwire.testing._case import Case
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import ordinary, scattered
 from tests.ops.expectations import COMPLEX, FLOATS, HALVES, assert_within_bound
 from tests.programs import assert_same_bits
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opwire_service.check import ordinary
+from opwire.testing._samples import ordinary
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 

@@ -3,7 +3,8 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from opwire_service.check import FORMATS, Case
+from opwire.testing._case import Case
+from opwire.testing._formats import FORMATS
 from tests.ops.expectations import (
     COMPLEX,
     FLOATS,

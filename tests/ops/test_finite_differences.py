@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from opwire_service.check import ordinary
+from opwire.testing._samples import ordinary
 from tests.programs import step
 
 SWEEPS = [

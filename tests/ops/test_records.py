@@ -4,8 +4,10 @@ import sys
 import numpy as np
 import pytest
 
+from opwire.testing._formats import FORMATS
+from opwire.testing._records import RECORDS, cases
+from opwire.testing._verdict import verify
 from opwire_core import ops
-from opwire_service.check import FORMATS, RECORDS, cases, verify
 
 
 def test_every_public_op_has_a_record():
@@ -39,8 +41,14 @@ def test_a_quick_run_still_meets_every_dtype(op):
 
 
 def test_the_reference_loads_none_of_the_code_that_it_checks():
-    code = "import sys, opwire_service.check; print(*sys.modules)"
+    # An empty package stands in for `opwire`, whose own `__init__` loads the client.
+    code = (
+        "import importlib.util, sys;"
+        "spec = importlib.util.find_spec('opwire');"
+        "sys.modules['opwire'] = importlib.util.module_from_spec(spec);"
+        "import opwire.testing._report; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    ours = {name for name in loaded if name.startswith("opwire") and ".check" not in name}
-    assert ours == {"opwire_service", "opwire_core", "opwire_core.errors"}
+    ours = {name for name in loaded if name.startswith("opwire") and ".testing" not in name}
+    assert ours == {"opwire", "opwire_core", "opwire_core.errors"}
     assert {"fastapi", "numba", "pydantic"}.isdisjoint(loaded)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from opwire_service.check import FORMATS, scattered
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import scattered
 
 
 @pytest.mark.parametrize("dtype", FORMATS)

@@ -211,7 +211,7 @@ def test_a_wrong_method_names_the_right_one(http):
     ],
 )
 def test_a_server_that_cannot_start_says_why_in_one_line(server, flags, words):
-    command = [sys.executable, "-m", "opwire_service", "serve", "--port", str(server.port), *flags]
+    command = [sys.executable, "-m", "opwire_cli", "serve", "--port", str(server.port), *flags]
     done = subprocess.run(command, capture_output=True, text=True, env=clean_environment())
     assert done.returncode != 0
     assert words in done.stderr

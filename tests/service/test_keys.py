@@ -4,8 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 import opwire
+from opwire_cli import app
 from opwire_core.errors import UnauthorizedError
-from opwire_service.cli import app
 from tests.callers import Caller, MiB, logged, refusal
 from tests.servers import Server
 

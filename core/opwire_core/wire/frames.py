@@ -13,8 +13,9 @@ from opwire_core.errors import LimitExceededError, MalformedRequestError, show
 from opwire_core.graph import TensorType
 from opwire_core.program import Ref, Value, type_of
 from opwire_core.requests import Document
-from opwire_core.wire.documents import check_json_size, map_tensors, parse
+from opwire_core.wire.documents import map_tensors
 from opwire_core.wire.json_tensors import read_shape, read_value, required
+from opwire_core.wire.parsing import check_json_size, parse
 
 PREFIX = 8
 ALIGNMENT = 16

@@ -17,8 +17,9 @@ from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
 from opwire_core.program import Value, read_ref
 from opwire_core.requests import Document
-from opwire_core.wire.documents import map_tensors, parse
+from opwire_core.wire.documents import map_tensors
 from opwire_core.wire.elements import flatten, read_elements, read_float
+from opwire_core.wire.parsing import parse
 
 
 def decode(text: bytes) -> Document:

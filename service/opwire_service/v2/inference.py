@@ -19,7 +19,7 @@ from opwire_core.errors import (
 from opwire_core.graph import TensorType
 from opwire_core.program import type_of
 from opwire_core.requests import Document
-from opwire_core.wire import JSON, documents, frames, json_tensors
+from opwire_core.wire import JSON, frames, json_tensors, parsing
 from opwire_service.bodies import Body
 from opwire_service.formats import Decoded
 from opwire_service.replies import Reply
@@ -55,7 +55,7 @@ class Inference:
         return await body.read_json(int(length))
 
     def decode(self, text: bytes, body: Body) -> Decoded:
-        request = documents.parse(text)
+        request = parsing.parse(text)
         check_fields(
             request, ("id", "parameters", "inputs", "outputs", "model_name", "model_version")
         )

@@ -9,7 +9,8 @@ import pytest
 
 import opwire
 from opwire import static
-from opwire_service.check import RECORDS, cases, verify
+from opwire.testing._records import RECORDS, cases
+from opwire.testing._verdict import verify
 
 SPELLINGS = {
     "equal": operator.eq,

@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-SOURCES = [str(ROOT / folder) for folder in ("", "core", "kernels", "service")]
+SOURCES = [str(ROOT / folder) for folder in ("", "core", "kernels", "client")]
 
 # What each stage runs: the test files that take the `target` fixture.
 TESTS = {

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import ordinary, scattered
 from opwire_core.errors import (
     DeadlineExceededError,
     DeviceUnavailableError,
@@ -14,7 +16,6 @@ from opwire_core.errors import (
     OutOfMemoryError,
 )
 from opwire_kernels.cuda import modules, transfers
-from opwire_service.check import FORMATS, ordinary, scattered
 from tests.kernels.cuda.emulation.stand_in import NO_MEMORY, CUDADriverError, Machine, Module
 from tests.kernels.cuda.targets import EmulatedTarget
 from tests.programs import assert_same_bits, step

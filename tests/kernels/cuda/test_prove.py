@@ -9,7 +9,7 @@ import pytest
 from tests.kernels.cuda import prove
 from tests.kernels.cuda.targets import FULL_SWEEP
 
-WEB_STACK = ["fastapi", "httpx", "jiter", "opwire", "orjson", "pydantic", "starlette", "uvicorn"]
+WEB_STACK = ["fastapi", "httpx", "jiter", "orjson", "pydantic", "starlette", "uvicorn"]
 
 
 @pytest.fixture

@@ -2,8 +2,9 @@
 
 import pytest
 
+from opwire.testing._records import RECORDS, cases
+from opwire.testing._verdict import verify
 from opwire_core.ops import FIVE
-from opwire_service.check import RECORDS, cases, verify
 
 EVERY_DTYPE = [*(op.name for op in FIVE), "reshape"]  # reshape has no kernel to compile
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import ordinary, scattered
 from opwire_core import dtypes
 from opwire_core.conversion import convert
 from opwire_core.errors import DivisionByZeroError
 from opwire_kernels.cuda.kernel import divisor
-from opwire_service.check import FORMATS, ordinary, scattered
 from tests.kernels.cuda.targets import sources_of
 from tests.programs import assert_same_bits, random_program, step, step_by_step
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opwire_service.check import scattered
+from opwire.testing._samples import scattered
 from tests.programs import assert_same_bits
 
 ROLLS = [

@@ -5,10 +5,13 @@ import math
 import numpy as np
 import pytest
 
+from opwire.testing._case import Case
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import ordinary
+from opwire.testing._verdict import verify
 from opwire_core import dtypes
 from opwire_kernels.cuda.tiling import tile
 from opwire_kernels.tasks import Layout
-from opwire_service.check import FORMATS, Case, ordinary, verify
 from tests.programs import assert_same_bits, step
 
 pytestmark = pytest.mark.usefixtures("small_machine")

@@ -78,7 +78,7 @@ def test_a_broken_context_turns_readiness_off(app, machine):
 
 
 def test_serving_on_a_missing_gpu_ends_with_one_message():
-    command = [sys.executable, "-m", "opwire_service", "serve", "--port", "0", "--device", "cuda"]
+    command = [sys.executable, "-m", "opwire_cli", "serve", "--port", "0", "--device", "cuda"]
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=hidden, timeout=120)
     assert done.returncode != 0

@@ -1,0 +1,3 @@
+from opwire_cli import app
+
+app(prog_name="opwire")

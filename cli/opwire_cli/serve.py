@@ -1,0 +1,95 @@
+"""`opwire serve`."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from opwire_cli.failure import fail, one_line_errors
+
+
+def _option(name: str, help: str, metavar: str, default: str | bool = True) -> Any:
+    variable = "OPWIRE_" + name.upper().replace("-", "_")
+    return typer.Option(
+        f"--{name}", envvar=variable, help=help, metavar=metavar, show_default=default
+    )
+
+
+# Typer would split this variable at spaces, and so make two keys of one.
+_KEY = typer.Option(
+    "--api-key",
+    metavar="KEY",
+    help="A key that callers must send; repeat it for several. Else OPWIRE_API_KEY, with commas.",
+)
+_NO_AUTH = typer.Option(
+    "--no-auth", envvar="OPWIRE_NO_AUTH", help="Serve beyond loopback with no key."
+)
+
+
+def serve(
+    host: Annotated[str, _option("host", "The address to listen on.", "HOST")] = "127.0.0.1",
+    port: Annotated[int, _option("port", "The port; 0 takes a free one.", "PORT")] = 8000,
+    device: Annotated[str, _option("device", "auto, cpu, cuda or cuda:N.", "DEVICE")] = "auto",
+    threads: Annotated[
+        int | None, _option("threads", "Threads for CPU kernels.", "N", "every usable core")
+    ] = None,
+    max_body: Annotated[
+        str | None, _option("max-body", "The largest request body.", "SIZE", "up to 2GiB")
+    ] = None,
+    max_memory: Annotated[
+        str | None, _option("max-memory", "Memory for requests in hand.", "SIZE", "half of all")
+    ] = None,
+    max_queue: Annotated[
+        int | None, _option("max-queue", "Requests in hand beyond one a thread.", "N", "256")
+    ] = None,
+    store_size: Annotated[
+        str | None, _option("store-size", "Memory for stored tensors.", "SIZE", "a quarter of all")
+    ] = None,
+    store_ttl: Annotated[
+        float | None, _option("store-ttl", "How long an unused tensor stays.", "SECONDS", "600")
+    ] = None,
+    timeout: Annotated[
+        float | None, _option("timeout", "How long a request may take.", "SECONDS", "300")
+    ] = None,
+    api_key: Annotated[list[str] | None, _KEY] = None,
+    no_auth: Annotated[bool, _NO_AUTH] = False,
+) -> None:
+    """Serve the ops over HTTP. A SIZE is plain bytes, or reads like 512MiB."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    given["api_keys"] = _read_keys(api_key)
+
+    # Imported here, so that --help and the other commands need not wait for Numba and FastAPI.
+    from pydantic import ValidationError
+
+    from opwire_service import server
+    from opwire_service.settings import Settings
+
+    try:
+        settings = Settings(**{name: given[name] for name in given.keys() & Settings.model_fields})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        if error["loc"][0] == "api_keys":
+            fail(f"--api-key: {error['ctx']['error']}", status=2)
+        flag = str(error["loc"][0]).replace("_", "-")
+        fail(f"--{flag}: got {error['input']!r}; {error['msg']}", status=2)
+    if no_auth and settings.api_keys:
+        fail("--no-auth contradicts --api-key or OPWIRE_API_KEY; drop one of them", status=2)
+    try:
+        address = server.resolve(host)
+        if not (settings.api_keys or no_auth or server.is_loopback(address)):
+            fail(
+                f"anyone who can reach {address} could use this server; "
+                "set --api-key or OPWIRE_API_KEY, or pass --no-auth",
+                status=2,
+            )
+        listener = server.listen(address, port)
+    except (OSError, OverflowError, ValueError) as error:
+        fail(f"can't listen on {host}:{port}: {error}")
+    with one_line_errors():
+        server.run(listener, settings)
+
+
+def _read_keys(flags: list[str] | None) -> list[str]:
+    variable = os.environ.get("OPWIRE_API_KEY")
+    lists = flags or ([variable] if variable else [])
+    return [key.strip() for keys in lists for key in keys.split(",")]

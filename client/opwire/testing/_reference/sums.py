@@ -1,0 +1,87 @@
+"""Sums, which are carried in a double's precision and rounded once."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from opwire.testing._case import Case
+from opwire.testing._formats import FORMATS, Array, Format, Number, elements, format_of
+from opwire.testing._reference.arithmetic import (
+    Exact,
+    Expected,
+    UnspecifiedError,
+    is_finite,
+    lift,
+    plus,
+    rounded,
+    size_of,
+)
+
+DOUBLE = FORMATS["float64"]
+ULPS_PER_TERM = 2
+"""Of a double, for each term of a sum or real factor of a product."""
+
+
+def total(terms: Sequence[Exact | None]) -> Exact | None:
+    known = [term for term in terms if term is not None]
+    finite = [term for term in known if is_finite(term.value)]
+    size = sum(term.size for term in finite)
+    if len(known) < len(terms) or size > DOUBLE.largest:
+        return None
+    slack = sum(term.slack for term in finite) + ULPS_PER_TERM * len(terms) * DOUBLE.ulp(size)
+    return Exact(reduce(plus, (term.value for term in known), 0.0), slack, size)
+
+
+def _term(number: Number) -> Exact | None:
+    try:
+        value = lift(number)
+    except UnspecifiedError:
+        return None
+    return Exact(value, 0, size_of(value))
+
+
+def cast_first(case: Case) -> tuple[Format, list[Number]]:
+    """The format and the elements of the operand, after any `dtype` attribute."""
+    (x,) = case.operands
+    if case.attrs.get("dtype") is None:
+        return format_of(x), elements(x)
+    format = FORMATS[case.attrs["dtype"]]
+    return format, [format.cast(each) for each in elements(x)]
+
+
+class Sum:
+    def forward(self, case: Case) -> Expected:
+        format, values = cast_first(case)
+        shape, groups = self._groups(case)
+        if format.inexact:
+            sums = [total([_term(values[each]) for each in group]) for group in groups]
+            return Expected(format, shape, [rounded(each, format) for each in sums])
+        if case.attrs.get("dtype") is None:
+            format = FORMATS["int64"]
+        counts = [sum(int(values[each].real) for each in group) for group in groups]
+        return Expected(format, shape, [Exact(format.wrap(count)) for count in counts])
+
+    def gradient(self, case: Case, g: Array, index: int) -> Expected:
+        (x,) = case.operands
+        format = format_of(x)
+        spread: list[Exact | None] = [None] * np.size(x)
+        for seed, group in zip(elements(g), self._groups(case)[1], strict=True):
+            for each in group:
+                spread[each] = Exact(format.cast(seed))
+        return Expected(format, np.shape(x), spread)
+
+    def _groups(self, case: Case) -> tuple[tuple[int, ...], list[list[int]]]:
+        """The shape of the result, and the positions of the terms of each of its elements."""
+        shape, axis = np.shape(case.operands[0]), case.attrs.get("axis")
+        named = [axis] if isinstance(axis, int) else axis
+        every = range(len(shape))
+        summed = [each for each in every if not named or {each, each - len(shape)} & set(named)]
+        kept = [each for each in every if each not in summed]
+        positions = np.arange(math.prod(shape)).reshape(shape).transpose(kept + summed)
+        counts = [math.prod(shape[each] for each in axes) for axes in (kept, summed)]
+        result = [shape[each] for each in kept]
+        if case.attrs.get("keepdim"):
+            result = [1 if each in summed else shape[each] for each in every]
+        return tuple(result), positions.reshape(counts).tolist()

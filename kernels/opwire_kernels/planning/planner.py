@@ -1,0 +1,86 @@
+"""A plan: the tasks of a graph in order, the buffers between them, and their peak size."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opwire_core.dtypes import DType, Number
+from opwire_core.graph import Node, TensorType, input_, scalar
+from opwire_core.ops.elementwise import Elementwise
+from opwire_kernels.planning.fusion import schedule, storage
+from opwire_kernels.planning.lowering import lower_group, lower_single
+from opwire_kernels.planning.simplify import empty, simplify
+from opwire_kernels.tasks import Task
+
+Slot = int
+"""The number of a buffer, or of a scalar."""
+
+
+class Launch(NamedTuple):
+    task: Task
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    frees: tuple[Slot, ...]
+    """The slots whose last use this is."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    tensors: dict[Slot, str]
+    """The inputs that are used, by name."""
+    scalars: dict[Slot, tuple[Number | str, DType]]
+    """Each is a literal, or the name of an input."""
+    launches: tuple[Launch, ...]
+    outputs: tuple[tuple[Slot | None, TensorType], ...]
+    """An empty tensor has no slot."""
+    peak_bytes: int
+    """The most memory held at once, beyond the inputs."""
+    work: int
+    """The number of elements computed, over all operations."""
+    operations: int
+
+
+def plan(outputs: Sequence[Node], workspace: Callable[[Task], int]) -> Plan:
+    outputs = simplify(outputs)
+    results = {storage(node) for node in outputs}
+    groups = schedule(outputs)
+    reads = [_reads(group) for group in groups]
+    last_read = {storage(node): time for time, nodes in enumerate(reads) for node in nodes}
+    slots: dict[Node, Slot] = {}
+
+    def slots_of(nodes: Sequence[Node]) -> tuple[Slot, ...]:
+        return tuple(slots.setdefault(storage(node), len(slots)) for node in nodes)
+
+    launches = []
+    held = peak = 0
+    for time, (group, inputs) in enumerate(zip(groups, reads, strict=True)):
+        stored = [node for node in group if node in last_read or node in results]
+        if isinstance(group[0].op, Elementwise):
+            task: Task = lower_group(group, inputs, stored)
+        else:
+            task = lower_single(group[0])
+        sources = dict.fromkeys(map(storage, inputs))
+        dead = [node for node in sources if last_read[node] == time and node not in results]
+        launches.append(Launch(task, slots_of(inputs), slots_of(stored), slots_of(dead)))
+        held += sum(node.type.nbytes for node in stored)
+        peak = max(peak, held + workspace(task))
+        held -= sum(node.type.nbytes for node in dead if node.args)
+
+    placed = [(None if node.op is empty else slots_of([node])[0], node.type) for node in outputs]
+    return Plan(
+        tensors={slot: node.attrs for node, slot in slots.items() if node.op is input_},
+        scalars={slot: (n.attrs, n.dtype) for n, slot in slots.items() if n.op is scalar},
+        launches=tuple(launches),
+        outputs=tuple(placed),
+        # An output that is an input, or another output, is copied.
+        peak_bytes=max(peak, sum(node.type.nbytes for node in outputs)),
+        work=sum(max(node.size, node.args[0].size) for group in groups for node in group),
+        operations=sum(map(len, groups)),
+    )
+
+
+def _reads(group: Sequence[Node]) -> list[Node]:
+    if not isinstance(group[0].op, Elementwise):
+        return list(group[0].args)
+    inside = set(group)
+    return list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside))

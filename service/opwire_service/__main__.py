@@ -1,3 +1,0 @@
-from opwire_service.cli import app
-
-app(prog_name="opwire")

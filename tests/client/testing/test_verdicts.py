@@ -1,0 +1,106 @@
+"""The reference is only worth something if it fails wrong answers."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from opwire.testing._case import Case
+from opwire.testing._formats import FORMATS
+from opwire.testing._samples import scattered
+from opwire.testing._verdict import verify, worst
+from opwire_core.errors import ConnectionFailedError, DivisionByZeroError
+
+
+class Always:
+    def __init__(self, answer):
+        self.answer = answer
+
+    def run(self, op, *operands, **attrs):
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        return self.answer
+
+    def backward(self, op, *operands, **attrs):
+        return {"x": self.answer}
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def moved(x, ulps):
+    return (x.view(np.int32) + ulps).view(np.float32)
+
+
+def test_a_quotient_may_not_be_one_ulp_off():
+    case, right = Case("divide", (f32(1), f32(3))), f32(1 / 3)
+    assert verify(Always(right), case).passed
+    verdict = verify(Always(moved(right, 1)), case)
+    assert (verdict.passed, verdict.error, verdict.bound) == (False, 1, 0)
+
+
+@pytest.mark.parametrize(("ulps", "passed"), [(4, True), (-4, True), (5, False), (-5, False)])
+def test_a_power_may_be_four_ulp_off(ulps, passed):
+    verdict = verify(Always(moved(f32(9), ulps)), Case("pow", (f32(3), 2)))
+    assert (verdict.passed, verdict.error, verdict.bound) == (passed, abs(ulps), 4)
+
+
+@pytest.mark.parametrize(
+    ("case", "answer"),
+    [
+        (Case("divide", (f32(1), 2)), np.array([0.5])),
+        (Case("divide", (f32(1), 2)), f32(0.5).reshape(())),
+        (Case("divide", (f32(1), 2)), f32(np.nan)),
+        (Case("divide", (f32(0), 0)), f32(0)),
+        (Case("divide", (f32(1), -0.0)), f32(np.inf)),
+        (Case("divide", (f32(-0.0), 2)), f32(0)),
+        (Case("divide", (f32(1e-40), 2)), f32(0)),
+        (Case("divide", (f32(1), 0)), DivisionByZeroError("no")),
+        (Case("divide", (np.array([1]), 0), error="division_by_zero"), f32(np.inf)),
+        (Case("exp", (f32(88),)), f32(np.inf)),
+        (Case("exp", (f32(89),)), f32(3e38)),
+        (Case("pow", (np.array([3]), 39)), np.array([int(3.0**39)])),
+        (Case("sgn", (np.array([3e-320 + 4e-320j]),)), np.array([complex(math.nan, 0)])),
+        (Case("cumprod", (f32(3, 0, 5),)).backward(), f32(1, 0, 0)),
+        (Case("cumprod", (f32(0, 0, *[1e30] * 12),)).backward(), f32(np.nan, *[0] * 13)),
+        (Case("multiply", (np.array([1j]), 1j)).backward(), np.array([1j])),
+        (Case("sum", (f32(2**24, 1, 1),)), f32(2**24).reshape(())),
+    ],
+    ids=lambda each: str(each)[:50],
+)
+def test_a_wrong_answer_fails(case, answer):
+    assert not verify(Always(answer), case).passed
+
+
+def test_a_16_bit_product_that_is_rounded_at_each_step_fails():
+    x = np.full(40, 1.1, np.float16)
+    assert not verify(Always(np.cumprod(x)), Case("cumprod", (x,))).passed
+
+
+def test_a_lost_connection_is_no_verdict_on_an_op():
+    with pytest.raises(ConnectionFailedError):
+        verify(Always(ConnectionFailedError("gone")), Case("sgn", (f32(1),)))
+
+
+def test_the_worst_verdict_takes_the_greatest_share_of_its_bound():
+    near = verify(Always(moved(f32(9), 3)), Case("pow", (f32(3), 2)))
+    past = verify(Always(moved(f32(3), 1)), Case("add", (f32(1), 2)))
+    assert worst([near, past]) is past
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_reference_rounds_as_the_hardware_does(rng, dtype):
+    format = FORMATS[dtype]
+    x = rng.normal(size=2000) * 2.0 ** rng.integers(-26, 2 * format.max_exponent + 4, 2000)
+    x /= 2.0**format.max_exponent
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(format.array(x), x.astype(dtype))
+
+
+def test_the_reference_rounds_long_integers_as_python_does(rng):
+    for mantissa in scattered(rng, "int64", (300,)).tolist():
+        for exponent in (0, -1100):
+            expected = float(Fraction(mantissa) * Fraction(2) ** exponent)
+            assert FORMATS["float64"].nearest(mantissa, exponent) == expected

@@ -1,0 +1,107 @@
+"""A plan knows its peak memory before anything is allocated."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opwire.testing._formats import FORMATS
+from opwire_core.errors import LimitExceededError
+from opwire_kernels.cpu import CpuBackend
+from tests.programs import random_program, step
+from tests.targets import EngineTarget
+
+OVERHEAD = 256 * 1024
+"""Python's own objects, and the fixed buffers of NumPy's reductions."""
+
+cpu = EngineTarget(CpuBackend(threads=2))
+
+
+def planned_and_allocated(steps, inputs, fetch):
+    """In bytes, beyond the inputs."""
+    job = cpu.prepare(steps, inputs, fetch)
+    job.run()  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        job.run()
+        return job.executable.plan.peak_bytes, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def assert_plan_bounds_memory(*program):
+    planned, allocated = planned_and_allocated(*program)
+    assert allocated <= planned + OVERHEAD, program[0]
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.sampled_from([(300_000,), (3, 100_000), (30_000, 10)]))
+def test_the_peak_bounds_what_a_random_program_allocates(seed, shape):
+    assert_plan_bounds_memory(*random_program(seed, shape, length=8))
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("int64", "bfloat16"),
+        ("float64", "bfloat16"),
+        ("complex128", "bfloat16"),
+        ("complex128", "int64"),
+        ("float16", "int8"),
+    ],
+)
+def test_the_peak_counts_the_temporaries_of_conversions(source, target):
+    inputs = {"x": np.ones((2, 300_000), FORMATS[source].numpy)}
+    assert_plan_bounds_memory([step("cast", "x", out="y", dtype=target)], inputs, ["y"])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "bfloat16", "complex64"])
+def test_the_peak_counts_the_wide_totals_of_a_sum(dtype):
+    inputs = {"x": np.ones((2, 300_000), FORMATS[dtype].numpy)}
+    assert_plan_bounds_memory([step("sum", "x", out="y", axis=0)], inputs, ["y"])
+
+
+@pytest.mark.parametrize("shape", [(600_000, 1), (60_000, 10), (2, 300_000)])
+@pytest.mark.parametrize("factor", [1, 6e4])
+def test_the_peak_counts_the_scratch_of_a_scan(shape, factor):
+    steps = [step("cumprod", "x", out="y", dim=0), step("grad", "y", "x", out="dx")]
+    assert_plan_bounds_memory(steps, {"x": np.full(shape, factor, np.float16)}, ["dx"])
+
+
+def test_the_peak_counts_the_copy_of_a_value_that_is_fetched_twice():
+    steps = [step("exp", "x", out="a"), step("detach", "a", out="b")]
+    assert_plan_bounds_memory(steps, {"x": np.ones(1_000_000)}, ["a", "b", "x"])
+
+
+def test_a_fused_chain_holds_little_more_than_its_result():
+    steps = [step("sqrt", f"v{n}", out=f"v{n + 1}") for n in range(10)]
+    x = np.ones(4_000_000, np.float32)
+    planned, allocated = planned_and_allocated(steps, {"v0": x}, ["v10"])
+    assert planned <= 1.1 * x.nbytes
+    assert allocated <= planned + OVERHEAD
+
+
+def test_each_value_is_freed_after_its_last_use():
+    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    x = np.ones(1_000_000, np.float32)
+    planned, allocated = planned_and_allocated(steps, {"v0": x}, ["v10"])
+    assert planned == 2 * x.nbytes
+    assert allocated <= planned + OVERHEAD
+
+
+def test_a_busy_pool_holds_on_to_no_buffer():
+    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    released = threading.Event()
+    cpu.engine.backends[0]._pool.submit(released.wait)
+    try:
+        assert_plan_bounds_memory(steps, {"v0": np.ones(1_000_000, np.float32)}, ["v10"])
+    finally:
+        released.set()
+
+
+def test_a_vast_broadcast_is_refused_before_anything_is_allocated():
+    with pytest.raises(LimitExceededError, match="max_memory"):
+        cpu.run("divide", np.ones((10**6, 1)), np.ones((1, 10**6)))
