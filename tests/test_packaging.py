@@ -49,7 +49,8 @@ def git_url(repository, folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_install_serves(repository, tmp_path, source):
+def test_an_install_serves(repository, tmp_path, source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     # It borrows the dependencies. A path in a .pth file does not bring in the editable install.

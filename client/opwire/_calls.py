@@ -12,10 +12,10 @@ from urllib.parse import quote
 from opwire_core import ops, requests
 from opwire_core.errors import DeadlineExceededError
 from opwire_core.graph import TensorType
-from opwire_core.program import Ref
+from opwire_core.program import StoredId
 from opwire_core.requests import Document, Request
 
-StoredTypes = Callable[[list[Ref]], Sequence[TensorType]]
+StoredTypes = Callable[[list[StoredId]], Sequence[TensorType]]
 
 
 class Route(NamedTuple):

@@ -250,7 +250,7 @@ class Client:
         def as_value(value: object) -> program.Value:
             if isinstance(value, Ref):
                 refs[value.id] = value
-                return program.Ref(value.id)
+                return program.StoredId(value.id)
             number = as_number(value)
             return as_array(value) if number is None else number
 
@@ -286,5 +286,5 @@ def _checked(ref: object) -> Ref:
 
 
 def _inline(refs: Mapping[str, Ref], value: program.Value) -> program.Value:
-    array = refs[value.id]._array if isinstance(value, program.Ref) else None
+    array = refs[value.id]._array if isinstance(value, program.StoredId) else None
     return value if array is None else array

@@ -53,7 +53,9 @@ def read_integer(value: object) -> int:
 def read_integers(value: object) -> tuple[int, ...]:
     values = value if isinstance(value, list) else [value]
     if len(values) > MAX_LIST:
-        raise LimitExceededError(f"{len(values)} entries are past the limit of {MAX_LIST}")
+        raise LimitExceededError.past(
+            "max_list", f"{len(values)} entries are past the limit of {MAX_LIST}"
+        )
     return tuple(map(read_integer, values))
 
 

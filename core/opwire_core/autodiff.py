@@ -26,9 +26,10 @@ class Autodiff:
         order = ancestors([output], since=min(node.serial for node in inputs))
         self._allowance -= sum(1 for node in order if node.args)
         if self._allowance < 0:
-            raise LimitExceededError(
-                f"the grad steps go back through more than {MAX_DIFFERENTIATED} operations in all "
-                "(max_differentiated); split the program"
+            raise LimitExceededError.past(
+                "max_differentiated",
+                f"the grad steps go back through more than {MAX_DIFFERENTIATED} operations in all",
+                "split the program",
             )
         varying = set(inputs)
         for node in order:

@@ -76,9 +76,24 @@ class RequestTimeoutError(OpwireError):
 
 
 class LimitExceededError(OpwireError):
-    """The work is past one of the limits in `/v1/info`, and would be on any later try."""
+    """The work is past a limit, and would be on any later try.
+
+    `limit` is its name in `/v1/info`, or None if it has none there, as with a proxy's.
+    """
 
     code, status = "limit_exceeded", 413
+
+    def __init__(self, detail: str, limit: str | None = None) -> None:
+        super().__init__(detail)
+        self.limit = limit
+
+    @classmethod
+    def past(cls, limit: str, fault: str, advice: str = "") -> Self:
+        """The message names the limit too, since that is where older clients look for it."""
+        return cls(f"{fault} ({limit}){'; ' * bool(advice)}{advice}", limit)
+
+    def problem(self) -> dict[str, Any]:
+        return {**super().problem(), "limit": self.limit}
 
 
 class InvalidArgumentError(OpwireError, ValueError):
@@ -148,6 +163,8 @@ def from_problem(problem: Mapping[str, Any]) -> OpwireError:
     error.code, error.status = problem["code"], problem["status"]
     if isinstance(error, TensorNotFoundError):
         error.missing = list(problem.get("missing", ()))
+    if isinstance(error, LimitExceededError):
+        error.limit = problem.get("limit")
     return error
 
 

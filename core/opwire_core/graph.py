@@ -35,6 +35,8 @@ class Op:
 
     name: ClassVar[str]
     operands: ClassVar[tuple[str, ...]] = ("x",)
+    variadic: ClassVar[bool] = False
+    """Whether it takes its one operand any number of times from one up, as `x0`, `x1` and so on."""
     attributes: ClassVar[tuple[Attribute, ...]] = ()
     accepts: ClassVar[tuple[DType, ...]] = dtypes.ALL
     example: ClassVar[Mapping[str, object]] = {"x": [0.25, 1, 4]}
@@ -50,6 +52,12 @@ class Op:
         It may still have a broadcast shape and a wider dtype: autodiff undoes those.
         """
         return None
+
+    def operand_names(self, count: int) -> tuple[str, ...]:
+        """What its operands are called, in a call that gives `count` of them."""
+        if self.variadic:
+            return tuple(f"{self.operands[0]}{index}" for index in range(max(count, 1)))
+        return self.operands
 
     def __repr__(self) -> str:
         return self.name

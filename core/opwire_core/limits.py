@@ -37,8 +37,10 @@ def fixed_limits() -> dict[str, int]:
 
 def check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) > MAX_RANK:
-        raise LimitExceededError(f"rank {len(shape)} is past the limit of {MAX_RANK} (max_rank)")
+        raise LimitExceededError.past(
+            "max_rank", f"rank {len(shape)} is past the limit of {MAX_RANK}"
+        )
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
-        raise LimitExceededError(
-            f"shape {show(list(shape))} is past the limit of 2**48 elements (max_elements)"
+        raise LimitExceededError.past(
+            "max_elements", f"shape {show(list(shape))} is past the limit of 2**48 elements"
         )

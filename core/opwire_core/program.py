@@ -14,13 +14,13 @@ ID_PATTERN = r"^[A-Za-z0-9_-]{1,128}$"
 _ID = re.compile(ID_PATTERN)
 
 
-class Ref(NamedTuple):
-    """A stored tensor."""
+class StoredId(NamedTuple):
+    """Stands for a stored tensor."""
 
     id: str
 
 
-Value = Array | Number | Ref
+Value = Array | Number | StoredId
 """An input. An array is C-contiguous, aligned and in the machine's byte order; a number is weak."""
 
 GRAD = "grad"
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class ParsedProgram:
     inputs: Mapping[str, Value]
     steps: tuple[Step, ...]
     fetch: tuple[str, ...]
@@ -47,10 +47,10 @@ class Program:
     release: tuple[str, ...] = ()
 
 
-def read_ref(id: object) -> Ref:
+def read_stored_id(id: object) -> StoredId:
     if not isinstance(id, str) or not _ID.fullmatch(id):
         raise InvalidArgumentError(f"{show(id)} is no tensor ID; use 1 to 128 of A-Za-z0-9_-")
-    return Ref(id)
+    return StoredId(id)
 
 
 def type_of(array: Array) -> TensorType:

@@ -23,7 +23,7 @@ from opwire_core.errors import (
 )
 from opwire_core.graph import Op, TensorType
 from opwire_core.limits import MAX_NAME, MAX_STEPS
-from opwire_core.program import GRAD, Program, Ref, Step, Value, read_ref, type_of
+from opwire_core.program import GRAD, ParsedProgram, Step, StoredId, Value, read_stored_id, type_of
 
 Document = dict[str, Any]
 
@@ -33,23 +33,25 @@ DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
 
 @dataclass(frozen=True)
 class Request:
-    program: Program
+    program: ParsedProgram
     reply: Callable[[dict[str, Array]], Document]
     """Makes the reply from the program's outputs."""
 
 
-def _no_store(refs: list[Ref]) -> Sequence[TensorType]:
+def _no_store(refs: list[StoredId]) -> Sequence[TensorType]:
     return []
 
 
 def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
     inputs, step = _read_op(ops.lookup(name), document)
-    return Request(Program(inputs, (step,), ("out",), _read_device(document)), dict)
+    return Request(ParsedProgram(inputs, (step,), ("out",), _read_device(document)), dict)
 
 
 def read_backward(
-    name: str, document: Document, stored: Callable[[list[Ref]], Sequence[TensorType]] = _no_store
+    name: str,
+    document: Document,
+    stored: Callable[[list[StoredId]], Sequence[TensorType]] = _no_store,
 ) -> Request:
     """The body of `POST /v1/ops/{name}/backward`. `stored` gives the types of stored tensors."""
     op = ops.lookup(name)
@@ -69,7 +71,7 @@ def read_backward(
         return {"grads": grads, **outputs}
 
     fetch = (*(step.out for step in steps), *extra)
-    return Request(Program(inputs, (forward, *steps), fetch, _read_device(document)), reply)
+    return Request(ParsedProgram(inputs, (forward, *steps), fetch, _read_device(document)), reply)
 
 
 def read_program(document: Document) -> Request:
@@ -82,7 +84,7 @@ def read_program(document: Document) -> Request:
     keep = _expect(document.get("keep", {}), dict, "keep")
     release = _expect(document.get("release", []), list, "release")
     fetch = _expect(document.get("fetch", [] if keep or release else None), list, "fetch")
-    program = Program(
+    program = ParsedProgram(
         inputs,
         tuple(_read_step(step, f"steps[{index}]") for index, step in enumerate(steps)),
         tuple(dict.fromkeys(_read_name(name, "fetch") for name in fetch)),
@@ -100,17 +102,17 @@ def read_put(id: str, document: Document) -> Request:
     if "tensor" not in document:
         raise InvalidArgumentError("tensor: this field is required")
     keep = (("tensor", _read_id(id, "id")),)
-    program = Program({"tensor": document["tensor"]}, (), (), _read_device(document), keep)
+    program = ParsedProgram({"tensor": document["tensor"]}, (), (), _read_device(document), keep)
     _check_ids(program)
     return Request(program, dict)
 
 
 def read_get(id: str) -> Request:
-    return Request(Program({"tensor": Ref(_read_id(id, "id"))}, (), ("tensor",)), dict)
+    return Request(ParsedProgram({"tensor": StoredId(_read_id(id, "id"))}, (), ("tensor",)), dict)
 
 
 def read_delete(id: str) -> Request:
-    return Request(Program({}, (), (), release=(_read_id(id, "id"),)), dict)
+    return Request(ParsedProgram({}, (), (), release=(_read_id(id, "id"),)), dict)
 
 
 def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
@@ -120,8 +122,8 @@ def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, An
 def check_count(count: int, field: str) -> None:
     """Inputs, steps and fetched names all cost time to check, so one limit bounds each."""
     if count > MAX_STEPS:
-        raise LimitExceededError(
-            f"{field}: {count} entries are past the limit of {MAX_STEPS} (max_steps)"
+        raise LimitExceededError.past(
+            "max_steps", f"{field}: {count} entries are past the limit of {MAX_STEPS}"
         )
 
 
@@ -140,10 +142,12 @@ def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value],
 
 
 def _read_wrt(
-    wrt: object, operands: Mapping[str, Value], stored: Callable[[list[Ref]], Sequence[TensorType]]
+    wrt: object,
+    operands: Mapping[str, Value],
+    stored: Callable[[list[StoredId]], Sequence[TensorType]],
 ) -> list[str]:
     if wrt is None:
-        refs = {name: x for name, x in operands.items() if isinstance(x, Ref)}
+        refs = {name: x for name, x in operands.items() if isinstance(x, StoredId)}
         tensors = {name: type_of(x) for name, x in operands.items() if isinstance(x, np.ndarray)}
         tensors.update(zip(refs, stored(list(refs.values())), strict=True))
         inexact = [name for name in operands if name in tensors and tensors[name].dtype.inexact]
@@ -185,20 +189,22 @@ def _read_name(name: object, field: str) -> str:
     if not isinstance(name, str) or not name:
         raise InvalidArgumentError(f"{field}: expected a name, got {show(name)}")
     if len(name) > MAX_NAME:
-        raise LimitExceededError(f"{field}: {show(name)} is longer than {MAX_NAME} (max_name)")
+        raise LimitExceededError.past(
+            "max_name", f"{field}: {show(name)} is longer than {MAX_NAME}"
+        )
     return name
 
 
 def _read_id(id: object, field: str) -> str:
     try:
-        return read_ref(id).id
+        return read_stored_id(id).id
     except OpwireError as error:
         raise error.at(field) from None
 
 
-def _check_ids(program: Program) -> None:
+def _check_ids(program: ParsedProgram) -> None:
     """A request must do the same when it is repeated, so it never changes what it reads."""
-    uses = {value.id: "read" for value in program.inputs.values() if isinstance(value, Ref)}
+    uses = {value.id: "read" for value in program.inputs.values() if isinstance(value, StoredId)}
     changes = [("keep", id) for _, id in program.keep] + [("release", id) for id in program.release]
     for field, id in changes:
         if id in uses:

@@ -19,7 +19,7 @@ Kernel = Any
 RECENT_KERNELS = 128
 """How many a back end keeps, apart from those of cached plans. One takes up to 200 KB."""
 
-Checkpoint = Callable[[], None]
+StopCheck = Callable[[], None]
 """Raises if the program should stop. Long work calls it now and then, from any thread."""
 
 
@@ -62,5 +62,5 @@ class Backend(Protocol):
     def compile(self, task: Task) -> Kernel:
         """Make a task ready to launch, any number of times and from any thread."""
 
-    def start(self, checkpoint: Checkpoint) -> AbstractContextManager[Run]:
+    def start(self, check_stop: StopCheck) -> AbstractContextManager[Run]:
         """Begin a program. Several may be under way at once, on different threads."""

@@ -10,7 +10,7 @@ from opwire_core import __version__
 from opwire_core.errors import DeviceUnavailableError, LimitExceededError
 from opwire_core.graph import TensorType
 from opwire_core.limits import fixed_limits
-from opwire_core.program import Program, Ref, type_of
+from opwire_core.program import ParsedProgram, StoredId, type_of
 from opwire_core.tracing import Signature, trace
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable, Job
@@ -51,26 +51,32 @@ class Engine:
             "limits": {**sizes, **fixed_limits()},
         }
 
-    def stored_types(self, refs: list[Ref], owner: str = "") -> list[TensorType]:
+    def stored_types(self, refs: list[StoredId], owner: str = "") -> list[TensorType]:
         return [stored.type for stored in self.store.get(owner, [ref.id for ref in refs])]
 
     @overload
-    def prepare(self, program: Program, owner: str = "") -> Job: ...
+    def prepare(self, program: ParsedProgram, owner: str = "") -> Job: ...
     @overload
-    def prepare(self, program: Program, owner: str, *, if_planned: Literal[True]) -> Job | None: ...
+    def prepare(
+        self, program: ParsedProgram, owner: str, *, if_planned: Literal[True]
+    ) -> Job | None: ...
 
-    def prepare(self, program: Program, owner: str = "", *, if_planned: bool = False) -> Job | None:
+    def prepare(
+        self, program: ParsedProgram, owner: str = "", *, if_planned: bool = False
+    ) -> Job | None:
         """Check and plan a program, and refuse it if it could never fit. No data is read.
 
         Planning can take long. With `if_planned`, a program that needs it gives None.
         """
         backend = self._backend(program.device)
-        refs = {name: value.id for name, value in program.inputs.items() if isinstance(value, Ref)}
+        refs = {
+            name: value.id for name, value in program.inputs.items() if isinstance(value, StoredId)
+        }
         stored = dict(zip(refs, self.store.get(owner, list(refs.values())), strict=True))
         signature: Signature = {
             name: type_of(value)
             if isinstance(value, np.ndarray)
-            else (stored[name].type if isinstance(value, Ref) else value)
+            else (stored[name].type if isinstance(value, StoredId) else value)
             for name, value in program.inputs.items()
         }
         wanted = program.fetch + tuple(name for name, _ in program.keep)
@@ -86,9 +92,10 @@ class Engine:
         arrays = (value for value in program.inputs.values() if isinstance(value, np.ndarray))
         peak_bytes = executable.plan.peak_bytes + sum(array.nbytes for array in arrays)
         if peak_bytes > self.max_memory:
-            raise LimitExceededError(
-                f"this needs {peak_bytes} bytes at its peak, past the limit of {self.max_memory} "
-                "(max_memory); send smaller tensors, or check what they broadcast to"
+            raise LimitExceededError.past(
+                "max_memory",
+                f"this needs {peak_bytes} bytes at its peak, past the limit of {self.max_memory}",
+                "send smaller tensors, or check what they broadcast to",
             )
         kept = zip(program.keep, executable.plan.outputs[len(program.fetch) :], strict=True)
         self.store.check_fits({id: type for (_, id), (_, type) in kept})

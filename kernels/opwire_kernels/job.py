@@ -12,10 +12,10 @@ from opwire_core import conversion
 from opwire_core.dtypes import Array
 from opwire_core.errors import OutOfMemoryError
 from opwire_core.graph import TensorType
-from opwire_core.program import Program
-from opwire_kernels.backend import Backend, Buffer, Checkpoint, Kernel, Run
+from opwire_core.program import ParsedProgram
+from opwire_kernels.backend import Backend, Buffer, Kernel, Run, StopCheck
 from opwire_kernels.planning.planner import Plan, Slot
-from opwire_kernels.store import Store, Stored
+from opwire_kernels.store import Store, StoredTensor
 from opwire_kernels.tasks import Scan, Task
 
 INSTANT = 0.001
@@ -33,11 +33,11 @@ class Executable:
     kernels: list[Kernel] | None = None
     last_duration: float = math.inf
 
-    def compiled(self, checkpoint: Checkpoint) -> list[Kernel]:
+    def compiled(self, check_stop: StopCheck) -> list[Kernel]:
         if self.kernels is None:
             kernels: dict[Task, Kernel] = {}
             for task in dict.fromkeys(launch.task for launch in self.plan.launches):
-                checkpoint()
+                check_stop()
                 kernels[task] = self.backend.compile(task)
             self.kernels = [kernels[launch.task] for launch in self.plan.launches]
         return self.kernels
@@ -47,9 +47,9 @@ class Executable:
 class Job:
     """A checked and planned program. Its input arrays need hold their data only when it runs."""
 
-    program: Program
+    program: ParsedProgram
     executable: Executable
-    stored: Mapping[str, Stored]
+    stored: Mapping[str, StoredTensor]
     """The inputs that come from the store."""
     peak_bytes: int
     """The most memory that it holds at once, input arrays included."""
@@ -72,13 +72,13 @@ class Job:
         # A scan that overflows for the first time stops to compile another kernel.
         return not any(isinstance(launch.task, Scan) for launch in self.executable.plan.launches)
 
-    def run(self, checkpoint: Checkpoint = lambda: None) -> dict[str, Array]:
+    def run(self, check_stop: StopCheck = lambda: None) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded."""
-        kernels = self.executable.compiled(checkpoint)
+        kernels = self.executable.compiled(check_stop)
         started = time.perf_counter()
         try:
-            with self.executable.backend.start(checkpoint) as run:
-                values = self._execute(run, kernels, checkpoint)
+            with self.executable.backend.start(check_stop) as run:
+                values = self._execute(run, kernels, check_stop)
                 kept = self._kept(run, values)
                 arrays = self._fetched(run, values)
         except MemoryError:
@@ -91,7 +91,7 @@ class Job:
         return dict(zip(self.program.fetch, arrays, strict=True))
 
     def _execute(
-        self, run: Run, kernels: list[Kernel], checkpoint: Checkpoint
+        self, run: Run, kernels: list[Kernel], check_stop: StopCheck
     ) -> dict[Slot, Buffer]:
         plan = self.executable.plan
         inputs: Mapping[str, Any] = self.program.inputs
@@ -101,11 +101,11 @@ class Job:
         }
         for slot, name in plan.tensors.items():
             if name in self.stored:
-                values[slot] = self._resident(run, self.stored[name], checkpoint)
+                values[slot] = self._resident(run, self.stored[name], check_stop)
             else:
                 values[slot] = run.upload(inputs[name].reshape(-1))
         for kernel, launch in zip(kernels, plan.launches, strict=True):
-            checkpoint()
+            check_stop()
             results = run.launch(kernel, [values[slot] for slot in launch.inputs])
             values.update(zip(launch.outputs, results, strict=True))
             del results
@@ -113,14 +113,14 @@ class Job:
                 del values[slot]
         return values
 
-    def _resident(self, run: Run, stored: Stored, checkpoint: Checkpoint) -> Buffer:
+    def _resident(self, run: Run, stored: StoredTensor, check_stop: StopCheck) -> Buffer:
         if stored.backend is self.executable.backend:
             return stored.buffer
-        with stored.backend.start(checkpoint) as elsewhere:
+        with stored.backend.start(check_stop) as elsewhere:
             (array,) = elsewhere.finish([stored.buffer])
         return run.upload(array)
 
-    def _kept(self, run: Run, values: Mapping[Slot, Buffer]) -> dict[str, Stored]:
+    def _kept(self, run: Run, values: Mapping[Slot, Buffer]) -> dict[str, StoredTensor]:
         plan, kept = self.executable.plan, {}
         outputs = plan.outputs[len(self.program.fetch) :]
         for (_, id), (slot, type) in zip(self.program.keep, outputs, strict=True):
@@ -128,7 +128,7 @@ class Job:
             given = self.program.inputs[plan.tensors[slot]] if slot in plan.tensors else None
             if self.isolate and isinstance(given, np.ndarray):
                 buffer = run.upload(given.flatten())
-            kept[id] = Stored(type, self.executable.backend, buffer)
+            kept[id] = StoredTensor(type, self.executable.backend, buffer)
         return kept
 
     def _fetched(self, run: Run, values: Mapping[Slot, Buffer]) -> list[Array]:

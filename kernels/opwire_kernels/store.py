@@ -16,7 +16,7 @@ MIN_WEIGHT = 512
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredTensor:
     """A tensor on a device. A program that holds one keeps its memory alive, even once evicted."""
 
     type: TensorType
@@ -45,7 +45,7 @@ class Store:
         self.size, self.ttl = size, ttl
         self._share = size // owners
         self._clock = clock
-        self._entries: OrderedDict[tuple[str, str], Stored] = OrderedDict()
+        self._entries: OrderedDict[tuple[str, str], StoredTensor] = OrderedDict()
         self._held: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class Store:
         with self._lock:
             return self._held.total()
 
-    def get(self, owner: str, ids: Sequence[str]) -> list[Stored]:
+    def get(self, owner: str, ids: Sequence[str]) -> list[StoredTensor]:
         """These tensors, all or none."""
         if not ids:
             return []
@@ -76,12 +76,12 @@ class Store:
     def check_fits(self, kept: Mapping[str, TensorType]) -> None:
         total = sum(map(weight, kept.values()))
         if total > self.size:
-            raise LimitExceededError(
-                f"storing {show(list(kept))} takes {total} bytes, "
-                f"past the limit of {self.size} (store_size)"
+            raise LimitExceededError.past(
+                "store_size",
+                f"storing {show(list(kept))} takes {total} bytes, past the limit of {self.size}",
             )
 
-    def update(self, owner: str, keep: Mapping[str, Stored], release: Iterable[str]) -> None:
+    def update(self, owner: str, keep: Mapping[str, StoredTensor], release: Iterable[str]) -> None:
         """Release and store, evicting what must go. If there is no room, nothing changes."""
         self.expire()
         with self._lock:
@@ -100,7 +100,7 @@ class Store:
                 self._remove(next(iter(self._entries)))
 
     def _make_room(
-        self, owner: str, keep: Mapping[str, Stored], going: set[tuple[str, str]]
+        self, owner: str, keep: Mapping[str, StoredTensor], going: set[tuple[str, str]]
     ) -> set[tuple[str, str]]:
         """The entries to remove: those that are `going` anyway, and as few others as will do."""
         held = self._held.copy()
@@ -120,9 +120,10 @@ class Store:
                     held[key[0]] -= size
                     excess -= size
         if excess > 0:
-            raise LimitExceededError(
+            raise LimitExceededError.past(
+                "store_size",
                 f"storing {show(list(keep))} takes more than this key's share of the store, "
-                f"{self._share} bytes, and other keys are using theirs (store_size)"
+                f"{self._share} bytes, and other keys are using theirs",
             )
         return going
 

@@ -115,9 +115,10 @@ class Ticket:
         """
         limit = self._admission.memory
         if need > limit:
-            raise LimitExceededError(
-                f"{purpose} needs {need} bytes, past the limit of {limit} (max_memory); "
-                "send less, or use frames, which need no more than their data"
+            raise LimitExceededError.past(
+                "max_memory",
+                f"{purpose} needs {need} bytes, past the limit of {limit}",
+                "send less, or use frames, which need no more than their data",
             )
         await self._admission.resize(self, min(need + extra, limit))
 

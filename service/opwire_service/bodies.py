@@ -123,7 +123,7 @@ class Body:
     def _check(self, size: int) -> None:
         if size > self._limit:
             name = "max_body" if size > self._settings.max_body else "max_memory"
-            raise LimitExceededError(
-                f"a body of {size} bytes is past the limit of "
-                f"{getattr(self._settings, name):d} ({name})"
+            raise LimitExceededError.past(
+                name,
+                f"a body of {size} bytes is past the limit of {getattr(self._settings, name):d}",
             )

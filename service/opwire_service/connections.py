@@ -76,8 +76,8 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._parse(data)
         if self._header_bytes > (limit := self._settings.max_headers):
-            detail = f"the headers are past the limit of {limit} bytes (max_headers)"
-            self._refuse(LimitExceededError(detail))
+            detail = f"the headers are past the limit of {limit} bytes"
+            self._refuse(LimitExceededError.past("max_headers", detail))
         elif not self._read_timer and (self.cycle is None or self.cycle.response_complete):
             stall = self._settings.stall_timeout
             late = RequestTimeoutError(f"the headers took over {stall:g} s (stall_timeout)")

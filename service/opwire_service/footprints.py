@@ -6,7 +6,7 @@ Each figure is an upper estimate for CPython, known before the memory is taken.
 import numpy as np
 
 from opwire_core.limits import MAX_DIFFERENTIATED, MAX_STEPS
-from opwire_core.program import GRAD, Program
+from opwire_core.program import GRAD, ParsedProgram
 from opwire_service.bodies import CHUNK
 
 _GROWTH = 4
@@ -33,7 +33,7 @@ def _count(text: bytes, mark: bytes) -> int:
     return sum(int(np.count_nonzero(part == mark[0])) for part in parts)
 
 
-def of_planning(program: Program) -> int:
+def of_planning(program: ParsedProgram) -> int:
     orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
     operations = len(program.steps) * _GROWTH**orders
     return 1024 * min(operations, MAX_STEPS + _GROWTH * MAX_DIFFERENTIATED)

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from opwire_core.errors import OpwireError, OutOfMemoryError, OverloadedError
-from opwire_core.program import Program
+from opwire_core.program import ParsedProgram
 from opwire_kernels.engine import Engine
 from opwire_kernels.job import Job
 from opwire_service import footprints
@@ -92,7 +92,7 @@ class _Passage:
         decode = partial(self._format.decode, text, self._body)
         return decode() if len(text) < QUICK_TEXT else await self._threads.run(decode, self._stop)
 
-    async def _plan(self, program: Program) -> Job:
+    async def _plan(self, program: ParsedProgram) -> Job:
         owner = owner_of(self._http.scope)
         if job := self._engine.prepare(program, owner, if_planned=True):
             return job

@@ -45,9 +45,10 @@ def json_numbers(tensors: Sequence[TensorType]) -> int:
     """How many numbers these take in JSON. Too many are refused."""
     count = sum(math.prod(shape) * (1 + (dtype.kind is Kind.COMPLEX)) for dtype, shape in tensors)
     if count > MAX_JSON_NUMBERS:
-        raise LimitExceededError(
-            f"a JSON reply of {count} numbers is past the limit of {MAX_JSON_NUMBERS} "
-            f"(max_json_numbers); ask for a frame, with Accept: {FRAME}"
+        raise LimitExceededError.past(
+            "max_json_numbers",
+            f"a JSON reply of {count} numbers is past the limit of {MAX_JSON_NUMBERS}",
+            f"ask for a frame, with Accept: {FRAME}",
         )
     return count
 

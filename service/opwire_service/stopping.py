@@ -32,7 +32,7 @@ class Stop:
         return self._deadline - time.monotonic()
 
     def check(self) -> None:
-        """The engine's checkpoint."""
+        """Raise if it should not. The engine calls this now and then."""
         if self._left or time.monotonic() > self._deadline:
             raise self.error()
 

@@ -61,7 +61,6 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(tmp_path, overlay, image):
     for kind in [
         "deployment",
         "service",
-        "cli",
         "secret",
         "poddisruptionbudget",
         "horizontalpodautoscaler",

@@ -3,7 +3,7 @@ import pytest
 
 from opwire_core import requests
 from opwire_core.errors import DivisionByZeroError, LimitExceededError, TensorNotFoundError
-from opwire_core.program import Ref
+from opwire_core.program import StoredId
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
 from opwire_kernels.store import Store
@@ -81,7 +81,7 @@ def test_empty_tensors_cannot_fill_memory_with_their_entries(shelf):
 
 def test_a_tensor_outlives_its_eviction_for_a_program_that_holds_it(shelf):
     shelf.put("a", value=3)
-    job = shelf.prepare(requests.read_forward("sum", {"x": Ref("a")}))
+    job = shelf.prepare(requests.read_forward("sum", {"x": StoredId("a")}))
     shelf.put("b", 4 * KiB)
     assert (shelf.missing("a"), job.run()["out"]) == ("a", 3 * KiB)
 

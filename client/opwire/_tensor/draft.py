@@ -8,7 +8,7 @@ from opwire_core import program
 from opwire_core.dtypes import Array, Number
 from opwire_core.requests import Document
 
-Source = Callable[[Value], Array | program.Ref]
+Source = Callable[[Value], Array | program.StoredId]
 Mark = tuple[int, ...]
 
 # Bytes of JSON, on the high side. A step may be fetched and kept, and an input kept.
@@ -36,7 +36,7 @@ class Draft:
         if (name := self.names.get(value)) is None:
             given = self._source(value)
             name = self.names[value] = self._input(given)
-            self.size += 0 if isinstance(given, program.Ref) else given.nbytes
+            self.size += 0 if isinstance(given, program.StoredId) else given.nbytes
         return name
 
     def compute(self, value: Value, args: Sequence[Value | Number]) -> None:

@@ -89,7 +89,7 @@ class Evaluation:
             except LimitExceededError as error:
                 # Only the engine knows a program's peak memory, or this key's share of the store.
                 self._connection.known_info = None
-                if self._room > 0 and "store_size" in str(error):
+                if self._room > 0 and error.limit == "store_size":
                     self._room = -sys.maxsize
                 elif stop - start > 1:
                     most = (stop - start) // 2
@@ -158,15 +158,15 @@ class Evaluation:
                 return draft, index, device
         return draft, stop, next(iter(devices), None)
 
-    def _source(self, value: Value) -> Array | program.Ref:
+    def _source(self, value: Value) -> Array | program.StoredId:
         if value in self._stored:
-            return program.Ref(self._stored[value].id)
+            return program.StoredId(self._stored[value].id)
         # A constant takes no memory until it is written out here.
         size, limits = value.type.nbytes, self._limits
         most, limit = min((limits.max_body, "max_body"), (limits.max_memory, "max_memory"))
         if size > most:
-            raise LimitExceededError(
-                f"a tensor of {size} bytes is past the limit of {most} ({limit})"
+            raise LimitExceededError.past(
+                limit, f"a tensor of {size} bytes is past the limit of {most}"
             )
         return as_array(self._arrays[value])
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opwire.testing._formats import Array, Operand
+from opwire.testing._formats import Array, ArrayOrNumber
 
 
 class Target(Protocol):
@@ -18,7 +18,7 @@ class Target(Protocol):
 @dataclass(frozen=True, eq=False)
 class Case:
     op: str
-    operands: tuple[Operand, ...]
+    operands: tuple[ArrayOrNumber, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
     """The code that the request must be refused with."""

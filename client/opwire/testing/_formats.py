@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Number = bool | int | float | complex
-Operand = Array | Number
+ArrayOrNumber = Array | Number
 
 BOOL, INTEGER, FLOAT, COMPLEX = range(4)
 
@@ -122,14 +122,14 @@ FORMATS = {
 }
 
 
-def format_of(operand: Operand) -> Format:
+def format_of(operand: ArrayOrNumber) -> Format:
     """An array's format. A number on its own is a double."""
     if isinstance(operand, np.ndarray):
         return FORMATS[operand.dtype.name]
     return FORMATS["complex128" if isinstance(operand, complex) else "float64"]
 
 
-def elements(operand: Operand) -> list[Any]:
+def elements(operand: ArrayOrNumber) -> list[Any]:
     """The elements as Python numbers, which hold every format exactly."""
     if not isinstance(operand, np.ndarray):
         return [operand]
@@ -139,7 +139,7 @@ def elements(operand: Operand) -> list[Any]:
     return values
 
 
-def promoted(*operands: Operand) -> Format:
+def promoted(*operands: ArrayOrNumber) -> Format:
     """The format that one or two operands meet in."""
     tensors = [each for each in operands if isinstance(each, np.ndarray)]
     if not tensors:

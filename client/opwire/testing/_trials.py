@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opwire.testing._case import Case
-from opwire.testing._formats import COMPLEX, FORMATS, Array, Operand, promoted
+from opwire.testing._formats import COMPLEX, FORMATS, Array, ArrayOrNumber, promoted
 from opwire.testing._samples import Shape, edges, ordinary, scattered
 
 _SHAPES: tuple[Shape, ...] = ((), (0,), (2, 0, 3), (1,), (2, 3))
@@ -39,7 +39,7 @@ class Trials:
     rng: np.random.Generator
     quick: bool
 
-    def case(self, *operands: Operand, error: str | None = None, **attrs: Any) -> Case:
+    def case(self, *operands: ArrayOrNumber, error: str | None = None, **attrs: Any) -> Case:
         return Case(self.op, operands, attrs, error)
 
     def ordinary(self, shape: Shape, dtype: str | None = None) -> Array:
@@ -63,7 +63,7 @@ class Trials:
     def binary(self, **attrs: Any) -> Iterator[Case]:
         values = edges(self.dtype)
         x, y = (each.ravel() for each in np.meshgrid(values, values))
-        pairs: list[tuple[Operand, Operand]] = [
+        pairs: list[tuple[ArrayOrNumber, ArrayOrNumber]] = [
             self._defined(x, y, attrs),
             self._defined(self.scattered((33,)), self.scattered((33,)), attrs),
             (self.ordinary((33,)), self.ordinary((33,))),

@@ -6,7 +6,7 @@ from opwire_core import dtypes
 from opwire_core.attributes import Attribute, one_of
 from opwire_core.dtypes import DType, Kind
 from opwire_core.graph import Node
-from opwire_core.ops.elementwise import Elementwise, Operand
+from opwire_core.ops.elementwise import Elementwise, NodeOrNumber
 
 
 class Binary(Elementwise):
@@ -59,7 +59,7 @@ class Divide(Binary):
     )
     example = {"x": [4, 9], "y": 2}
 
-    def __call__(self, *operands: Operand, rounding_mode: str | None = None) -> Node:
+    def __call__(self, *operands: NodeOrNumber, rounding_mode: str | None = None) -> Node:
         if rounding_mode is None:
             return super().__call__(*operands)
         return (floor_divide if rounding_mode == "floor" else trunc_divide)(*operands)

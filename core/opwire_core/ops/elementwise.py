@@ -11,7 +11,7 @@ from opwire_core.dtypes import DType, Kind, Number
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError, NumberOverflowError, show
 from opwire_core.graph import Node, Op, Shape, scalar
 
-Operand = Node | Number
+NodeOrNumber = Node | Number
 
 
 class Elementwise(Op):
@@ -21,7 +21,7 @@ class Elementwise(Op):
     the kernel of the op's name, and rounds the result to the node's dtype.
     """
 
-    def __call__(self, *operands: Operand) -> Node:
+    def __call__(self, *operands: NodeOrNumber) -> Node:
         # Gradients make great numbers of nodes from operands that are all alike.
         first: Any = operands[0]
         for each in operands:
@@ -32,7 +32,7 @@ class Elementwise(Op):
         work, dtype = _dtypes_for(self, first.dtype)
         return Node(self, operands, work, dtype, first.shape)  # type: ignore[arg-type]
 
-    def _resolve(self, operands: Sequence[Operand]) -> Node:
+    def _resolve(self, operands: Sequence[NodeOrNumber]) -> Node:
         args = [each if isinstance(each, Node) else scalar.weak(each) for each in operands]
         promoted = promote(args)
         if promoted not in self.accepts:

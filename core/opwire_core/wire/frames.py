@@ -11,7 +11,7 @@ from opwire_core.attributes import check_fields
 from opwire_core.dtypes import Array
 from opwire_core.errors import LimitExceededError, MalformedRequestError, show
 from opwire_core.graph import TensorType
-from opwire_core.program import Ref, Value, type_of
+from opwire_core.program import StoredId, Value, type_of
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors
 from opwire_core.wire.json_tensors import read_shape, read_value, required
@@ -37,7 +37,7 @@ def encode(document: Document) -> list[bytes | memoryview]:
             return entry
         if isinstance(value, complex):
             return {"real": value.real, "imag": value.imag}
-        return {"ref": value.id} if isinstance(value, Ref) else value
+        return {"ref": value.id} if isinstance(value, StoredId) else value
 
     header = map_tensors(document, describe)
     placed.sort(key=lambda pair: -pair[1].itemsize)  # so that every item is aligned
@@ -120,7 +120,9 @@ class Frame:
                 f"data, counting the tensors before it, but the frame has {self._data_size}"
             )
         if end > self._room:
-            raise LimitExceededError(f"{show(end)} bytes of data are past the limit (max_body)")
+            raise LimitExceededError.past(
+                "max_body", f"{show(end)} bytes of data are past the limit"
+            )
         array = np.empty(tensor.shape, dtype.numpy)
         self._placed.append((offset, array))
         return array

@@ -15,7 +15,7 @@ from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
-from opwire_core.program import Value, read_ref
+from opwire_core.program import Value, read_stored_id
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors
 from opwire_core.wire.elements import flatten, read_elements, read_float
@@ -53,7 +53,7 @@ def read_value(value: object) -> Value:
         return read_float(value)
     if "ref" in value:
         check_fields(value, ("ref",))
-        return read_ref(value["ref"])
+        return read_stored_id(value["ref"])
     if "real" in value or "imag" in value:
         check_fields(value, ("real", "imag"))
         return complex(read_float(value.get("real", 0)), read_float(value.get("imag", 0)))

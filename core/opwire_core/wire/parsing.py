@@ -11,9 +11,10 @@ from opwire_core.requests import Document
 
 def check_json_size(size: int) -> None:
     if size > MAX_JSON:
-        raise LimitExceededError(
-            f"{size} bytes of JSON are past the limit of {MAX_JSON} (max_json); "
-            "send large tensors as raw data in a frame"
+        raise LimitExceededError.past(
+            "max_json",
+            f"{size} bytes of JSON are past the limit of {MAX_JSON}",
+            "send large tensors as raw data in a frame",
         )
 
 
@@ -22,8 +23,8 @@ def parse(text: bytes) -> Document:
         document = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
     except ValueError as error:
         if str(error).startswith("recursion limit"):
-            raise LimitExceededError(
-                f"the JSON nests deeper than {MAX_NESTING} levels (max_nesting)"
+            raise LimitExceededError.past(
+                "max_nesting", f"the JSON nests deeper than {MAX_NESTING} levels"
             ) from None
         raise MalformedRequestError(f"the body is not UTF-8 JSON: {error!s:.200}") from None
     if not isinstance(document, dict):

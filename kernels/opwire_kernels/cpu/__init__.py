@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Protocol
 
 from opwire_core.dtypes import Array
-from opwire_kernels.backend import RECENT_KERNELS, Checkpoint, Run
+from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
 from opwire_kernels.cpu.gather import RollKernel
 from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
@@ -53,8 +53,8 @@ class CpuBackend:
         kernel.compile()
         return kernel
 
-    def start(self, checkpoint: Checkpoint) -> AbstractContextManager[Run]:
-        return nullcontext(_CpuRun(Workers(self._pool, self._memory, checkpoint)))
+    def start(self, check_stop: StopCheck) -> AbstractContextManager[Run]:
+        return nullcontext(_CpuRun(Workers(self._pool, self._memory, check_stop)))
 
 
 class _CpuRun:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opwire_kernels.backend import Checkpoint
+from opwire_kernels.backend import StopCheck
 from opwire_kernels.cpu.recycling import Recycler
 
 PARALLEL_WORK = 1 << 19
@@ -34,7 +34,7 @@ class Workers:
 
     pool: Pool
     memory: Recycler
-    checkpoint: Checkpoint
+    check_stop: StopCheck
 
     def piece(self, count: int, work: int) -> int:
         """How many of `count` units to take at a time, where no result depends on that."""
@@ -53,7 +53,7 @@ class Workers:
 
         def pieces() -> Iterator[slice]:
             for start in starts:
-                self.checkpoint()
+                self.check_stop()
                 yield slice(start, min(start + piece, count))
 
         def run() -> None:

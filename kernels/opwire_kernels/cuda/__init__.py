@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from opwire_kernels.backend import RECENT_KERNELS, Checkpoint, Run
+from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import CudaKernel
 from opwire_kernels.cuda.regions import RegionKernel
@@ -58,13 +58,13 @@ class CudaBackend:
         return kernel
 
     @contextmanager
-    def start(self, checkpoint: Checkpoint) -> Iterator[Run]:
+    def start(self, check_stop: StopCheck) -> Iterator[Run]:
         with self.gpu.in_use():
             try:
                 transfers = self._idle.pop()
             except IndexError:
                 transfers = Transfers(self.gpu)
-            run = CudaRun(self.gpu, transfers, checkpoint)
+            run = CudaRun(self.gpu, transfers, check_stop)
             try:
                 yield run
             finally:

@@ -8,7 +8,7 @@ import numpy as np
 
 from opwire_core.dtypes import Array
 from opwire_core.errors import LimitExceededError
-from opwire_kernels.backend import Checkpoint
+from opwire_kernels.backend import StopCheck
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import THREADS, CudaKernel, Memory, ceil_div
 from opwire_kernels.cuda.transfers import Transfers
@@ -33,8 +33,8 @@ class DeviceBuffer:
 class CudaRun:
     """The engine's `Run`, and the kernels' `Queue`."""
 
-    def __init__(self, gpu: Gpu, transfers: Transfers, checkpoint: Checkpoint) -> None:
-        self._gpu, self._transfers, self._checkpoint = gpu, transfers, checkpoint
+    def __init__(self, gpu: Gpu, transfers: Transfers, check_stop: StopCheck) -> None:
+        self._gpu, self._transfers, self._checkpoint = gpu, transfers, check_stop
         self._is_pending = False
         self._functions: set[Any] = set()
         """Those in the queue, whose modules must stay loaded whatever the cache evicts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opwire_core.dtypes import Array
-from opwire_kernels.backend import Checkpoint
+from opwire_kernels.backend import StopCheck
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import Memory, ceil_div
 
@@ -50,16 +50,16 @@ class Transfers:
         self._runtime, self._stream = gpu.cuda.runtime, gpu.stream
         self._current, self._other = _Slab(gpu), _Slab(gpu)
 
-    def upload(self, array: Array, memory: Memory, checkpoint: Checkpoint) -> None:
+    def upload(self, array: Array, memory: Memory, check_stop: StopCheck) -> None:
         kind = self._runtime.memcpyHostToDevice
-        for offset, part, staged in self._staged(np.ascontiguousarray(array), checkpoint):
+        for offset, part, staged in self._staged(np.ascontiguousarray(array), check_stop):
             staged[:] = part
             self._copy(memory.ptr + offset, staged.ctypes.data, part.size, kind)
 
-    def download(self, memory: Memory, array: Array, checkpoint: Checkpoint) -> None:
+    def download(self, memory: Memory, array: Array, check_stop: StopCheck) -> None:
         """`array` is whole only after `wait`."""
         kind = self._runtime.memcpyDeviceToHost
-        for offset, part, staged in self._staged(array, checkpoint):
+        for offset, part, staged in self._staged(array, check_stop):
             self._copy(staged.ctypes.data, memory.ptr + offset, part.size, kind)
             self._current.deliveries.append((staged, part))
 
@@ -72,12 +72,12 @@ class Transfers:
     def _copy(self, to: int, source: int, nbytes: int, kind: int) -> None:
         self._runtime.memcpyAsync(to, source, nbytes, kind, self._stream.ptr)
 
-    def _staged(self, array: Array, checkpoint: Checkpoint) -> Iterator[tuple[int, Array, Array]]:
+    def _staged(self, array: Array, check_stop: StopCheck) -> Iterator[tuple[int, Array, Array]]:
         """The bytes of `array` in parts: each one's offset, itself, and room for it in a slab."""
         data, offset = array.view(np.uint8), 0
         while offset < data.size:
             if self._current.used >= self._current.memory.size:
-                checkpoint()
+                check_stop()
                 self._current.seal()
                 self._current, self._other = self._other, self._current
                 self._current.drain()

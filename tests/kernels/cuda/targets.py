@@ -95,7 +95,7 @@ class _Rehearsal:
     def compile(self, task):
         self.sources.update(dict.fromkeys(kernel_for(task).sources))
 
-    def start(self, checkpoint):
+    def start(self, check_stop):
         raise OpwireError("this is a rehearsal")
 
 

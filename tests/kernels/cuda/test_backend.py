@@ -72,11 +72,11 @@ def test_pinned_memory_is_bounded_and_reused(small_slabs, emulated):
 def test_a_program_that_stops_midway_leaves_nothing_for_the_next(small_slabs, emulated):
     backend, allowed = emulated.backend, iter(range(12))
 
-    def checkpoint():
+    def check_stop():
         if next(allowed, None) is None:
             raise DeadlineExceededError("time is up")
 
-    with pytest.raises(DeadlineExceededError), backend.start(checkpoint) as run:
+    with pytest.raises(DeadlineExceededError), backend.start(check_stop) as run:
         run.finish([run.upload(np.zeros(5000))])
     assert_same_bits(round_trip(backend, [np.arange(5000)])[0], np.arange(5000))
     assert backend.healthy

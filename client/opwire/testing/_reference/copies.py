@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opwire.testing._case import Case
-from opwire.testing._formats import Array, Format, Operand, elements, format_of
+from opwire.testing._formats import Array, ArrayOrNumber, Format, elements, format_of
 from opwire.testing._reference.arithmetic import Exact, Expected
 from opwire.testing._reference.sums import cast_first
 
@@ -17,7 +17,7 @@ def _exactly(format: Format, shape: Sequence[int], values: Iterable[Any]) -> Exp
     return Expected(format, tuple(shape), [Exact(each) for each in values])
 
 
-def _like(x: Operand, values: Iterable[Any]) -> Expected:
+def _like(x: ArrayOrNumber, values: Iterable[Any]) -> Expected:
     return _exactly(format_of(x), np.shape(x), values)
 
 

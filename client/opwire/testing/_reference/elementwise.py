@@ -12,8 +12,8 @@ from opwire.testing._formats import (
     COMPLEX,
     FORMATS,
     Array,
+    ArrayOrNumber,
     Format,
-    Operand,
     elements,
     format_of,
     promoted,
@@ -117,14 +117,14 @@ def _attempt(function: Function, *args: Any) -> Exact | None:
         return None
 
 
-def _sources(operand: Operand, shape: tuple[int, ...]) -> list[int]:
+def _sources(operand: ArrayOrNumber, shape: tuple[int, ...]) -> list[int]:
     """For each element of the broadcast shape, which of the operand's it is."""
     own = np.shape(operand)
     return elements(np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape))
 
 
 def _broadcast(
-    operands: Sequence[Operand], common: Format
+    operands: Sequence[ArrayOrNumber], common: Format
 ) -> tuple[tuple[int, ...], list[tuple[Any, ...]]]:
     shape = np.broadcast_shapes(*map(np.shape, operands))
     columns = []
