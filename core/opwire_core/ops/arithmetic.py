@@ -42,6 +42,17 @@ class Multiply(Binary):
         return chain(g, args[1 - index])
 
 
+class MultiplyAdd(Elementwise):
+    """`x * y + z`, broadcast, with the product neither rounded nor able to overflow."""
+
+    name = "multiply_add"
+    operands = ("x", "y", "z")
+    example = {"x": [4, 9], "y": -2, "z": [10, 20]}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return g if index == 2 else chain(g, args[1 - index])
+
+
 class Divide(Binary):
     """`x / y`, broadcast and correctly rounded.
 
@@ -124,6 +135,7 @@ class UnlessZero(Binary):
 add = Add()
 subtract = Subtract()
 multiply = Multiply()
+multiply_add = MultiplyAdd()
 divide = Divide()
 floor_divide = FloorDivide()
 trunc_divide = TruncDivide()

@@ -1,15 +1,48 @@
-"""Sums, and the sum that undoes a broadcast."""
+"""Reductions: the sum, the mean, and the sum that undoes a broadcast."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
 
 from opwire_core import dtypes
 from opwire_core.attributes import DTYPE, FLAG, INTEGERS, Attribute, normalize_axis
 from opwire_core.dtypes import DType, Kind
 from opwire_core.errors import InvalidArgumentError, show
 from opwire_core.graph import Node, Op
+from opwire_core.ops.arithmetic import divide
 from opwire_core.ops.elementwise import as_dtype, cast
 from opwire_core.ops.movement import reshape
 
+AXIS = Attribute("axis", INTEGERS, "The axes to reduce. With none, all of them.")
+KEEPDIM = Attribute("keepdim", FLAG, "Keep each reduced axis, with length 1.", default=False)
 
-class Sum(Op):
+
+class Reduction(Op):
+    """An op that combines the elements along some axes into one.
+
+    Its node keeps those axes, with length 1, and has them in `attrs`, in ascending order.
+    """
+
+    attributes: ClassVar[tuple[Attribute, ...]] = (AXIS, KEEPDIM)
+    example = {"x": [[1, 2, 3], [4, 5, 6]], "axis": 1}
+
+    def reduce(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool, dtype: DType) -> Node:
+        """The result for a caller's `axis` and `keepdim`."""
+        rank = len(x.shape)
+        named = [normalize_axis(each, max(rank, 1), "axis") for each in axis or ()]
+        if len(set(named)) < len(named):
+            raise InvalidArgumentError(f"axis: {show(list(axis or ()))} names an axis twice")
+        axes = [each for each in range(rank) if each in named or not named]
+        reduced = self.over(x, axes, dtype)
+        kept = tuple(n for each, n in enumerate(reduced.shape) if keepdim or each not in axes)
+        return reshape.view(reduced, kept)
+
+    def over(self, x: Node, axes: Sequence[int], dtype: DType) -> Node:
+        shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+        return Node(self, (x,), tuple(axes), dtype, shape)
+
+
+class Sum(Reduction):
     """The sum over axes, carried in float64 or complex128 and rounded once.
 
     Integers and bools give int64.
@@ -17,46 +50,41 @@ class Sum(Op):
 
     name = "sum"
     attributes = (
-        Attribute("axis", INTEGERS, "The axes to sum over. With none, all of them."),
-        Attribute("keepdim", FLAG, "Keep each summed axis, with length 1.", default=False),
+        AXIS,
+        KEEPDIM,
         Attribute("dtype", DTYPE, "Cast to this dtype first, and give the result in it."),
     )
-    example = {"x": [[1, 2, 3], [4, 5, 6]], "axis": 1}
 
     def __call__(
         self, x: Node, axis: tuple[int, ...] | None, keepdim: bool, dtype: DType | None
     ) -> Node:
-        rank = len(x.shape)
-        named = [normalize_axis(each, max(rank, 1), "axis") for each in axis or ()]
-        if len(set(named)) < len(named):
-            raise InvalidArgumentError(f"axis: {show(list(axis or ()))} names an axis twice")
-        axes = [each for each in range(rank) if each in named or not named]
         result = dtype or (x.dtype if x.dtype.inexact else dtypes.int64)
-        summed = self.over(as_dtype(x, dtype or x.dtype), axes, result)
-        kept = tuple(n for each, n in enumerate(summed.shape) if keepdim or each not in axes)
-        return reshape.view(summed, kept)
-
-    def over(self, x: Node, axes: list[int], dtype: DType) -> Node:
-        """Sum over ascending `axes`, which stay with length 1, and round once to `dtype`.
-
-        Each node sums one run of adjacent axes: its `attrs` is that `range`.
-        """
-        runs: list[range] = []
-        for axis in axes:
-            start = runs.pop().start if runs and runs[-1].stop == axis else axis
-            runs.append(range(start, axis + 1))
-        while runs:
-            run = runs.pop()
-            shape = tuple(1 if axis in run else n for axis, n in enumerate(x.shape))
-            x = Node(self, (x,), run, dtypes.widest(x.dtype) if runs else dtype, shape)
-        return as_dtype(x, dtype)
+        return self.reduce(as_dtype(x, dtype or x.dtype), axis, keepdim, result)
 
     def gradient(self, node: Node, g: Node, index: int) -> Node:
         (x,) = node.args
         return cast.broadcast(g, x.dtype, x.shape)
 
 
+class Mean(Reduction):
+    """The mean over axes, divided before it is rounded. Integers and bools give float32."""
+
+    name = "mean"
+
+    def __call__(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool) -> Node:
+        if x.dtype.inexact:
+            return self.reduce(x, axis, keepdim, x.dtype)
+        return self.reduce(cast(x, dtypes.float64), axis, keepdim, dtypes.float32)
+
+    def gradient(self, node: Node, g: Node, index: int) -> Node:
+        (x,) = node.args
+        count = math.prod(x.shape[axis] for axis in node.attrs)
+        share = divide(as_dtype(g, dtypes.widest(g.dtype)), count)
+        return cast.broadcast(as_dtype(share, x.dtype), x.dtype, x.shape)
+
+
 sum_ = Sum()
+mean = Mean()
 
 
 def unbroadcast(g: Node, to: Node) -> Node:

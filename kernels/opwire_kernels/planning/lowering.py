@@ -14,7 +14,11 @@ def lower_single(node: Node) -> Task:
     """The task for a node that is not elementwise."""
     x = node.args[0]
     if node.op is sums.sum_:
-        return Sum(_layout(x.shape, node.attrs), x.dtype, node.dtype)
+        return Sum(
+            _layout(x.shape, range(min(node.attrs, default=0), max(node.attrs, default=-1) + 1)),
+            x.dtype,
+            node.dtype,
+        )
     if node.op is movement.roll:
         return _roll(node)
     axis, exclusive, reverse = node.attrs
