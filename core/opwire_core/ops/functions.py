@@ -1,0 +1,203 @@
+"""Functions of real numbers. No derivative here subtracts one rounded value from a near one."""
+
+import math
+
+from opwire_core import dtypes
+from opwire_core.graph import Node
+from opwire_core.ops.arithmetic import add, divide, multiply, multiply_add, negative
+from opwire_core.ops.choices import bitwise_or, maximum, where
+from opwire_core.ops.comparisons import equal, less
+from opwire_core.ops.movement import detach
+from opwire_core.ops.powers import Transcendental, exp, sqrt
+from opwire_core.ops.signs import abs_, sign
+
+
+class RealFunction(Transcendental):
+    accepts = dtypes.REAL
+    example = {"x": [-0.5, 0, 0.25]}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return multiply(g, self.slope(args[0]))
+
+    def slope(self, x: Node) -> Node:
+        raise NotImplementedError
+
+
+class Log1p(RealFunction):
+    """`log(1 + x)`, accurate near 0. Integers give float32."""
+
+    name = "log1p"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return divide(g, add(args[0], 1))
+
+
+class Log2(RealFunction):
+    """The logarithm to base 2, exact at powers of two. Integers give float32."""
+
+    name = "log2"
+    example = {"x": [0.25, 1, 10]}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return multiply(divide(g, args[0]), math.log2(math.e))
+
+
+class Expm1(RealFunction):
+    """`exp(x) - 1`, accurate near 0. Integers give float32."""
+
+    name = "expm1"
+
+    def slope(self, x: Node) -> Node:
+        return exp(x)
+
+
+class Sin(RealFunction):
+    """The sine of an angle of any size, in radians. Integers give float32."""
+
+    name = "sin"
+
+    def slope(self, x: Node) -> Node:
+        return cos(x)
+
+
+class Cos(RealFunction):
+    """The cosine of an angle of any size, in radians. Integers give float32."""
+
+    name = "cos"
+
+    def slope(self, x: Node) -> Node:
+        return negative(sin(x))
+
+
+class Asin(RealFunction):
+    """The inverse sine, from -pi/2 to pi/2; NaN outside -1 to 1. Integers give float32."""
+
+    name = "asin"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return divide(g, _other_leg(args[0]))
+
+
+class Acos(RealFunction):
+    """The inverse cosine, from 0 to pi; NaN outside -1 to 1. Integers give float32."""
+
+    name = "acos"
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return divide(negative(g), _other_leg(args[0]))
+
+
+class Atan2(RealFunction):
+    """The angle from -pi to pi whose tangent is `x / y`, broadcast, as C's `atan2(x, y)`.
+
+    The gradients are 0 at the origin and at infinity. Integers give float32.
+    """
+
+    name = "atan2"
+    operands = ("x", "y")
+    example = {"x": [1, 1], "y": [1, -1]}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        # y / (x * x + y * y) and its twin, on operands scaled so that no square leaves the range.
+        size = detach(maximum(*map(abs_, args)))
+        flat = bitwise_or(equal(size, 0), equal(size, math.inf))
+        size = where(flat, 1, size)
+        x, y = (divide(where(flat, 1, arg), size) for arg in args)
+        slope = divide(negative(x) if index else y, multiply_add(x, x, multiply(y, y)))
+        return multiply(where(flat, 0, g), divide(slope, size))
+
+
+class Tanh(RealFunction):
+    """The hyperbolic tangent. Integers give float32."""
+
+    name = "tanh"
+
+    def slope(self, x: Node) -> Node:
+        return multiply(sigmoid.slope(multiply(x, 2)), 4)
+
+
+class Sigmoid(RealFunction):
+    """`1 / (1 + exp(-x))`, accurate in both tails. Integers give float32."""
+
+    name = "sigmoid"
+
+    def slope(self, x: Node) -> Node:
+        return multiply(sigmoid(x), sigmoid(negative(x)))
+
+
+class Silu(RealFunction):
+    """`x * sigmoid(x)`, accurate where the sigmoid alone underflows. Integers give float32."""
+
+    name = "silu"
+
+    def slope(self, x: Node) -> Node:
+        x = _within(x, 1000)
+        return multiply_add(silu(x), sigmoid(negative(x)), sigmoid(x))
+
+
+class Erf(RealFunction):
+    """The error function. Integers give float32."""
+
+    name = "erf"
+
+    def slope(self, x: Node) -> Node:
+        return multiply(_bell(x, 1), 2 / math.sqrt(math.pi))
+
+
+class NormalCdf(RealFunction):
+    """`(1 + erf(x / sqrt(2))) / 2`, accurate in its lower tail."""
+
+    name = "normal_cdf"
+
+    def slope(self, x: Node) -> Node:
+        return multiply(_bell(x, 0.5), 1 / math.sqrt(2 * math.pi))
+
+
+class Gelu(RealFunction):
+    """`x * (1 + erf(x / sqrt(2))) / 2`, accurate in its lower tail. Integers give float32."""
+
+    name = "gelu"
+
+    def slope(self, x: Node) -> Node:
+        x = _within(x, 40)
+        scaled = multiply(x, 1 / math.sqrt(2 * math.pi))
+        return multiply_add(scaled, _bell(x, 0.5), normal_cdf(x))
+
+
+log1p = Log1p()
+log2 = Log2()
+expm1 = Expm1()
+sin = Sin()
+cos = Cos()
+asin = Asin()
+acos = Acos()
+atan2 = Atan2()
+tanh = Tanh()
+sigmoid = Sigmoid()
+silu = Silu()
+erf = Erf()
+normal_cdf = NormalCdf()
+gelu = Gelu()
+
+
+def _other_leg(x: Node) -> Node:
+    """`sqrt(1 - x * x)`, with the square not rounded."""
+    return sqrt(multiply_add(negative(x), x, 1))
+
+
+def _within(x: Node, limit: float) -> Node:
+    """`x`, held at the size past which a slope is constant, so that no infinity meets a zero."""
+    return where(less(limit, abs_(x)), multiply(sign(x), limit), x)
+
+
+def _bell(x: Node, rate: float) -> Node:
+    """`exp(-rate * x * x)` for a `rate` of 1 or 0.5.
+
+    The exponential magnifies the rounding of the square, so that is measured and taken out.
+    """
+    x = _within(x, 40)
+    scaled = multiply(x, -rate)
+    power = multiply(scaled, x)
+    lost = detach(multiply_add(scaled, x, negative(power)))
+    rough = exp(power)
+    return multiply_add(rough, lost, rough)

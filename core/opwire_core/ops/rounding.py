@@ -1,0 +1,60 @@
+"""Rounding to whole numbers, and what a floored quotient leaves over."""
+
+from opwire_core import dtypes
+from opwire_core.graph import Node
+from opwire_core.ops.arithmetic import Binary, floor_divide, multiply, negative
+from opwire_core.ops.elementwise import Elementwise, NodeOrNumber
+from opwire_core.ops.movement import reshape
+
+
+class Rounding(Elementwise):
+    """Integers pass unchanged, so the kernels meet only floats."""
+
+    accepts = dtypes.INTEGERS + dtypes.FLOATS
+    example = {"x": [-1.5, 0.5, 2.7]}
+
+    def __call__(self, *operands: NodeOrNumber) -> Node:
+        node = super().__call__(*operands)
+        return node if node.dtype.inexact else reshape.view(node.args[0], node.shape)
+
+
+class Floor(Rounding):
+    """The nearest whole number that is not above `x`. The gradient is 0."""
+
+    name = "floor"
+
+
+class Ceil(Rounding):
+    """The nearest whole number that is not below `x`. The gradient is 0."""
+
+    name = "ceil"
+
+
+class Round(Rounding):
+    """The nearest whole number, and the even one of two. The gradient is 0."""
+
+    name = "round"
+
+
+class Trunc(Rounding):
+    """`x` without its fraction. The gradient is 0."""
+
+    name = "trunc"
+
+
+class Remainder(Binary):
+    """Python's `x % y`, broadcast: it has the sign of `y`. An integer divisor of 0 is an error."""
+
+    name = "remainder"
+    accepts = dtypes.INTEGERS + dtypes.FLOATS
+    example = {"x": [7, -7], "y": 3}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        return negative(multiply(g, floor_divide(*args))) if index else g
+
+
+floor = Floor()
+ceil = Ceil()
+round_ = Round()
+trunc = Trunc()
+remainder = Remainder()

@@ -1,0 +1,239 @@
+"""Ops that copy elements by strides: broadcasts, transposes, slices and joins."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import NamedTuple
+
+from opwire_core import dtypes
+from opwire_core.attributes import INTEGER, INTEGERS, Attribute, normalize_axis
+from opwire_core.dtypes import DType
+from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
+from opwire_core.graph import Node, Op, Shape, scalar
+from opwire_core.ops.elementwise import as_dtype, cast, check_fits, full
+
+Integers = tuple[int, ...]
+
+
+class Arange(Op):
+    """The int64 numbers from 0 to below `length`."""
+
+    name = "arange"
+    operands = ()
+    attributes = (Attribute("length", INTEGER, "How many numbers.", required=True),)
+    example = {"length": 4}
+    differentiable = False
+
+    def __call__(self, length: int) -> Node:
+        if length < 0:
+            raise InvalidShapeError(f"length: got {show(length)}; expected 0 or more")
+        return Node(self, (), None, dtypes.int64, (length,))
+
+
+class Expand(Op):
+    """`x`, broadcast to `shape`."""
+
+    name = "expand"
+    attributes = (
+        Attribute("shape", INTEGERS, "The new shape. -1 keeps a length of `x`.", required=True),
+    )
+    example = {"x": [1, 2, 3], "shape": [2, -1]}
+
+    def __call__(self, x: Node, shape: Shape) -> Node:
+        own = (-1,) * (len(shape) - len(x.shape)) + x.shape
+        lengths = tuple(old if new == -1 else new for new, old in zip(shape, own, strict=False))
+        if min(lengths, default=0) < 0:
+            raise InvalidShapeError(
+                f"shape: got {show(list(shape))}; a length is 0 or more, or -1 on an axis of x"
+            )
+        return spread(x, x.dtype, lengths, "x")
+
+
+class Transpose(Op):
+    """`x` with its axes in another order: axis `i` of the result is axis `perm[i]` of `x`."""
+
+    name = "transpose"
+    attributes = (Attribute("perm", INTEGERS, "Every axis of `x`, once.", required=True),)
+    example = {"x": [[1, 2, 3], [4, 5, 6]], "perm": [1, 0]}
+
+    def __call__(self, x: Node, perm: Integers) -> Node:
+        """In the node, `attrs` is `perm`, counted from 0."""
+        rank = len(x.shape)
+        order = tuple(normalize_axis(axis, rank, "perm") for axis in perm)
+        if sorted(order) != list(range(rank)):
+            raise InvalidArgumentError(
+                f"perm: got {show(list(perm))}; name each of the {rank} axes of x once"
+            )
+        return Node(self, (x,), order, x.dtype, tuple(x.shape[axis] for axis in order))
+
+    def gradient(self, node: Node, g: Node, index: int) -> Node:
+        return self.undo(g, node.attrs)
+
+    def undo(self, x: Node, perm: Integers) -> Node:
+        return self(x, tuple(map(perm.index, range(len(perm)))))
+
+
+class Window(NamedTuple):
+    """Along each axis, the `shape[i]` elements at `starts[i]`, `starts[i] + steps[i]` and so on.
+
+    They all lie inside the tensor. An axis of one element or none has a step of 1.
+    """
+
+    starts: Integers
+    steps: Integers
+    shape: Shape
+
+    @classmethod
+    def of(cls, shape: Shape, cuts: dict[int, slice]) -> "Window":
+        """The window that Python's slices of some axes select."""
+        runs = [range(n)[cuts.get(axis, slice(None))] for axis, n in enumerate(shape)]
+        return cls(
+            tuple(run[0] if run else 0 for run in runs),
+            tuple(run.step if len(run) > 1 else 1 for run in runs),
+            tuple(map(len, runs)),
+        )
+
+
+_WINDOW = (
+    Attribute("axes", INTEGERS, "The axes to cut. The others stay whole.", required=True),
+    Attribute("starts", INTEGERS, "Where each cut starts, as in a Python slice.", required=True),
+    Attribute("stops", INTEGERS, "What each cut stops short of, likewise.", required=True),
+    Attribute("steps", INTEGERS, "The step of each cut, of either sign. With none, 1."),
+)
+
+
+def _read_window(
+    x: Node, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None
+) -> Window:
+    steps = (1,) * len(axes) if steps is None else steps
+    for name, given in (("starts", starts), ("stops", stops), ("steps", steps)):
+        if len(given) != len(axes):
+            raise InvalidArgumentError(f"{name}: got {len(given)}, but axes has {len(axes)}")
+    if 0 in steps:
+        raise InvalidArgumentError("steps: a step can't be 0")
+    named = [normalize_axis(axis, len(x.shape), "axes") for axis in axes]
+    if len(set(named)) < len(named):
+        raise InvalidArgumentError(f"axes: {show(list(axes))} names an axis twice")
+    return Window.of(x.shape, dict(zip(named, map(slice, starts, stops, steps), strict=True)))
+
+
+class Slice(Op):
+    """`x[start:stop:step]` along some axes, as in Python.
+
+    A negative position counts from the end, and one past either end stops there.
+    """
+
+    name = "slice"
+    attributes = _WINDOW
+    example = {"x": [[1, 2, 3], [4, 5, 6]], "axes": 1, "starts": 1, "stops": 3}
+
+    def __call__(
+        self, x: Node, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None
+    ) -> Node:
+        return self.at(x, _read_window(x, axes, starts, stops, steps))
+
+    def at(self, x: Node, window: Window) -> Node:
+        return Node(self, (x,), window, x.dtype, window.shape)
+
+    def gradient(self, node: Node, g: Node, index: int) -> Node:
+        return put_slice.at(full(0, *node.args[0].type), g, node.attrs)
+
+
+class PutSlice(Op):
+    """`x`, with what `slice` would select replaced by `y`, broadcast and cast to `x`'s dtype."""
+
+    name = "put_slice"
+    operands = ("x", "y")
+    attributes = _WINDOW
+    example = {"x": [[1, 2, 3], [4, 5, 6]], "y": 0, "axes": 1, "starts": 1, "stops": 3}
+
+    def __call__(
+        self,
+        x: Node,
+        y: Node,
+        axes: Integers,
+        starts: Integers,
+        stops: Integers,
+        steps: Integers | None,
+    ) -> Node:
+        check_tensors(x=x)
+        return self.at(x, y, _read_window(x, axes, starts, stops, steps))
+
+    def at(self, x: Node, y: Node, window: Window) -> Node:
+        """In the node, `y` has the window's shape and the dtype of `x`."""
+        return Node(self, (x, spread(y, x.dtype, window.shape, "y")), window, x.dtype, x.shape)
+
+    def gradient(self, node: Node, g: Node, index: int) -> Node:
+        if index:
+            return slice_.at(g, node.attrs)
+        return self.at(g, full(0, *node.args[1].type), node.attrs)
+
+
+class Seams(NamedTuple):
+    """The `attrs` of a join: where along `axis` each operand starts, and then the total length."""
+
+    axis: int
+    offsets: Integers
+
+
+class Concat(Op):
+    """Tensors of one rank, joined along `axis`, in the dtype that they promote to."""
+
+    name = "concat"
+    variadic = True
+    attributes = (Attribute("axis", INTEGER, "The axis to join along.", default=0),)
+    example = {"x0": [1, 2], "x1": [3, 4, 5]}
+
+    def __call__(self, *parts: Node, axis: int) -> Node:
+        first = parts[0].shape
+        axis = normalize_axis(axis, len(first), "axis")
+        for name, part in zip(self.operand_names(len(parts)), parts, strict=True):
+            if len(part.shape) != len(first) or with_length(part.shape, axis, first[axis]) != first:
+                raise InvalidShapeError(
+                    f"{name} has shape {list(part.shape)} and x0 has {list(first)}; "
+                    f"they may differ only along axis {axis}"
+                )
+        dtype = reduce(dtypes.promote, (part.dtype for part in parts))
+        offsets = tuple(accumulate((part.shape[axis] for part in parts), initial=0))
+        args = tuple(as_dtype(part, dtype) for part in parts)
+        return Node(self, args, Seams(axis, offsets), dtype, with_length(first, axis, offsets[-1]))
+
+    def window(self, node: Node, index: int) -> Window:
+        """Where operand `index` lies in the result."""
+        axis, offsets = node.attrs
+        return Window.of(node.shape, {axis: slice(offsets[index], offsets[index + 1])})
+
+    def gradient(self, node: Node, g: Node, index: int) -> Node:
+        return slice_.at(g, self.window(node, index))
+
+
+arange = Arange()
+expand = Expand()
+transpose = Transpose()
+slice_ = Slice()
+put_slice = PutSlice()
+concat = Concat()
+
+
+def with_length(shape: Sequence[int], axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def check_tensors(**operands: Node) -> None:
+    for name, x in operands.items():
+        if x.weak is not None:
+            raise InvalidShapeError(f"{name} is a bare number; expected a tensor")
+
+
+def spread(x: Node, dtype: DType, shape: Shape, name: str) -> Node:
+    """A tensor or a number, as a new value of this dtype and shape."""
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if len(x.shape) > len(shape) or any(old not in (1, new) for old, new in pairs):
+        raise InvalidShapeError(
+            f"{name} has shape {list(x.shape)}, which does not broadcast to {show(list(shape))}; "
+            "from the last axis on, its lengths must be the same or 1"
+        )
+    if x.weak is not None:
+        check_fits(x.weak, dtype)
+        x = scalar(x.attrs, dtype)
+    return cast.broadcast(x, dtype, shape)
