@@ -5,10 +5,10 @@ import typing as _typing
 from opwire import device, jit, static
 from opwire._async_client import AsyncClient
 from opwire._client import Client
-from opwire._refs import Ref
-from opwire._tensor.autograd import grad, no_grad
-from opwire._tensor.connection import connect
-from opwire._tensor.creation import (
+from opwire._paddle.arithmetic import abs, add, cast, multiply, neg, sign, square, subtract
+from opwire._paddle.autograd import grad, no_grad
+from opwire._paddle.complex_numbers import conj
+from opwire._paddle.creation import (
     arange,
     empty,
     empty_like,
@@ -23,7 +23,7 @@ from opwire._tensor.creation import (
     zeros,
     zeros_like,
 )
-from opwire._tensor.dtype import (
+from opwire._paddle.dtype import (
     bfloat16,
     complex64,
     complex128,
@@ -36,38 +36,19 @@ from opwire._tensor.dtype import (
     int64,
     uint8,
 )
-from opwire._tensor.dtype import bool_ as bool
-from opwire._tensor.in_place import add_, cumprod_, divide_, multiply_, pow_, subtract_
-from opwire._tensor.missing import missing_name as _missing_name
-from opwire._tensor.ops import (
-    abs,
-    add,
-    cast,
-    conj,
-    cumprod,
-    divide,
-    exp,
-    floor_divide,
-    log,
-    mean,
-    multiply,
-    neg,
-    pow,
-    reshape,
-    roll,
-    sgn,
-    sign,
-    sqrt,
-    square,
-    subtract,
-    sum,
-    true_divide,
-    unsqueeze,
-)
-from opwire._tensor.places import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
-from opwire._tensor.sampling import rand, randn, seed
-from opwire._tensor.tensor import Tensor, fetch
-from opwire._tensor.variables import disable_static, enable_static, in_dynamic_mode
+from opwire._paddle.dtype import bool_ as bool
+from opwire._paddle.five import cumprod, divide, floor_divide, pow, roll, sgn, true_divide
+from opwire._paddle.functions import exp, log, sqrt
+from opwire._paddle.in_place import add_, cumprod_, divide_, multiply_, pow_, subtract_
+from opwire._paddle.missing import missing_name as _missing_name
+from opwire._paddle.places import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
+from opwire._paddle.reductions import mean, sum
+from opwire._paddle.sampling import rand, randn, seed
+from opwire._paddle.shapes import reshape, unsqueeze
+from opwire._paddle.tensor import Tensor, fetch
+from opwire._paddle.variables import disable_static, enable_static, in_dynamic_mode
+from opwire._refs import Ref
+from opwire._residency.connection import connect
 from opwire_core import __version__
 from opwire_core.errors import (
     ConnectionFailedError,

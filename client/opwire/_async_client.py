@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from opwire._calls import CANCELLATION, Cancellation
 from opwire._client import Client
-from opwire._retries import DEFAULT_RETRIES
+from opwire._transport.calls import CANCELLATION, Cancellation
+from opwire._transport.retries import DEFAULT_RETRIES
 
 if TYPE_CHECKING:
-    from opwire._connections import Verify
+    from opwire._transport.connections import Verify
 
 P = ParamSpec("P")
 T = TypeVar("T")

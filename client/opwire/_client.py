@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from opwire import _calls
 from opwire._arrays import as_array, as_json, as_number
-from opwire._calls import Clock, Deadline, Route, Transport
 from opwire._refs import Ref
-from opwire._retries import DEFAULT_RETRIES
+from opwire._transport import calls
+from opwire._transport.calls import Clock, Deadline, Route, Transport
+from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
@@ -20,14 +20,14 @@ from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors
 
 if TYPE_CHECKING:
-    from opwire._connections import Verify
+    from opwire._transport.connections import Verify
 
 
 class SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
 
-Operand = ArrayLike | SupportsDLPack | Ref
+ArrayOperand = ArrayLike | SupportsDLPack | Ref
 RoundingMode = Literal["trunc", "floor"]
 Integers = int | Sequence[int]
 
@@ -76,15 +76,17 @@ class Client:
         self._options = {"api_key": api_key, "retries": retries, "verify": verify}
         # Each is imported only if it is used: one loads Numba, and the other TLS and httpx.
         if url:
-            from opwire._remote import Remote
+            from opwire._transport.remote import Remote
 
             self._transport: Transport = Remote(url, api_key.strip(), verify, retries)
         else:
-            from opwire._embedded import Embedded
+            from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()
 
-    def divide(self, x: Operand, y: Operand, *, rounding_mode: RoundingMode | None = None) -> Array:
+    def divide(
+        self, x: ArrayOperand, y: ArrayOperand, *, rounding_mode: RoundingMode | None = None
+    ) -> Array:
         """`x / y`, broadcast, or that quotient rounded toward zero or down.
 
         >>> Client().divide([-7, 7], 2, rounding_mode="floor")
@@ -92,7 +94,7 @@ class Client:
         """
         return self.run("divide", x, y, rounding_mode=rounding_mode)
 
-    def pow(self, x: Operand, y: Operand) -> Array:
+    def pow(self, x: ArrayOperand, y: ArrayOperand) -> Array:
         """`x ** y`, broadcast.
 
         >>> Client().pow([4.0, 9.0], 0.5)
@@ -102,7 +104,7 @@ class Client:
 
     def cumprod(
         self,
-        x: Operand,
+        x: ArrayOperand,
         dim: int | None = None,
         *,
         dtype: DTypeLike | None = None,
@@ -116,7 +118,7 @@ class Client:
         """
         return self.run("cumprod", x, dim=dim, dtype=dtype, exclusive=exclusive, reverse=reverse)
 
-    def sgn(self, x: Operand) -> Array:
+    def sgn(self, x: ArrayOperand) -> Array:
         """`x / abs(x)`, and 0 at 0, for floats and complex numbers.
 
         >>> Client().sgn([3 + 4j, 0])
@@ -124,7 +126,7 @@ class Client:
         """
         return self.run("sgn", x)
 
-    def roll(self, x: Operand, shifts: Integers, axis: Integers | None = None) -> Array:
+    def roll(self, x: ArrayOperand, shifts: Integers, axis: Integers | None = None) -> Array:
         """Shift elements round along axes, or along the flattened tensor.
 
         >>> Client().roll([1, 2, 3], 1)
@@ -132,20 +134,20 @@ class Client:
         """
         return self.run("roll", x, shifts=shifts, axis=axis)
 
-    def run(self, op: str, /, *operands: Operand, **attrs: object) -> Array:
+    def run(self, op: str, /, *operands: ArrayOperand, **attrs: object) -> Array:
         """Any op, by name.
 
         >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
         array([4, 6])
         """
-        return cast(Array, self._call(_calls.forward_route(op), _fields(operands, attrs))["out"])
+        return cast(Array, self._call(calls.forward_route(op), _fields(operands, attrs))["out"])
 
     def backward(
         self,
         op: str,
         /,
-        *operands: Operand,
-        grad_out: Operand | None = None,
+        *operands: ArrayOperand,
+        grad_out: ArrayOperand | None = None,
         wrt: str | Sequence[str] | None = None,
         return_out: bool = False,
         **attrs: object,
@@ -160,13 +162,13 @@ class Client:
         fields = {**_fields(operands, attrs), "wrt": wrt, "return_out": return_out}
         if grad_out is not None:
             fields["grad_out"] = grad_out
-        reply = self._call(_calls.backward_route(op), fields)
+        reply = self._call(calls.backward_route(op), fields)
         return {**reply["grads"], **({"out": reply["out"]} if return_out else {})}
 
     def execute(
         self,
         steps: Sequence[Mapping[str, Any]],
-        inputs: Mapping[str, Operand] | None = None,
+        inputs: Mapping[str, ArrayOperand] | None = None,
         fetch: str | Sequence[str] | None = None,
     ) -> dict[str, Array]:
         """Run a program, and give the values named in `fetch`.
@@ -182,7 +184,7 @@ class Client:
             raise InvalidArgumentError(
                 f"inputs: names must be text, got {show(list(inputs or ()))}"
             )
-        return cast(dict[str, Array], self._call(_calls.PROGRAMS, fields)["outputs"])
+        return cast(dict[str, Array], self._call(calls.PROGRAMS, fields)["outputs"])
 
     def put(self, x: ArrayLike | SupportsDLPack) -> Ref:
         """Store a tensor, so that later calls need not send it.
@@ -200,7 +202,7 @@ class Client:
     def get(self, ref: Ref) -> Array:
         """The data of a stored tensor."""
         try:
-            return cast(Array, self._send(_calls.get_route(_checked(ref).id), None)["tensor"])
+            return cast(Array, self._send(calls.get_route(_checked(ref).id), None)["tensor"])
         except TensorNotFoundError:
             if (array := ref._array) is None:
                 raise
@@ -208,7 +210,7 @@ class Client:
 
     def delete(self, ref: Ref) -> None:
         """Free a stored tensor, here and on the server. The ref is then of no more use."""
-        self._send(_calls.delete_route(_checked(ref).id), None)
+        self._send(calls.delete_route(_checked(ref).id), None)
         ref._array = None
 
     def info(self) -> dict[str, Any]:
@@ -269,10 +271,10 @@ class Client:
         return self._send(route, map_tensors(body, partial(_inline, refs)), deadline)
 
     def _store(self, ref: Ref, deadline: Deadline) -> None:
-        self._send(_calls.put_route(ref.id), {"tensor": ref._array}, deadline)
+        self._send(calls.put_route(ref.id), {"tensor": ref._array}, deadline)
 
 
-def _fields(operands: Sequence[Operand], attrs: Mapping[str, object]) -> Document:
+def _fields(operands: Sequence[ArrayOperand], attrs: Mapping[str, object]) -> Document:
     names = ("x", "y")[: len(operands)]
     if len(operands) > len(names) or any(name in attrs for name in names):
         raise InvalidArgumentError("an op takes the operands x and y at most; name its attributes")

@@ -5,6 +5,6 @@
 'cpu'
 """
 
-from opwire._tensor.places import device_guard, get_device, is_compiled_with_cuda, set_device
+from opwire._paddle.places import device_guard, get_device, is_compiled_with_cuda, set_device
 
 __all__ = ["device_guard", "get_device", "is_compiled_with_cuda", "set_device"]

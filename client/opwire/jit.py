@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import numpy as np
 
-from opwire._tensor.creation import to_tensor
-from opwire._tensor.dispatch import handle_of
-from opwire._tensor.missing import missing_name
-from opwire._tensor.variables import check_matches
+from opwire._paddle.creation import to_tensor
+from opwire._paddle.dispatch import handle_of
+from opwire._paddle.missing import missing_name
+from opwire._paddle.variables import check_matches
 from opwire.static import InputSpec
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, show
 

@@ -11,16 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, overload
 
-from opwire._tensor.autograd import Seeds, Tensors, grad
-from opwire._tensor.dispatch import handle_of, read_integers
-from opwire._tensor.dtype import CONSTANTS, DataType, DTypeLike, read_dtype
-from opwire._tensor.missing import missing_name
-from opwire._tensor.places import PlaceLike, device_for
-from opwire._tensor.reading import read
-from opwire._tensor.recipes import UNKNOWN, Type
-from opwire._tensor.tensor import Tensor
-from opwire._tensor.values import Handle, Placeholder, Value
-from opwire._tensor.variables import bind
+from opwire._graph.inference import UNKNOWN, ValueType
+from opwire._graph.tape import Handle
+from opwire._graph.values import LazyValue, Placeholder
+from opwire._paddle.autograd import Seeds, Tensors, grad
+from opwire._paddle.dispatch import handle_of, read_integers
+from opwire._paddle.dtype import CONSTANTS, DataType, DTypeLike, read_dtype
+from opwire._paddle.missing import missing_name
+from opwire._paddle.places import PlaceLike, device_for
+from opwire._paddle.tensor import Tensor
+from opwire._paddle.variables import bind
+from opwire._residency.materialize import materialize
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
     InvalidArgumentError,
@@ -53,7 +54,7 @@ class Program:
     """
 
     def __init__(self) -> None:
-        self._inputs: dict[str, Value] = {}
+        self._inputs: dict[str, LazyValue] = {}
 
 
 _main, _startup = Program(), Program()
@@ -122,8 +123,8 @@ class InputSpec:
         self.name, self.stop_gradient = name, stop_gradient
 
     @property
-    def _type(self) -> Type:
-        return Type(read_dtype(self.dtype), self.shape, is_variable=True)
+    def _type(self) -> ValueType:
+        return ValueType(read_dtype(self.dtype), self.shape, is_variable=True)
 
     def __repr__(self) -> str:
         return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name!r})"
@@ -215,7 +216,7 @@ class Executor:
         if fetch_list is None:
             return []
         values = bind(_find(program, fetch_list), feed or {}, self._device)
-        arrays = read(values)
+        arrays = materialize(values)
         if return_numpy:
             return [array.copy() for array in arrays]
         return [Tensor._of(Handle(value)) for value in values]
@@ -227,7 +228,7 @@ def _checked(program: object) -> Program:
     return program
 
 
-def _find(program: Program, fetch: object) -> list[Value]:
+def _find(program: Program, fetch: object) -> list[LazyValue]:
     if isinstance(fetch, list | tuple):
         return [value for each in fetch for value in _find(program, each)]
     if not isinstance(fetch, str):

@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 import opwire
 from opwire._arrays import as_array, as_number
 from opwire._client import Integers, RoundingMode
-from opwire._tensor.data import from_array
-from opwire._tensor.reading import read
-from opwire._tensor.recipes import Type
-from opwire._tensor.values import Handle, Placeholder
-from opwire._tensor.variables import bind
+from opwire._graph.inference import ValueType
+from opwire._graph.sources import from_array
+from opwire._graph.tape import Handle
+from opwire._graph.values import Placeholder
+from opwire._paddle.variables import bind
+from opwire._residency.materialize import materialize
 from opwire_core import dtypes
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidDTypeError, show
@@ -117,7 +118,7 @@ _names = map(str, itertools.count())
 
 def _variable(like: torch.Tensor) -> opwire.Tensor:
     dtype = dtypes.parse(str(like.dtype).removeprefix("torch."))
-    placeholder = Placeholder(next(_names), Type(dtype, tuple(like.shape), is_variable=True))
+    placeholder = Placeholder(next(_names), ValueType(dtype, tuple(like.shape), is_variable=True))
     variable = opwire.Tensor._of(Handle(placeholder))
     variable.stop_gradient = not like.requires_grad
     return variable
@@ -148,7 +149,7 @@ class _Graph(NamedTuple):
             output._handle.value is not value and value.array is None and values.count(value) == 1
             for output, value in zip(self.outputs, values, strict=True)
         ]
-        return [x if own else x.copy() for x, own in zip(read(values), fresh, strict=True)]
+        return [x if own else x.copy() for x, own in zip(materialize(values), fresh, strict=True)]
 
 
 class _Function(torch.autograd.Function):  # type: ignore[misc]

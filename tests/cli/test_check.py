@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from opwire import _embedded
+from opwire._transport import embedded
 from opwire_cli import app
 from opwire_kernels import cpu
 from opwire_kernels.cpu import elementwise
@@ -20,7 +20,7 @@ def reciprocal_division(monkeypatch):
     monkeypatch.setitem(
         elementwise._UFUNCS, "divide", lambda x, y, out: np.multiply(x, 1 / y, out=out)
     )
-    monkeypatch.setattr(_embedded, "_engine", None)  # with it goes its cache of plans
+    monkeypatch.setattr(embedded, "_engine", None)  # with it goes its cache of plans
     cpu._kernel.cache_clear()
     yield
     cpu._kernel.cache_clear()

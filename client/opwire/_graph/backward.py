@@ -1,0 +1,124 @@
+"""Walking the tape backward. It records the gradients as values, and computes nothing.
+
+Each use of a tensor gets a `grad` step of its own, and the results are added from the last use to
+the first, as the engine adds them. So the order of every sum is fixed here, and a read can be cut
+between any two values, at any order of derivative, with no change to a bit.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from opwire._graph import spellings
+from opwire._graph.inference import fits
+from opwire._graph.spellings import Spelling
+from opwire._graph.tape import Handle, Leaf, Origin, TapeEntry, record, type_of
+from opwire._graph.values import LazyValue
+from opwire_core.dtypes import Kind, Number
+from opwire_core.errors import InvalidDTypeError, InvalidShapeError
+
+
+def check_differentiable(handle: Handle) -> None:
+    if not (dtype := handle.value.type.dtype).inexact:
+        raise InvalidDTypeError(
+            f"a tensor of {dtype} has no gradient; cast it to a float or complex dtype first"
+        )
+
+
+def leaves(output: Handle) -> list[Leaf]:
+    return [origin for origin in _reach([output], 0, ()) if isinstance(origin, Leaf)]
+
+
+def gradients(
+    outputs: Sequence[Handle],
+    seeds: Sequence[Handle | None],
+    inputs: Sequence[Handle],
+    blocked: Collection[Origin | None] = (),
+    taping: bool = False,
+) -> list[Handle | None]:
+    """The gradient in each input, or None if no output was made from it."""
+    for handle in (*outputs, *inputs):
+        check_differentiable(handle)
+    asked = {handle.origin for handle in inputs if handle.origin}
+    order = _reach(outputs, min((origin.serial for origin in asked), default=0), blocked)
+    varying = asked.intersection(order)
+    for origin in order:
+        if not varying.isdisjoint(origin.parents):
+            varying.add(origin)
+
+    found: dict[Origin, Handle] = {}
+
+    def contribute(origin: Origin, term: Handle) -> None:
+        found[origin] = (
+            record(spellings.ADD, [found[origin], term], taping) if origin in found else term
+        )
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        term = _seed(output, seed, taping)
+        if output.origin is not None and output.origin in varying:
+            contribute(output.origin, term)
+    for origin in reversed(order):
+        if isinstance(origin, TapeEntry) and origin in found:
+            operands = _operands(origin)
+            seed = found[origin] if origin in asked else found.pop(origin)
+            for index, parent in enumerate(origin.parents):
+                if parent is None or parent not in varying:
+                    continue
+                if passed := _pass_back(origin.spelling, index, operands, seed, taping):
+                    contribute(parent, passed)
+
+    return [
+        found.get(handle.origin) or record(spellings.ZEROS, [handle], taping)
+        if handle.origin is not None and handle.origin in varying
+        else None
+        for handle in inputs
+    ]
+
+
+def _pass_back(
+    spelling: Spelling, index: int, operands: list[Handle | Number], seed: Handle, taping: bool
+) -> Handle | None:
+    """An op's gradient in one operand, or None if that is zero whatever the seed."""
+    term = record(Spelling(spellings.gradient, (spelling, index)), [*operands, seed], taping)
+    value, stand_in = term.value, seed.value
+    assert value.op
+    if len(operands) not in value.op.uses:
+        return None  # zeros would turn any infinity further back into NaN
+    if not value.type.is_variable:
+        # Where only an operand's type matters the seed will do, and the operand need not be kept.
+        value.args = tuple(
+            stand_in if slot not in value.op.uses and type_of(arg) == stand_in.type else arg
+            for slot, arg in enumerate(value.args)
+        )
+    return term
+
+
+def _reach(
+    outputs: Iterable[Handle], since: int, blocked: Collection[Origin | None]
+) -> list[Origin]:
+    """The tape behind the outputs, oldest first."""
+    seen: set[Origin] = set()
+    stack = [handle.origin for handle in outputs]
+    while stack:
+        origin = stack.pop()
+        if origin and origin.serial >= since and origin not in seen and origin not in blocked:
+            seen.add(origin)
+            stack.extend(origin.parents)
+    return sorted(seen, key=lambda origin: origin.serial)
+
+
+def _operands(entry: TapeEntry) -> list[Handle | Number]:
+    pairs = zip(entry.args, entry.parents, strict=True)
+    return [Handle(arg, parent) if isinstance(arg, LazyValue) else arg for arg, parent in pairs]
+
+
+def _seed(output: Handle, seed: Handle | None, taping: bool) -> Handle:
+    if seed is None:
+        return record(spellings.ONES, [output], False)
+    wanted, given = output.value.type, seed.value.type
+    if not fits(given.shape, wanted.shape):
+        raise InvalidShapeError(
+            f"the gradient given has shape {list(given.shape)}; "
+            f"expected the output's, {list(wanted.shape)}"
+        )
+    if given.dtype.kind is Kind.COMPLEX and wanted.dtype.kind is not Kind.COMPLEX:
+        raise InvalidDTypeError(f"the gradient given is complex, but the output is {wanted.dtype}")
+    return record(spellings.single("cast", dtype=wanted.dtype), [seed], taping)

@@ -1,0 +1,5 @@
+"""Getting the data of lazy values, and leaving on the server what is best left there.
+
+`materialize` decides what a read computes, and recovers from losses. `scheduling` cuts that into
+programs, `program_writer` writes one, and `connection` sends it. `checkpoints` bound the history.
+"""

@@ -1,0 +1,70 @@
+"""Checkpoints: downloads that let the client forget how a stored tensor was made.
+
+The server may lose a stored tensor, so the client keeps the steps and uploads that led to it. In a
+loop that history would grow for ever. So now and then a read also downloads the tensors that the
+loop carries, and their history is dropped.
+
+A tensor's `age` measures its history, and a checkpoint is due when it reaches 1:
+
+    age = reads / MAX_READS + ops / MAX_OPS + uploaded bytes / (MAX_UPLOADS * bytes to download)
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from opwire._graph.server_copies import ServerCopy
+from opwire._graph.values import LazyValue, by_serial
+from opwire_core.dtypes import Number
+
+MAX_READS = 128
+MAX_OPS = 2048
+MAX_UPLOADS = 8
+LEAST_DOWNLOAD = 2 << 20
+"""A smaller download counts as this many bytes, so that small uploads call for no checkpoint."""
+OLD = 0.5
+"""A checkpoint downloads stored inputs of this age too, or the next would be due at once."""
+
+
+class CheckpointChoice:
+    """What one read downloads beside what it was asked for, and the age of what it stores.
+
+    Args:
+        work: The values that it computes, each with its arguments.
+        at_hand: The inputs whose data the client has.
+        stored: The inputs that are in the server's store.
+        after_loss: Whether the server has just lost a tensor, which makes a checkpoint due.
+    """
+
+    def __init__(
+        self,
+        work: Mapping[LazyValue, Sequence[LazyValue | Number]],
+        at_hand: Collection[LazyValue],
+        stored: Mapping[LazyValue, ServerCopy],
+        after_loss: bool,
+    ) -> None:
+        uploads = sum(value.type.nbytes for value in at_hand if value not in stored)
+        results = sum(value.type.nbytes for value in work if value.handles)
+        # One upload is no reason to fetch anything, however large it is.
+        upload_share = min(uploads / max(results, LEAST_DOWNLOAD) / MAX_UPLOADS, 0.45)
+        ages = {value: each.age for value, each in stored.items() if value not in at_hand}
+        self._own_age = 1 / MAX_READS + len(work) / MAX_OPS + upload_share
+        self._age = self._own_age + max(ages.values(), default=0)
+
+        self.to_fetch: set[LazyValue] = set()
+        self._renewed: set[LazyValue] = set()
+        """Values whose whole history will be this one read."""
+        if self._age < 1 and not after_loss:
+            return
+        self.to_fetch = {value for value, age in ages.items() if age >= OLD and value.handles}
+        self._renewed = {*at_hand, *self.to_fetch}
+        # What a short read makes from downloaded inputs is cheaper to make again than to download.
+        is_short = self._own_age < OLD and not after_loss
+        for value in sorted(work, key=by_serial):
+            args = (arg for arg in work[value] if isinstance(arg, LazyValue))
+            if is_short and self._renewed.issuperset(args):
+                self._renewed.add(value)
+            elif value.handles:
+                self.to_fetch.add(value)
+                self._renewed.add(value)
+
+    def age_of(self, value: LazyValue) -> float:
+        return self._own_age if value in self._renewed else self._age

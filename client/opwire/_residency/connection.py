@@ -1,0 +1,90 @@
+"""The connection that tensors are computed on."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from opwire._client import Client
+from opwire._graph.server_copies import StoreLedger, ledger_of
+from opwire._transport import calls
+from opwire._transport.retries import DEFAULT_RETRIES
+from opwire_core.dtypes import Array
+from opwire_core.requests import Document
+
+if TYPE_CHECKING:
+    from opwire._transport.connections import Verify
+
+
+class Connection:
+    """A client, and what is known of its server."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.known_info: dict[str, Any] | None = None
+
+    @property
+    def info(self) -> dict[str, Any]:
+        info = self.known_info = self.known_info or self.client.info()
+        return info
+
+    @property
+    def ledger(self) -> StoreLedger:
+        return ledger_of((self.client._url, self.client._options["api_key"]))
+
+    @property
+    def default_device(self) -> str:
+        return str(self.client._device or self.info["device"]).partition(":")[0]
+
+    def send(self, program: Document) -> dict[str, Array]:
+        outputs: dict[str, Array] = self.client._send(calls.PROGRAMS, program)["outputs"]
+        return outputs
+
+
+_current: Connection | None = None
+
+
+def current() -> Connection:
+    global _current
+    if _current is None:
+        _current = Connection(Client())
+    return _current
+
+
+class _Switch(AbstractContextManager[Client, None]):
+    """A change of connection. It takes effect at once, and a `with` block ends by undoing it."""
+
+    def __init__(self, client: Client) -> None:
+        global _current
+        self._client, self._previous, _current = client, _current, Connection(client)
+
+    def __enter__(self) -> Client:
+        return self._client
+
+    def __exit__(self, *exception: object) -> None:
+        global _current
+        _current = self._previous
+        self._client.close()
+
+
+def connect(
+    url: str | None = None,
+    *,
+    api_key: str | None = None,
+    timeout: float | None = None,
+    retries: int = DEFAULT_RETRIES,
+    device: str | None = None,
+    verify: "Verify" = True,
+) -> AbstractContextManager[Client, None]:
+    """Compute tensors on this server from now on, in every thread. The options are `Client`'s.
+
+    With no URL it is `OPWIRE_URL`, else this process. Nothing is sent until a tensor is read, and
+    tensors made earlier stay usable. As a context manager it gives the `Client`, and restores the
+    connection before it on leaving.
+
+    >>> import opwire
+    >>> with opwire.connect(timeout=60):
+    ...     (opwire.to_tensor([4.0, 9.0]) / 2).tolist()
+    [2.0, 4.5]
+    """
+    return _Switch(
+        Client(url, api_key=api_key, timeout=timeout, retries=retries, device=device, verify=verify)
+    )

@@ -1,0 +1,155 @@
+"""A read: what it computes beside the values asked for, and what it does when that goes wrong."""
+
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+
+from opwire._graph.values import LazyValue, by_serial, next_serial, this_thread
+from opwire._residency import checkpoints
+from opwire._residency.connection import current
+from opwire._residency.scheduling import Schedule, Trust
+from opwire_core.dtypes import Array
+from opwire_core.errors import (
+    ConnectionFailedError,
+    InvalidArgumentError,
+    OpwireError,
+    OverloadedError,
+    TensorNotFoundError,
+    UnauthorizedError,
+)
+
+_UNREACHABLE = (ConnectionFailedError, OverloadedError, UnauthorizedError)
+"""Failures that no value is to blame for."""
+
+_failed: weakref.WeakSet[LazyValue] = weakref.WeakSet()
+"""Values that could not be computed. They are tried again only by a read that needs them."""
+
+
+def materialize(values: Sequence[LazyValue]) -> list[Array]:
+    """The data of these values. The arrays are the values' own, and must not be changed.
+
+    Whatever else this thread has recorded and still holds is computed along with them. Otherwise
+    the state of a loop would drag an ever longer history behind it.
+    """
+    if any(value.type.is_variable for value in values):
+        raise InvalidArgumentError(
+            "this tensor is a variable of a static graph, and has no data; "
+            "get it with Executor().run(feed={...}, fetch_list=[tensor])"
+        )
+    if wanted := {value for value in values if value.array is None}:
+        others = _worth_computing([v for v in list(this_thread.backlog.pending) if v not in wanted])
+        if not (others and _succeeds(wanted, others, release=True)):
+            _compute_alone(wanted, release=not others)
+            with suppress(*_UNREACHABLE):
+                _compute_what_can_be(others)
+    elif _is_overdue():
+        with suppress(*_UNREACHABLE):
+            _compute_what_can_be(list(this_thread.backlog.pending), release=True)
+    return [value.array for value in values if value.array is not None]
+
+
+def _is_overdue() -> bool:
+    """Whether so much is pending that even a read of data at hand should see to it."""
+    backlog, now = this_thread.backlog, next_serial()
+    if now - backlog.measured_at < checkpoints.MAX_OPS:
+        return False
+    backlog.measured_at = now
+    return len(_history(list(backlog.pending))) >= checkpoints.MAX_OPS
+
+
+def _compute(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> None:
+    """Compute, and make again whatever the server turns out to have lost.
+
+    `release` is safe only when these are all the pending values, so that no other needs what goes.
+    """
+    for trust in Trust:
+        schedule = Schedule(current(), wanted, others, trust)
+        if release:
+            _release_dropped(schedule)
+        try:
+            return schedule.run()
+        except TensorNotFoundError:
+            if trust is Trust.NONE:
+                raise
+    return None
+
+
+def _release_dropped(schedule: Schedule) -> None:
+    """Free the stored values that are only history now. Those about to be read wait a turn."""
+    dropped = this_thread.backlog.dropped
+    for _ in range(len(dropped)):
+        reference = dropped.popleft()
+        if (value := reference()) and not value.handles:
+            if schedule.reads_from_store(value):
+                dropped.append(reference)
+            else:
+                value.stored = None
+
+
+def _succeeds(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> bool:
+    try:
+        _compute(wanted, others, release)
+    except _UNREACHABLE:
+        raise
+    except OpwireError:
+        return False
+    return True
+
+
+def _compute_alone(wanted: set[LazyValue], release: bool) -> None:
+    try:
+        _compute(wanted, (), release)
+    except OpwireError as error:
+        if len(wanted) == 1 and not isinstance(error, _UNREACHABLE):
+            _failed.update(wanted)
+        raise
+
+
+def _compute_what_can_be(values: list[LazyValue], release: bool = False) -> None:
+    """Those that fail are found by halving."""
+    values = _worth_computing(values)
+    if not values or _succeeds(set(), values, release):
+        return
+    if len(values) == 1:
+        _failed.update(values)
+    else:
+        _compute_what_can_be(values[: len(values) // 2])
+        _compute_what_can_be(values[len(values) // 2 :])
+
+
+def _worth_computing(values: list[LazyValue]) -> list[LazyValue]:
+    """Those that still lack data and can get it. The rest leave the backlog."""
+    if _failed:
+        _spread_failures(values)
+    worthy = []
+    for value in values:
+        if _lacks_data(value) and value not in _failed:
+            worthy.append(value)
+        else:
+            value.backlog.pending.pop(value, None)
+    return worthy
+
+
+def _spread_failures(values: list[LazyValue]) -> None:
+    history = _history(values)
+    for value in sorted(history, key=by_serial):
+        if any(
+            isinstance(arg, LazyValue) and arg in history and arg in _failed for arg in value.args
+        ):
+            _failed.add(value)
+
+
+def _history(values: list[LazyValue]) -> set[LazyValue]:
+    """What is still to be computed for these values, back to any that has failed."""
+    seen, stack = set(), list(values)
+    while stack:
+        value = stack.pop()
+        if value not in seen and _lacks_data(value):
+            seen.add(value)
+            if value not in _failed:
+                stack += [arg for arg in value.args if isinstance(arg, LazyValue)]
+    return seen
+
+
+def _lacks_data(value: LazyValue) -> bool:
+    return value.array is None and value.stored is None

@@ -1,0 +1,54 @@
+"""Running calls in this process, through the same readers and the same engine as a server."""
+
+import os
+import threading
+from typing import Any
+
+from opwire._transport.calls import Deadline, Route
+from opwire_core.errors import InvalidArgumentError, show
+from opwire_core.requests import Document
+from opwire_kernels.devices import open_devices
+from opwire_kernels.engine import Engine
+
+IDLE_BLOCKS = 6
+"""Dropped results to keep for reuse. A server keeps none, to stay within its limits."""
+
+_engine: Engine | None = None
+_lock = threading.Lock()
+
+
+def _shared_engine() -> Engine:
+    """One engine serves every embedded client, so they share its threads, plans and store."""
+    global _engine
+    with _lock:
+        if _engine is None:
+            threads = os.environ.get("OPWIRE_THREADS", "").strip()
+            if threads and not (threads.isdecimal() and int(threads)):
+                raise InvalidArgumentError(
+                    f"OPWIRE_THREADS: expected 1 or more, got {show(threads)}"
+                )
+            devices = open_devices("auto", int(threads) if threads else None, IDLE_BLOCKS)
+            _engine = Engine(devices.backends)
+        return _engine
+
+
+def _forget_engine() -> None:
+    """In a forked child, any of the engine's locks may be held by a thread that is not there."""
+    global _engine, _lock
+    _engine, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_engine)
+
+
+class Embedded:
+    def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document:
+        engine = _shared_engine()
+        request = route.read(body or {}, engine.stored_types)
+        return request.reply(engine.prepare(request.program).run(deadline.check))
+
+    def info(self, deadline: Deadline) -> dict[str, Any]:
+        return _shared_engine().info()
+
+    def close(self) -> None:
+        """The engine outlives its clients."""

@@ -1,0 +1,51 @@
+import gc
+
+import pytest
+
+import opwire
+from opwire._graph.values import this_thread
+from opwire._residency.connection import Connection
+
+
+@pytest.fixture(autouse=True)
+def embedded():
+    """A fresh connection, and none of the tensors that an earlier test's traceback may hold."""
+    if this_thread.backlog.pending:
+        gc.collect()
+        this_thread.backlog.pending.clear()
+    with opwire.connect(""):
+        yield
+    opwire.disable_static()
+
+
+@pytest.fixture
+def connected(url):
+    with opwire.connect(url):
+        yield
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Every program that is sent, less its arrays."""
+    sent, send = [], Connection.send
+
+    def record(connection, program):
+        uploads = sum(getattr(given, "nbytes", 0) for given in program["inputs"].values())
+        sent.append({**program, "inputs": list(program["inputs"]), "uploads": uploads})
+        return send(connection, program)
+
+    monkeypatch.setattr(Connection, "send", record)
+    return sent
+
+
+@pytest.fixture
+def advertise(monkeypatch):
+    """Changes what `/v1/info` is taken to say."""
+
+    def change(limits=(), **fields):
+        info = opwire.Client("").info()
+        info = {**info, **fields, "limits": {**info["limits"], **dict(limits)}}
+        monkeypatch.setattr(Connection, "info", info)
+        monkeypatch.setattr(Connection, "known_info", info, raising=False)
+
+    return change

@@ -1,0 +1,166 @@
+"""Retries, against a scripted server and with a clock that only pretends to wait."""
+
+import asyncio
+import json
+import socket
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+import opwire
+from opwire._transport.calls import Clock
+from opwire_core.wire import FRAME, PROBLEM, frames
+
+ANSWER = b"".join(frames.encode({"out": np.float64([1]), "a_new_field": 1}))
+
+
+def reply(status, media_type, body, headers="", cut=0):
+    head = f"HTTP/1.1 {status} -\r\nContent-Type: {media_type}\r\nContent-Length: {len(body)}\r\n"
+    return f"{head}{headers}\r\n".encode() + body[: len(body) - cut]
+
+
+def problem(status, code, headers=""):
+    return reply(status, PROBLEM, json.dumps({"code": code, "detail": "no"}).encode(), headers)
+
+
+GOOD = reply(200, FRAME, ANSWER)
+DROPPED = b""
+
+
+@contextmanager
+def scripted(script):
+    """Answers each request with `script()`, and then closes the connection without warning."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            seen.append(self.headers)
+            with suppress(OSError):
+                self.wfile.write(script(self.connection))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", seen
+        server.shutdown()
+
+
+def in_turn(*replies):
+    remaining = iter(replies)
+    return scripted(lambda _: next(remaining))
+
+
+def patient(url, **options):
+    """A client, and the pauses that it has made."""
+    pauses = []
+    client = opwire.Client(url, **options)
+    client._clock = Clock(lambda: sum(pauses), pauses.append)
+    return client, pauses
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        DROPPED,
+        GOOD[:20],
+        reply(200, FRAME, ANSWER, cut=3),
+        reply(200, FRAME, ANSWER, cut=len(ANSWER) - 12),
+        problem(503, "overloaded"),
+        reply(503, "text/html", b"<h1>No server</h1>"),
+        reply(502, "text/html", b"<h1>Bad gateway</h1>"),
+    ],
+    ids=["dropped", "cut head", "cut data", "cut document", "503", "proxy 503", "proxy 502"],
+)
+def test_a_passing_failure_is_tried_again_with_the_same_affinity(failure):
+    with in_turn(failure, failure, GOOD) as (url, seen):
+        assert patient(url)[0].sgn([1.0]) == 1
+    assert len(seen) == 3
+    assert len({headers["Opwire-Affinity"] for headers in seen}) == 1
+
+
+def test_a_stale_keep_alive_is_replaced():
+    with scripted(lambda _: GOOD) as (url, seen):
+        client, _ = patient(url)
+        assert [client.sgn([1.0]) for _ in range(5)] == [1] * 5
+    assert len(seen) == 5
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(422, "invalid_shape"), (413, "limit_exceeded"), (500, "internal"), (418, "a_new_code")],
+)
+def test_a_fault_of_the_request_is_never_tried_again_even_under_an_unknown_code(status, code):
+    with (
+        in_turn(problem(status, code), GOOD) as (url, seen),
+        pytest.raises(opwire.OpwireError) as e,
+    ):
+        patient(url)[0].sgn([1.0])
+    assert (e.value.code, len(seen)) == (code, 1)
+
+
+def test_retry_after_is_honoured():
+    with in_turn(problem(503, "overloaded", "Retry-After: 7\r\n"), GOOD) as (url, _):
+        client, pauses = patient(url)
+        client.sgn([1.0])
+    assert 7 <= sum(pauses) < 8
+
+
+@pytest.mark.parametrize(
+    ("options", "tries"), [({"retries": 0}, 1), ({"retries": 2}, 3), ({"timeout": 12}, 3)]
+)
+def test_retries_end_with_the_last_error_when_they_or_the_time_run_out(options, tries):
+    with scripted(lambda _: problem(503, "overloaded", "Retry-After: 5\r\n")) as (url, seen):
+        client, _ = patient(url, **options)
+        with pytest.raises(opwire.OverloadedError):
+            client.sgn([1.0])
+    assert len(seen) == tries
+
+
+def test_the_defaults_ride_out_a_restart_of_15_seconds_with_growing_and_jittered_pauses():
+    with scripted(lambda _: DROPPED if len(seen) > 1 and sum(pauses) < 20 else GOOD) as (url, seen):
+        client, pauses = patient(url)
+        assert [client.sgn([1.0]) for _ in range(2)] == [1, 1]
+    assert sum(pauses) >= 20
+    assert pauses[:6] == sorted(pauses[:6])
+    assert len(set(pauses)) == len(pauses)
+
+
+def test_a_url_that_never_answered_fails_soon_and_is_named():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        client, pauses = patient(url)
+        with pytest.raises(ConnectionError, match=url) as caught:
+            client.sgn([1.0])
+    assert caught.value.code == "connection_failed"
+    assert 0 < sum(pauses) < 1
+
+
+def test_a_server_that_is_not_opwire_is_named_as_such():
+    with in_turn(reply(200, "text/html", b"<h1>Welcome</h1>")) as (url, _):
+        client, _ = patient(url)
+        with pytest.raises(ConnectionError, match="Welcome"):
+            client.sgn([1.0])
+
+
+def test_cancelling_an_async_call_hangs_up_on_the_server():
+    asked, hung_up = threading.Event(), threading.Event()
+
+    def wait_for_hang_up(connection):
+        asked.set()
+        if not connection.recv(1):
+            hung_up.set()
+        return DROPPED
+
+    async def main(url):
+        call = asyncio.ensure_future(opwire.AsyncClient(url).sgn([1.0]))
+        await asyncio.to_thread(asked.wait, 60)
+        call.cancel()
+        assert await asyncio.to_thread(hung_up.wait, 60)
+
+    with scripted(wait_for_hang_up) as (url, seen):
+        asyncio.run(main(url))
+    assert len(seen) == 1
