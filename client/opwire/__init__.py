@@ -23,6 +23,7 @@ from opwire._paddle.creation import (
     zeros,
     zeros_like,
 )
+from opwire._paddle.dtype import DataType as dtype
 from opwire._paddle.dtype import (
     bfloat16,
     complex64,
@@ -47,6 +48,7 @@ from opwire._paddle.sampling import rand, randn, seed
 from opwire._paddle.shapes import reshape, unsqueeze
 from opwire._paddle.tensor import Tensor, fetch
 from opwire._paddle.variables import disable_static, enable_static, in_dynamic_mode
+from opwire._public_paths import publish as _publish
 from opwire._refs import Ref
 from opwire._residency.connection import connect
 from opwire_core import __version__
@@ -114,6 +116,7 @@ __all__ = [
     "div_",
     "divide",
     "divide_",
+    "dtype",
     "empty",
     "empty_like",
     "enable_static",
@@ -168,6 +171,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+_publish(globals())
 
 if not _typing.TYPE_CHECKING:  # or a type checker would let every misspelling pass
 

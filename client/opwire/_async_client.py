@@ -48,6 +48,7 @@ def _awaitable(
 class AsyncClient:
     """`Client` for asyncio, with the same options, results and exceptions.
 
+    >>> import asyncio
     >>> async def main():
     ...     async with AsyncClient() as client:
     ...         return await client.divide([4.0, 9.0], 2)

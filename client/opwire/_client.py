@@ -16,6 +16,7 @@ from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
+from opwire_core.ops import OPS
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors
 
@@ -140,7 +141,7 @@ class Client:
         >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
         array([4, 6])
         """
-        return cast(Array, self._call(calls.forward_route(op), _fields(operands, attrs))["out"])
+        return cast(Array, self._call(calls.forward_route(op), _fields(op, operands, attrs))["out"])
 
     def backward(
         self,
@@ -152,14 +153,14 @@ class Client:
         return_out: bool = False,
         **attrs: object,
     ) -> dict[str, Array]:
-        """An op's gradients by operand, `"x"` and `"y"`, and its result as `"out"` if asked.
+        """An op's gradients by operand, such as `"x"`, and its result as `"out"` if asked.
 
         `grad_out` defaults to ones, and `wrt` to every float or complex tensor operand.
 
         >>> Client().backward("cumprod", [3.0, 0.0, 5.0], dim=0)
         {'x': array([ 1., 18.,  0.])}
         """
-        fields = {**_fields(operands, attrs), "wrt": wrt, "return_out": return_out}
+        fields = {**_fields(op, operands, attrs), "wrt": wrt, "return_out": return_out}
         if grad_out is not None:
             fields["grad_out"] = grad_out
         reply = self._call(calls.backward_route(op), fields)
@@ -274,11 +275,19 @@ class Client:
         self._send(calls.put_route(ref.id), {"tensor": ref._array}, deadline)
 
 
-def _fields(operands: Sequence[ArrayOperand], attrs: Mapping[str, object]) -> Document:
-    names = ("x", "y")[: len(operands)]
-    if len(operands) > len(names) or any(name in attrs for name in names):
-        raise InvalidArgumentError("an op takes the operands x and y at most; name its attributes")
-    return {**dict(zip(names, operands, strict=True)), **attrs}
+def _fields(op: str, operands: Sequence[ArrayOperand], attrs: Mapping[str, object]) -> Document:
+    """The operands under their names. Those of an op that only a newer server has are x and y."""
+    known = OPS.get(op) if isinstance(op, str) else None
+    names = known.operand_names(len(operands)) if known else ("x", "y")
+    if len(operands) > len(names):
+        raise InvalidArgumentError(
+            f"{op}: got {len(operands)} operands, expected {' and '.join(names)}; "
+            "name its attributes"
+        )
+    fields: Document = dict(zip(names, operands, strict=False))
+    if twice := fields.keys() & attrs.keys():
+        raise InvalidArgumentError(f"{op}: {min(twice)} is given both by position and by name")
+    return {**fields, **attrs}
 
 
 def _checked(ref: object) -> Ref:

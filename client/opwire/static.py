@@ -9,7 +9,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from opwire._graph.inference import UNKNOWN, ValueType
 from opwire._graph.tape import Handle
@@ -55,6 +55,15 @@ class Program:
 
     def __init__(self) -> None:
         self._inputs: dict[str, LazyValue] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        types = {name: value.type for name, value in self._inputs.items()}
+        return {"specs": [InputSpec(x.shape, x.dtype.name, name) for name, x in types.items()]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        types = {spec.name: spec._type for spec in state.get("specs", ())}
+        types |= {name: x.type for name, x in state.get("_inputs", {}).items()}  # of version 0.1
+        self._inputs = {name: Placeholder(name, type) for name, type in types.items()}
 
 
 _main, _startup = Program(), Program()

@@ -30,6 +30,13 @@ def test_the_five_have_typed_methods(client):
     same(client.roll(x, (1, 10**30 + 1), axis=np.array([0, 1])), np.float32([[4, -3], [2, 1]]))
 
 
+def test_operands_go_by_position_or_by_name(client):
+    for operands, named in (([6.0], 2), {}), (([6.0],), {"y": 2}), ((), {"y": 2, "x": [6.0]}):
+        same(client.run("divide", *operands, **named), np.float64([3]))
+    with pytest.raises(ValueError, match="x is given both by position and by name"):
+        client.run("divide", [6.0], x=2)
+
+
 def test_backward_gives_the_gradients_that_are_asked_for(client):
     x, y = np.float32([2, 4]), np.float32([3, 0.5])
     results = client.backward("pow", x, y, grad_out=[1, 2], wrt="x", return_out=True)

@@ -53,6 +53,7 @@ def to_tensor(
 def from_dlpack(dlpack: object) -> Tensor:
     """A tensor with a copy of anything that has `__dlpack__`.
 
+    >>> import numpy as np
     >>> from_dlpack(np.arange(3)).tolist()
     [0, 1, 2]
     """

@@ -41,7 +41,7 @@ def rand(
 ) -> Tensor:
     """Uniform floats from 0 to below 1, in float32 unless told.
 
-    >>> bool(rand([]) < 1)
+    >>> rand([]).item() < 1
     True
     """
     wanted = read_dtype(dtype or "float32")

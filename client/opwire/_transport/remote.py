@@ -1,6 +1,7 @@
 """Running calls on a server, in frames."""
 
 import json
+import re
 import secrets
 import socket
 import ssl
@@ -38,6 +39,8 @@ Pieces = Sequence[bytes | memoryview]
 
 # What a proxy's own error pages mean.
 _STATUS_ERRORS = {413: LimitExceededError, 503: OverloadedError, 504: DeadlineExceededError}
+# A server of version 0.1 sends no `limit` field, and names the limit only in its message.
+_LIMIT_IN_MESSAGE = re.compile(r"\((max_\w+|store_size)\)(?=;|$)")
 
 
 class Remote:
@@ -156,6 +159,8 @@ class Remote:
         if media_type == PROBLEM:
             with suppress(ValueError, KeyError, TypeError):
                 error = from_problem({**json.loads(text), "status": response.status})
+        if isinstance(error, LimitExceededError) and error.limit is None:
+            error.limit = next(reversed(_LIMIT_IN_MESSAGE.findall(str(error))), None)
         if response.status in (502, 503):
             retry_after = response.headers.get("Retry-After", "")
             raise Transient(error, min(float(retry_after), 600) if retry_after.isdecimal() else 0)

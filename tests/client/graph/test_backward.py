@@ -1,3 +1,4 @@
+import os
 import random
 import threading
 
@@ -5,6 +6,9 @@ import numpy as np
 import pytest
 
 import opwire
+from opwire._graph import spellings
+from opwire._paddle.dispatch import call
+from tests.programs import assert_same_bits, random_program, step
 
 
 def leaf(data, dtype="float64"):
@@ -97,17 +101,41 @@ def test_a_zero_gradient_makes_no_nan_of_an_infinite_one_before_it():
     assert x.grad.tolist() == [0, 0]
 
 
-def test_backward_has_the_bits_of_the_engines_own_pass():
-    data = np.random.default_rng(0).uniform(0.5, 2, 50).astype("float32")
-    names, steps, tensors = ["x"], [], [leaf(data, "float32")]
-    for index, op in enumerate(["multiply", "divide", "add", "pow", "divide", "multiply"]):
-        steps.append({"op": op, "args": [names[-1], names[index // 3]], "out": f"v{index}"})
-        tensors.append(getattr(opwire, op)(tensors[-1], tensors[index // 3]))
-        names.append(f"v{index}")
-    steps.append({"op": "grad", "args": [names[-1], "x"], "out": "dx"})
-    tensors[-1].backward()
-    expected = opwire.Client("").execute(steps, {"x": data}, ["dx"])["dx"]
-    assert tensors[0].gradient().tobytes() == expected.tobytes()
+def replay(program):
+    """The tensors of a program's steps, with the client's own pass for each `grad`."""
+    values = {
+        name: leaf(x, x.dtype) if isinstance(x, np.ndarray) else x
+        for name, x in program.inputs.items()
+    }
+    for each in program.steps:
+        args = [values[name] for name in each["args"]]
+        if each["op"] == "grad":
+            (found,) = opwire.grad(*args, create_graph=True, allow_unused=True)
+            result = opwire.zeros_like(args[1]) if found is None else found
+        else:
+            result = call(spellings.single(each["op"], **each["attrs"]), *args)
+        # In a program, any value can be differentiated in.
+        result.stop_gradient = False
+        values[each["out"]] = result
+    return [values[name] for name in program.fetch]
+
+
+@pytest.mark.parametrize("seed", range(200 if os.environ.get("FULL_SWEEP") else 40))
+def test_backward_has_the_bits_of_the_engines_own_pass(seed):
+    dtypes = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+    program = random_program(seed, dtypes=dtypes, grads=0)
+    tensors = dict(zip(program.fetch, replay(program), strict=True))
+    ends = [name for name, x in tensors.items() if np.dtype(x.dtype).kind not in "biu"]
+    steps = [
+        step("grad", end, start, *[end] * (seed % 2), out=f"d{end}/d{start}")
+        for end in ends
+        for start in ("x0", "x1", "x2", "x3")
+    ]
+    program = program._replace(
+        steps=program.steps + steps, fetch=program.fetch + [each["out"] for each in steps]
+    )
+    got = dict(zip(program.fetch, opwire.fetch(*replay(program)), strict=True))
+    assert_same_bits(got, opwire.Client("").execute(*program))
 
 
 # Each keeps its result near 1, and is written alike for both libraries.
