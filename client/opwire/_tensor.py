@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import opwire
-from opwire._graph.inference import ValueType
+from opwire._graph.value_types import ValueType
 from opwire._paddle.dtype import DataType
 
 _MODULES = (

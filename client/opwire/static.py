@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from opwire._graph.inference import UNKNOWN, ValueType
 from opwire._graph.tape import Handle
+from opwire._graph.value_types import UNKNOWN, ValueType
 from opwire._graph.values import LazyValue, Placeholder
 from opwire._paddle.autograd import Seeds, Tensors, grad
 from opwire._paddle.dispatch import handle_of, read_integers

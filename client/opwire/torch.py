@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 import opwire
 from opwire._arrays import as_array, as_number
 from opwire._client import Integers, RoundingMode
-from opwire._graph.inference import ValueType
 from opwire._graph.sources import from_array
 from opwire._graph.tape import Handle
+from opwire._graph.value_types import ValueType
 from opwire._graph.values import Placeholder
 from opwire._paddle.variables import bind
 from opwire._residency.materialize import materialize

@@ -8,9 +8,9 @@ between any two values, at any order of derivative, with no change to a bit.
 from collections.abc import Collection, Iterable, Sequence
 
 from opwire._graph import spellings
-from opwire._graph.inference import fits
-from opwire._graph.spellings import Spelling
+from opwire._graph.scripts import Spelling
 from opwire._graph.tape import Handle, Leaf, Origin, TapeEntry, record, type_of
+from opwire._graph.value_types import fits
 from opwire._graph.values import LazyValue
 from opwire_core.dtypes import Kind, Number
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError

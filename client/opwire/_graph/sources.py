@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opwire._arrays import as_array
-from opwire._graph.inference import ValueType
 from opwire._graph.tape import Handle
+from opwire._graph.value_types import ValueType
 from opwire._graph.values import LazyValue
 from opwire_core import conversion, dtypes
 from opwire_core.dtypes import Array, DType, Kind, Number

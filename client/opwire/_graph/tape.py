@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from opwire._graph.inference import OperandType, check_op
-from opwire._graph.spellings import Spelling
+from opwire._graph.inference import CheckedOp, OperandType, check_op, integer_type
+from opwire._graph.scripts import Spelling
 from opwire._graph.values import LazyValue, next_serial
 from opwire_core.dtypes import Kind, Number
+from opwire_core.errors import NumberOverflowError
 
 TAPING = ContextVar("taping", default=True)
 _FLOAT = Kind.FLOAT
@@ -75,7 +77,15 @@ Origin = Leaf | TapeEntry
 def type_of(operand: LazyValue | Number) -> OperandType:
     if isinstance(operand, LazyValue):
         return operand.type
-    return operand if type(operand) is int else type(operand)
+    return integer_type(operand) if type(operand) is int else type(operand)
+
+
+def check(spelling: Spelling, args: Sequence[LazyValue | Number]) -> CheckedOp:
+    try:
+        return check_op(spelling, *map(type_of, args))
+    except NumberOverflowError:
+        pass  # The message must quote the caller's own integer.
+    return CheckedOp(spelling, [arg if type(arg) is int else type_of(arg) for arg in args])
 
 
 def record(spelling: Spelling, operands: list[Handle | Number], taping: bool) -> Handle:
@@ -100,7 +110,11 @@ def record(spelling: Spelling, operands: list[Handle | Number], taping: bool) ->
             args.append(operand)
             types.append(type_of(operand))
             parents.append(None)
-    op = check_op(spelling, *types)
+    try:
+        op = check_op(spelling, *types)
+    except NumberOverflowError:
+        op = None
+    op = op or check(spelling, args)
     result = LazyValue(op.type, op, tuple(args))
     if op.type.is_variable:
         result.constants = [

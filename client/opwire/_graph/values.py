@@ -11,8 +11,9 @@ import threading
 import weakref
 from collections import deque
 
-from opwire._graph.inference import CheckedOp, ValueType
+from opwire._graph.inference import CheckedOp
 from opwire._graph.server_copies import ServerCopy
+from opwire._graph.value_types import ValueType
 from opwire_core.dtypes import Array, Number
 
 next_serial = itertools.count().__next__

@@ -3,10 +3,10 @@
 from typing import Any
 
 from opwire._graph import spellings
+from opwire._graph.scripts import Spelling
 from opwire._paddle.dispatch import (
     Plain,
     T,
-    TensorState,
     binary,
     call,
     deliver,
@@ -24,13 +24,13 @@ def add(
     alpha: complex = 1,
     out: T | None = None,
 ) -> T:
-    """`x + alpha * y`, broadcast.
+    """`x + alpha * y`, broadcast and rounded once.
 
     >>> import opwire
     >>> opwire.add(opwire.to_tensor([1, 2]), 10, alpha=2).tolist()
     [21, 22]
     """
-    return deliver(call(spellings.ADD, x, _scaled(y, alpha, x)), out)
+    return deliver(_add_scaled(spellings.ADD, x, y, alpha), out)
 
 
 @binary
@@ -42,22 +42,25 @@ def subtract(
     alpha: complex = 1,
     out: T | None = None,
 ) -> T:
-    """`x - alpha * y`, broadcast.
+    """`x - alpha * y`, broadcast and rounded once.
 
     >>> import opwire
     >>> opwire.subtract(opwire.to_tensor([1, 2]), 10, alpha=2).tolist()
     [-19, -18]
     """
-    return deliver(call(spellings.SUBTRACT, x, _scaled(y, alpha, x)), out)
+    return deliver(_add_scaled(spellings.SUBTRACT, x, y, alpha), out)
 
 
-def _scaled(y: Any, alpha: complex, x: Any) -> Any:
-    """In the dtype of the sum, since an int8 `y` could wrap in its own."""
+def _add_scaled(add_or_subtract: Spelling, x: T | Plain, y: T | Plain, alpha: Any) -> T:
     if alpha == 1:
-        return y
-    if isinstance(y, TensorState):
-        y = cast(y, call(spellings.ADD, y, x)._handle.value.type.dtype.name)
-    return y * alpha
+        return call(add_or_subtract, x, y)
+    result = call(spellings.MULTIPLY_ADD, y, alpha, x)
+    if add_or_subtract is spellings.ADD:
+        return result
+    if result._handle.value.type.dtype.inexact:
+        return call(spellings.MULTIPLY_ADD, y, alpha * -1.0, x)
+    # A uint8 holds no -alpha. But integers are never rounded, so `result - x` is `alpha * y`.
+    return call(spellings.SUBTRACT, x, call(spellings.SUBTRACT, result, x))
 
 
 @binary

@@ -11,16 +11,16 @@ import numpy as np
 
 from opwire._arrays import as_number
 from opwire._graph import spellings
-from opwire._graph.inference import UNKNOWN
+from opwire._graph.scripts import Spelling, Term
 from opwire._graph.sources import constant, from_array, private_array
-from opwire._graph.spellings import Spelling
 from opwire._graph.tape import Handle, record
+from opwire._graph.value_types import UNKNOWN
 from opwire._paddle.dispatch import Integers, aliases, handle_of, read_integers
 from opwire._paddle.dtype import DTypeLike, read_dtype, read_optional_dtype
 from opwire._paddle.places import PlaceLike, device_for, place_of
 from opwire._paddle.tensor import Tensor
 from opwire_core import conversion, dtypes
-from opwire_core.dtypes import Array, Kind, Number
+from opwire_core.dtypes import Array, DType, Kind, Number
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
 from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
@@ -141,10 +141,14 @@ def full_like(
     own_dtype, lengths, own_device, _ = like.value.type
     number, wanted = _number(fill_value, "fill_value"), read_optional_dtype(dtype) or own_dtype
     if UNKNOWN in lengths:
-        spelling = Spelling(spellings.filled, (conversion.scalar(number, wanted).item(), wanted))
-        return new_tensor(record(spelling, [like], False), requires_grad)
+        operands = [like, conversion.scalar(number, wanted).item()]
+        return new_tensor(record(Spelling(_full_like, (wanted,)), operands, False), requires_grad)
     where = own_device if device is None else device_for(device)
     return new_tensor(constant(number, wanted, lengths, where), requires_grad)
+
+
+def _full_like(dtype: DType, like: Term, number: Term) -> Term:
+    return spellings.ONES(like.cast(dtypes.float32)).cast(dtype) * number
 
 
 @aliases(input="x")

@@ -10,10 +10,10 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from opwire._arrays import as_number
-from opwire._graph.inference import fits
+from opwire._graph.scripts import Spelling
 from opwire._graph.sources import from_array, private_array
-from opwire._graph.spellings import Spelling
 from opwire._graph.tape import TAPING, Handle, Leaf, record
+from opwire._graph.value_types import fits
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
 

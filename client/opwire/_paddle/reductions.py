@@ -1,7 +1,6 @@
 """Ops along axes."""
 
 from opwire._graph import spellings
-from opwire._graph.spellings import Spelling
 from opwire._paddle.arithmetic import cast
 from opwire._paddle.dispatch import Integers, T, aliases, call, deliver, read_integers
 from opwire._paddle.dtype import DTypeLike, read_optional_dtype
@@ -45,5 +44,5 @@ def mean(
     1.5
     """
     axes = None if axis is None else read_integers(axis, "mean: axis")
-    spelling = Spelling(spellings.mean, (axes, bool(keepdim)))
+    spelling = spellings.single("mean", axis=axes, keepdim=bool(keepdim))
     return deliver(call(spelling, x if dtype is None else cast(x, dtype)), out)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opwire._graph import backward, spellings
-from opwire._graph.inference import UNKNOWN, fits
 from opwire._graph.sources import constant, from_array, private_array
 from opwire._graph.tape import Handle, Leaf, TapeEntry, record
+from opwire._graph.value_types import UNKNOWN, fits
 from opwire._graph.values import Placeholder
 from opwire._paddle import (
     arithmetic,

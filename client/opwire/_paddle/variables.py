@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from opwire._graph.inference import ValueType, check_op, fits
 from opwire._graph.sources import from_array, is_python_data, private_array
-from opwire._graph.tape import type_of
+from opwire._graph.tape import check
+from opwire._graph.value_types import ValueType, fits
 from opwire._graph.values import LazyValue, Placeholder, by_serial
 from opwire._paddle.places import PlaceLike, set_device
 from opwire._paddle.tensor import Tensor
@@ -64,7 +64,7 @@ def bind(
         else:
             assert value.op
             args = tuple(bound.get(x, x) if isinstance(x, LazyValue) else x for x in value.args)
-            op = check_op(value.op.spelling, *map(type_of, args))
+            op = check(value.op.spelling, args)
             bound[value] = LazyValue(op.type, op, args)
     return [bound.get(value, value) for value in outputs]
 

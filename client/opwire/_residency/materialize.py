@@ -16,6 +16,7 @@ from opwire_core.errors import (
     OverloadedError,
     TensorNotFoundError,
     UnauthorizedError,
+    UnknownOpError,
 )
 
 _UNREACHABLE = (ConnectionFailedError, OverloadedError, UnauthorizedError)
@@ -58,12 +59,13 @@ def _is_overdue() -> bool:
 
 
 def _compute(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> None:
-    """Compute, and make again whatever the server turns out to have lost.
+    """Compute, and go round again if the server has lost a tensor or turns out to be old.
 
     `release` is safe only when these are all the pending values, so that no other needs what goes.
     """
-    for trust in Trust:
-        schedule = Schedule(current(), wanted, others, trust)
+    connection, trust = current(), Trust.FULL
+    while True:
+        schedule = Schedule(connection, wanted, others, trust)
         if release:
             _release_dropped(schedule)
         try:
@@ -71,7 +73,14 @@ def _compute(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool)
         except TensorNotFoundError:
             if trust is Trust.NONE:
                 raise
-    return None
+            trust = Trust(trust - 1)
+        except UnknownOpError as error:
+            if schedule.uses_fallbacks:
+                raise UnknownOpError(
+                    f"the server of {connection.client} is older than this client, and lacks an op "
+                    f"that this read needs; upgrade the server. It said: {error}"
+                ) from None
+            connection.lacks_new_ops = True
 
 
 def _release_dropped(schedule: Schedule) -> None:

@@ -55,6 +55,7 @@ class Schedule:
         trust: Trust,
     ) -> None:
         self._connection, self._ledger = connection, connection.ledger
+        self.uses_fallbacks = connection.lacks_new_ops
         self._arrays: dict[LazyValue, Array] = {}
         self._stored: dict[LazyValue, ServerCopy] = {}
         self._args: dict[LazyValue, tuple[LazyValue | Number, ...]] = {}
@@ -145,7 +146,7 @@ class Schedule:
 
     def _write(self, start: int, stop: int) -> tuple[ProgramWriter, int, str | None]:
         """A program of as many of these tasks as fit, where they end, and the device for them."""
-        writer, devices = ProgramWriter(self._source), set[str | None]()
+        writer, devices = ProgramWriter(self._source, self.uses_fallbacks), set[str | None]()
         stop = min(stop, len(self._tasks))
         for index in range(start, stop):
             value, device = self._tasks[index], next(iter(devices), None)

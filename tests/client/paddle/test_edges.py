@@ -29,6 +29,39 @@ def test_alpha_scales_in_the_dtype_of_the_sum():
     assert opwire.add(opwire.to_tensor([0.0]), small, alpha=2).tolist() == [200]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "x", "y", "alpha", "expected"),
+    [
+        ("float16", 49152, 49152, -2, -49152),
+        ("float32", 3e38, 3e38, -2, np.float32(-3e38)),
+        ("float64", 1e308, 1e308, -2.0, -1e308),
+        ("float64", -1, 1 + 2**-30, 1 - 2**-30, -(2**-60)),
+        ("int64", 1, 2**60 + 1, 3, 3 * 2**60 + 4),
+    ],
+)
+def test_alpha_neither_overflows_nor_rounds_on_the_way(dtype, x, y, alpha, expected):
+    x = opwire.to_tensor([x], dtype)
+    for other in (y, opwire.to_tensor([y], dtype)):
+        assert opwire.add(x, other, alpha=alpha).item() == expected
+        assert opwire.subtract(x, other, alpha=-alpha).item() == expected
+
+
+def test_alpha_subtracts_from_unsigned_integers():
+    assert opwire.to_tensor([9], "uint8").subtract(3, alpha=2).tolist() == [3]
+
+
+def test_a_mean_that_fits_does_not_overflow():
+    assert opwire.full([4], 1.5e308, "float64").mean().item() == 1.5e308
+
+
+def test_a_constant_keeps_the_sign_of_its_zero():
+    with opwire.static.program_guard(opwire.static.Program()):
+        x = opwire.static.data("x", [-1])
+        zeros = [opwire.full_like(x, zero) for zero in (0.0, -0.0)]
+        found = opwire.static.Executor().run(feed={"x": [1]}, fetch_list=zeros)
+    assert np.signbit(found).tolist() == [[False], [True]]
+
+
 def test_dim_may_be_a_tensor():
     assert opwire.cumprod(opwire.to_tensor([[2, 3]]), opwire.to_tensor(1)).tolist() == [[2, 6]]
 

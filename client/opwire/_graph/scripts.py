@@ -1,0 +1,154 @@
+"""Writing an op of the `Tensor` API as steps of a program.
+
+A spelling is a function of terms, written like NumPy code. Each operation on a term checks a step
+and appends it to the script, so `x.op("exp") / 2` writes two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from opwire._arrays import as_json
+from opwire._graph.step_types import Attrs, step_type
+from opwire_core import dtypes
+from opwire_core.dtypes import DType, Kind, Number
+from opwire_core.errors import OpwireError
+from opwire_core.graph import TensorType
+from opwire_core.ops import OPS
+from opwire_core.program import GRAD
+from opwire_core.requests import read_attributes
+
+
+class Constant(NamedTuple):
+    number: Number
+
+
+class Line(NamedTuple):
+    """A step. An `int` in `args` is a slot: the operands are numbered first, and then the lines."""
+
+    op: str
+    args: tuple[int | Constant, ...]
+    attrs: dict[str, object]
+
+
+class Spelling(NamedTuple):
+    """An op, apart from its operands. It holds no lengths of theirs, so it suits any feed."""
+
+    spell: Callable[..., Term]
+    """Takes the parameters, and then the operands."""
+    parameters: tuple[Hashable, ...] = ()
+    """Never floats, which are operands: as keys of a cache, 0.0 and -0.0 would be the same."""
+
+    @property
+    def name(self) -> str:
+        """What an error calls it."""
+        if self.spell is one_step:
+            return str(self.parameters[0])
+        return self.spell.__name__.strip("_")
+
+    def __call__(self, *operands: Term) -> Term:
+        return self.spell(*self.parameters, *operands)
+
+
+def one_step(op: str, attrs: Attrs, *operands: Term) -> Term:
+    return operands[0].op(op, *operands[1:], **dict(attrs))
+
+
+def checked_attrs(op: str, attrs: Mapping[str, object], label: str) -> Attrs:
+    """A caller's attributes in the one form that the op reads them in."""
+    try:
+        return read_attributes(OPS[op], {name: as_json(value) for name, value in attrs.items()})
+    except OpwireError as error:
+        raise error.at(label) from None
+
+
+class Script:
+    """The steps of one op, as they are written.
+
+    Args:
+        replacements: Other spellings for some of the server's ops. Each takes the type of the
+            result, and then the step's operands and attributes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[TensorType | Number],
+        replacements: Mapping[str, Callable[..., Term]],
+    ) -> None:
+        self.name, self._replacements = name, replacements
+        self.operands = [Term(self, slot, each) for slot, each in enumerate(operands)]
+        self.lines: list[Line] = []
+
+    def write(self, spelling: Spelling) -> Term:
+        """Its result is that of the last line."""
+        result = spelling(*self.operands)
+        is_last = self.lines and result.slot == len(self.operands) + len(self.lines) - 1
+        return result if is_last else result.twin()
+
+    def step(self, op: str, *args: Term | Number, **attrs: object) -> Term:
+        terms = [x if isinstance(x, Term) else Term(self, Constant(x), x) for x in args]
+        given = {name: as_json(value) for name, value in attrs.items() if value is not None}
+        if op == GRAD:
+            type = TensorType(terms[1].dtype, terms[1].shape)
+        else:
+            checked = checked_attrs(op, given, self.name)
+            type = step_type(op, [term.type for term in terms], checked, self.name)
+        if op in self._replacements:
+            return self._replacements[op](type, *terms, **attrs)
+        self.lines.append(Line(op, tuple(term.slot for term in terms), given))
+        return Term(self, len(self.operands) + len(self.lines) - 1, type)
+
+
+_NEGATIVE_ZEROS: dict[Kind, Number] = {
+    Kind.BOOL: False,
+    Kind.INTEGER: 0,
+    Kind.FLOAT: -0.0,
+    Kind.COMPLEX: complex(-0.0, -0.0),
+}
+
+
+class Term:
+    """A tensor or a weak number in a script. Its type is known, but never its value."""
+
+    __slots__ = ("dtype", "is_number", "script", "shape", "slot", "type")
+
+    def __init__(self, script: Script, slot: int | Constant, type: TensorType | Number) -> None:
+        self.script, self.slot, self.type = script, slot, type
+        self.is_number = not isinstance(type, TensorType)
+        self.dtype = type.dtype if isinstance(type, TensorType) else dtypes.of_number(type)
+        self.shape = type.shape if isinstance(type, TensorType) else ()
+
+    def op(self, name: str, *others: Term | Number, **attrs: object) -> Term:
+        """One of the server's ops, with this as its first operand."""
+        return self.script.step(name, self, *others, **attrs)
+
+    def twin(self) -> Term:
+        """The same tensor under a new identity. The engine spends no time on it."""
+        return self.op("cast", dtype=self.dtype)
+
+    def cast(self, dtype: DType) -> Term:
+        return self if dtype is self.dtype and not self.is_number else self.op("cast", dtype=dtype)
+
+    def reshape(self, shape: Iterable[int]) -> Term:
+        return self.op("reshape", shape=tuple(shape))
+
+    def __add__(self, other: Term | Number) -> Term:
+        return self.op("add", other)
+
+    def __sub__(self, other: Term | Number) -> Term:
+        return self.op("subtract", other)
+
+    def __rsub__(self, other: Number) -> Term:
+        return self.script.step("subtract", other, self)
+
+    def __mul__(self, other: Term | Number) -> Term:
+        return self.op("multiply", other)
+
+    def __truediv__(self, other: Term | Number) -> Term:
+        return self.op("divide", other)
+
+    def __neg__(self) -> Term:
+        # -0.0 - x flips the sign of a zero, and, unlike -1 * x, makes no NaN of a complex infinity.
+        return _NEGATIVE_ZEROS[self.dtype.kind] - self
