@@ -5,8 +5,15 @@ import pytest
 
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cuda import kernel_for, tiling
-from tests.kernels.cuda.targets import EmulatedTarget, GpuTarget
+from tests.kernels.cuda.emulation import nvrtc
+from tests.kernels.cuda.emulation.stand_in import Machine
+from tests.kernels.cuda.targets import FULL_SWEEP, EmulatedTarget, GpuTarget
 from tests.targets import EngineTarget
+
+EMULATIONS = (
+    {f"emulation{each}": each for each in nvrtc.VERSIONS} if FULL_SWEEP else {"emulation": None}
+)
+"""Each with its version of CUDA. A short run takes the newest that is installed."""
 
 
 def pytest_addoption(parser):
@@ -15,17 +22,19 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if place := config.getoption("--only-on", None):
-        items[:] = [item for item in items if _place_of(item) == place]
+        items[:] = [item for item in items if _place_of(item).startswith(place)]
 
 
 def _place_of(item):
-    return item.callspec.params.get("target") if hasattr(item, "callspec") else None
+    return item.callspec.params.get("target", "") if hasattr(item, "callspec") else ""
 
 
-@pytest.fixture(params=["emulation", "hardware"])
+@pytest.fixture(params=[*EMULATIONS, "hardware"])
 def target(request):
     """The CUDA back end, wherever its kernels can run."""
-    return EmulatedTarget() if request.param == "emulation" else GpuTarget()
+    if request.param == "hardware":
+        return GpuTarget()
+    return EmulatedTarget(Machine(version=EMULATIONS[request.param]))
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from opwire_core.errors import DeviceUnavailableError, OpwireError
 from opwire_kernels.cuda import CudaBackend, kernel_for
 from opwire_kernels.cuda.discovery import open_gpu
 from opwire_kernels.cuda.gpu import Gpu
-from opwire_kernels.cuda.sources import headers
-from tests.kernels.cuda.emulation.stand_in import Machine, compiler_for
+from tests.kernels.cuda.emulation import nvrtc
+from tests.kernels.cuda.emulation.stand_in import Machine
 from tests.targets import EngineTarget
 
 FULL_SWEEP = bool(os.environ.get("FULL_SWEEP"))
@@ -28,12 +28,13 @@ class EmulatedTarget(EngineTarget):
         if not shutil.which("g++"):
             pytest.skip("g++ is not installed")
         self.machine = machine or Machine()
+        if not nvrtc.library_path(version := self.machine.version or max(nvrtc.VERSIONS)):
+            pytest.skip(f"{nvrtc.VERSIONS[version]} is not installed")
         self.backend = CudaBackend(Gpu(self.machine.cuda, index, 90))
         super().__init__(self.backend)
 
     def prebuild(self, requests):
-        """Compile their kernels together, which is several times quicker than one by one."""
-        host_compiler().build(sources_of(requests))
+        """Nothing is gained by that here."""
 
 
 class GpuTarget(EngineTarget):
@@ -75,10 +76,6 @@ class _NoPool:
 
     def free_all_blocks(self):
         pass
-
-
-def host_compiler():
-    return compiler_for(frozenset(headers().items()))
 
 
 class _Rehearsal:

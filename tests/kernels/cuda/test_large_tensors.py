@@ -10,7 +10,6 @@ from opwire_kernels.cuda import kernel_for
 from opwire_kernels.cuda.kernel import THREADS, ceil_div
 from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum
 from tests.kernels.cuda.emulation.stand_in import argument_bytes
-from tests.kernels.cuda.targets import host_compiler
 
 ROWS, COLUMNS = 2**22 + 3, 1031
 SIZE = ROWS * COLUMNS
@@ -26,16 +25,23 @@ def untouched(dtype):
 class LastBlocks:
     """A queue that emulates only the end of each grid: all of it would take hours."""
 
+    def __init__(self, target):
+        self._gpu = target.backend.gpu
+
     def call(self, source, name, threads, *arguments):
-        blocks = range(ceil_div(threads, THREADS))[-8:]
-        host_compiler().launch(source, name, blocks, THREADS, list(map(argument_bytes, arguments)))
+        with self._gpu.in_use():
+            self._gpu.modules.function(source, name)
+            program = self._gpu.modules.load(source).module.program
+        blocks, values = range(ceil_div(threads, THREADS))[-8:], map(argument_bytes, arguments)
+        program.launch(name, blocks, THREADS, list(values), self._arrays)
 
     def run(self, task, *arrays):
+        self._arrays = arrays
         kernel_for(task)(self, *(np.uint64(array.ctypes.data) for array in arrays))
 
 
 @pytest.fixture
-def last_row(emulated, rng):
+def last_row(rng):
     """A vast float16 tensor whose last row alone is not zero."""
     assert SIZE > 2**32
     x = untouched(np.float16)
@@ -43,26 +49,26 @@ def last_row(emulated, rng):
     return x
 
 
-def test_a_region_reaches_the_end(last_row):
+def test_a_region_reaches_the_end(emulated, last_row):
     half, y, out = dtypes.float16, np.zeros(ROWS, np.float16), untouched(np.float16)
     y[-1] = 5
     operands = Operand(half, (COLUMNS, 1)), Operand(half, (1, 0))
     add = Instruction("add", (0, 1), dtypes.float32, half)
-    LastBlocks().run(Region((ROWS, COLUMNS), operands, (add,), (2,)), last_row, y, out)
+    LastBlocks(emulated).run(Region((ROWS, COLUMNS), operands, (add,), (2,)), last_row, y, out)
     np.testing.assert_array_equal(out[-1], last_row[-1] + 5)
 
 
-def test_a_roll_reaches_the_end(last_row):
+def test_a_roll_reaches_the_end(emulated, last_row):
     out = untouched(np.float16)
-    LastBlocks().run(Roll((ROWS, COLUMNS), (0, 7), dtypes.float16), last_row, out)
+    LastBlocks(emulated).run(Roll((ROWS, COLUMNS), (0, 7), dtypes.float16), last_row, out)
     np.testing.assert_array_equal(out[-1], np.roll(last_row[-1], 7))
 
 
-def test_a_scan_and_a_sum_reach_the_end(last_row):
+def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
     layout, half = Layout(ROWS, COLUMNS, 1), dtypes.float16
     products, sums = untouched(np.float16), np.zeros(ROWS, np.float16)
-    LastBlocks().run(Scan("cumprod", layout, half, False, False), last_row, products)
-    LastBlocks().run(Sum(layout, half, half), last_row, sums)
+    LastBlocks(emulated).run(Scan("cumprod", layout, half, False, False), last_row, products)
+    LastBlocks(emulated).run(Sum(layout, half, half), last_row, sums)
     np.testing.assert_array_equal(products[-1], np.cumprod(last_row[-1]))
     assert sums[-1] == last_row[-1].sum(dtype=float)
 

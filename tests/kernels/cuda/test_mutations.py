@@ -22,7 +22,6 @@ def add(target):
     return np.array_equal(target.run("add", X, X[0]), X + X[0])
 
 
-GATHER = "offset_of<AXES>(shape, pack.first + i)"
 MUTANTS = {
     "no barrier in staging": (cumprod, "team.cuh", "__syncthreads();  // the tile is", "//"),
     "no barrier in a scan": (cumprod, "team.cuh", "__syncthreads();  // the totals are w", "//"),
@@ -31,8 +30,8 @@ MUTANTS = {
     "a wrong lane": (cumprod, "team.cuh", "place >= distance", "place > distance"),
     "a run that is too long": (roll, "roll.cu", "run >= lanes", "run >= lanes - 1"),
     "a write past the end": (add, "indexing.cuh", "first + N <= size", "first < size"),
-    "a misaligned load": (add, "region.cuh", f"data[{GATHER}]",
-                          f"Pack<N>{{{GATHER}}}.load(data)[0]"),
+    "a misaligned load": (add, "indexing.cuh", "aligned(data + first, sizeof(Wide<T>));",
+                          "aligned(data + first + (first == 4), sizeof(Wide<T>));"),
 }  # fmt: skip
 
 

@@ -135,6 +135,11 @@ def test_partial_products_far_out_of_range_do_no_harm(target):
     assert_same_bits(target.run("cumprod", swings), np.cumprod(swings))
 
 
+def test_an_infinite_factor_keeps_the_sign_of_those_before_it(target):
+    gradient = target.backward("cumprod", np.float32([1, 1, -1, np.inf]))["x"]
+    assert gradient.tolist() == [-np.inf, -np.inf, np.inf, -1]
+
+
 def test_infinities_and_nans_spread_as_they_do_one_element_at_a_time(target, cpu, rng):
     for shape, share in ((150, 40, 1), 0.04), ((1, 150, 40), 0.01), ((3, 2300, 1), 0.0007):
         x, g = exact_factors(rng, "float32", shape), small_integers(rng, "float32", shape)

@@ -70,7 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sweep(
   for (int i = ITEMS - 1; i >= 0; --i) {
     const Number s = Number::of(stretch.g[i]) + t;
     const bool unused = EXCLUSIVE && team.first() + i == team.length - 1;
-    gradient[i] = unused ? Element{} : convert<Element>((p[i] * s).value());
+    gradient[i] = convert<Element>((p[i] * s).value());
+    if (unused) gradient[i] = {};
     t = Number::of(stretch.x[i]) * s;
   }
   team.write(out, gradient);

@@ -61,7 +61,7 @@ template <class T> T floor_divide(T x, T y) {
   }
 }
 
-template <class T> T unless_zero(T x, T y) { return is_zero(x) ? T{} : y; }
+template <class T> T unless_zero(T x, T y) { return is_zero(x) ? convert<T>(0) : y; }
 
 template <class T> bool equal(T x, T y) {
   if constexpr (is_complex<T>) return x.re == y.re && x.im == y.im;
@@ -130,7 +130,8 @@ template <class T> __forceinline__ auto pow_term(T c, T x, T y, T n) {
 template <class T> auto times_log(T t, T x) {
   if constexpr (is_complex<T>) {
     const bool vanishes = is_zero(x) && complex_math::is_finite(widen(t));
-    return vanishes ? complex128{0, 0} : widen(t) * log(x);
+    if (vanishes) return complex128{0, 0};
+    return widen(t) * log(x);
   } else {
     return x != 0 ? t * log(x) : isfinite(t) ? 0 : -fabs(t);
   }

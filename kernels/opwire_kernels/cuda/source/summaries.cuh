@@ -87,7 +87,8 @@ template <class Wide> struct Affine {
   static Affine none() { return {Scaled<Wide>::none()}; }
   static Affine adding(double x) { return {Scaled<Wide>::none(), Scaled<Wide>::of(x)}; }
   static Affine multiplying(double x) {
-    return isinf(x) ? Affine{Scaled<Wide>::none(), {}, float(x)} : Affine{Scaled<Wide>::of(x)};
+    if (isinf(x)) return {Scaled<Wide>::none(), {}, float(x)};
+    return {Scaled<Wide>::of(x)};
   }
 
   Scaled<Wide> outer_times(Scaled<Wide> x) const {

@@ -7,23 +7,23 @@ is handed out again at once, new memory holds garbage, and an error in a kernel 
 import threading
 import weakref
 from collections import defaultdict, deque
-from functools import cache, partial
-from itertools import cycle
+from functools import lru_cache, partial
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.kernels.cuda.emulation.host_compiler import HostCompiler, LaunchError, kernel_names
+from tests.kernels.cuda.emulation import nvrtc
+from tests.kernels.cuda.emulation.interpreter import LaunchError, Program
 
-GUARD = 4096
-"""Bytes on each side of an allocation, which no kernel may write."""
+GAP = 4096
+"""Bytes on each side of an allocation, so that a kernel that overruns it lands in no other."""
 GARBAGE = 0x7B
 NO_MEMORY, NO_DEVICE, ILLEGAL_ADDRESS = 2, 100, 700
 
 
 class CUDARuntimeError(RuntimeError):
-    def __init__(self, status):
-        super().__init__(f"CUDA error {status}")
+    def __init__(self, status, cause=""):
+        super().__init__(f"CUDA error {status} {cause}".strip())
         self.status = status
 
 
@@ -44,8 +44,10 @@ class OutOfMemoryError(MemoryError):
 class Machine:
     """The state behind the calls, which tests set and read. `cuda` stands for `cupy.cuda`."""
 
-    def __init__(self, capacity=1 << 32, devices=1, capability=(9, 0)):
+    def __init__(self, capacity=1 << 32, devices=1, capability=(9, 0), version=None):
         self.capacity, self.devices, self.capability = capacity, devices, capability
+        self.version = version or next(filter(nvrtc.library_path, nvrtc.VERSIONS), None)
+        """Of CUDA. By default, the newest whose NVRTC is installed."""
         self.failure = None
         """Set it to break the context."""
         self.current = threading.local()
@@ -76,7 +78,7 @@ class Machine:
 
     def check(self, device=None):
         if self.failure:
-            raise CUDARuntimeError(ILLEGAL_ADDRESS) from self.failure
+            raise CUDARuntimeError(ILLEGAL_ADDRESS, self.failure) from self.failure
         assert device in (None, self.device), "the calling thread has another device selected"
 
 
@@ -134,13 +136,13 @@ class Driver:
         return int(self._machine.device is not None)
 
 
-@cache
-def compiler_for(headers):
-    return HostCompiler(dict(headers))
+@lru_cache(maxsize=256)
+def program_of(version, source, headers, options):
+    return Program(nvrtc.ptx(version, source, dict(headers), options))
 
 
 class Nvrtc:
-    """Its machine code is only the program's number: g++ builds a kernel when it first runs."""
+    """Its machine code is only the program's number: NVRTC is called once a kernel is needed."""
 
     NVRTCError = NVRTCError
 
@@ -153,12 +155,13 @@ class Nvrtc:
     def createProgram(self, src, name, headers, include_names):
         texts = zip(map(bytes.decode, include_names), map(bytes.decode, headers), strict=True)
         with self._machine.lock:
-            self._machine.programs.append((compiler_for(frozenset(texts)), src))
+            self._machine.programs.append([self._machine.version, src, frozenset(texts)])
             return len(self._machine.programs) - 1
 
     def compileProgram(self, prog, options):
         self._machine.compiles += 1
         self._machine.options = options
+        self._machine.programs[prog].append(tuple(options))
 
     def getCUBIN(self, prog):
         return str(prog).encode().ljust(10_000)
@@ -176,12 +179,13 @@ class Module:
 
     def load(self, cubin):
         self.machine.check()
-        self.compiler, self.source = self.machine.programs[int(cubin.split()[0])]
+        self.recipe = self.machine.programs[int(cubin.split()[0])]
         self.device = self.machine.device
         self.machine.modules.add(self)
 
     def get_function(self, name):
-        assert name in kernel_names(self.source)
+        self.program = program_of(*self.recipe)
+        assert name in self.program.kernels
         return Function(self, name)
 
 
@@ -193,19 +197,17 @@ class Function:
         self._module.machine.check(self._module.device)
         ((blocks,), (threads,)) = grid, block
         assert 0 < blocks < 2**31
-        touched = [each.block for each in args if isinstance(each, MemoryPointer)]
-        launch = self._name, range(blocks), threads, list(map(argument_bytes, args))
-        stream.queue(partial(_launch, weakref.ref(self._module), launch, touched))
+        buffers = [each.block.data for each in args if isinstance(each, MemoryPointer)]
+        launch = self._name, range(blocks), threads, list(map(argument_bytes, args)), buffers
+        stream.queue(partial(_launch, weakref.ref(self._module), launch))
 
 
-def _launch(module_reference, launch, touched):
+def _launch(module_reference, launch):
     module = module_reference()
     if module is None:
         raise LaunchError("a module was unloaded before its kernel ran")
     module.machine.launches += 1
-    module.compiler.launch(module.source, *launch, order=module.machine.launches)
-    if not all(block.is_intact() for block in touched):
-        raise LaunchError("a kernel wrote outside its buffers")
+    module.program.launch(*launch, order=module.machine.launches)
 
 
 def argument_bytes(argument):
@@ -273,19 +275,10 @@ class PinnedMemoryPointer(np.ndarray):
 
 
 class _Block:
-    _marks = cycle(range(0x50, 0x7B))
-
     def __init__(self, size):
-        # Each has its own, or a kernel that copies past both ends would leave no trace.
-        self._mark = next(self._marks)
-        whole = np.full(size + 2 * GUARD + 256, self._mark, np.uint8)
-        start = GUARD + -whole.ctypes.data % 256
-        self._guards = whole[:start], whole[start + size :]
-        self.data = whole[start : start + size]
+        whole = np.empty(size + 2 * GAP + 256, np.uint8)
+        self.data = whole[GAP + -whole.ctypes.data % 256 :][:size]
         self.ptr = self.data.ctypes.data
-
-    def is_intact(self):
-        return all((guard == self._mark).all() for guard in self._guards)
 
 
 class MemoryPointer:
