@@ -40,7 +40,7 @@ PAUSE = 0.1
 
 UNOBSERVED = """
 import opwire_cli as cli
-from opwire_service import app
+from opwire_service.api import app
 app.Observed = lambda inner, *_: inner
 cli.app()
 """

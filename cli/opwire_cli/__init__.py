@@ -12,7 +12,7 @@ from opwire_core import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
-app.command(context_settings=run.SETTINGS, epilog=run.EPILOG)(run.run)
+app.command(context_settings=run.PARSER_SETTINGS, epilog=run.EPILOG)(run.run)
 app.command()(check)
 app.command()(bench)
 

@@ -15,10 +15,10 @@ import opwire
 from opwire_cli.connection import ApiKey, Device, Url
 from opwire_cli.failure import fail, one_line_errors
 
-SIZES = ["16B", "1MiB", "64MiB"]
+DEFAULT_SIZES = ["16B", "1MiB", "64MiB"]
 
 
-class Result(NamedTuple):
+class Timing(NamedTuple):
     bytes: int
     requests: int
     median_ms: float
@@ -35,7 +35,7 @@ def bench(
             "--size",
             metavar="SIZE",
             help="A tensor's size; repeatable.",
-            show_default=" ".join(SIZES),
+            show_default=" ".join(DEFAULT_SIZES),
         ),
     ] = None,
     callers: Annotated[int, typer.Option(min=1, max=1024, help="Threads that call at once.")] = 1,
@@ -48,10 +48,10 @@ def bench(
     """Measure latency and throughput from here, with float32 x / 2, array to array."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
-    from opwire_service.settings import Size
+    from opwire_core.sizes import Size
 
     try:
-        wanted = TypeAdapter(list[Size]).validate_python(sizes or SIZES)
+        wanted = TypeAdapter(list[Size]).validate_python(sizes or DEFAULT_SIZES)
     except ValidationError as invalid:
         fail(f"--size: got {invalid.errors()[0]['input']!r}, expected one like 1MiB", status=2)
     console = Console(stderr=True)
@@ -81,7 +81,7 @@ def bench(
     Console(markup=False).print(table)
 
 
-def _measure(client: opwire.Client, elements: int, callers: int, seconds: float) -> Result:
+def _measure(client: opwire.Client, elements: int, callers: int, seconds: float) -> Timing:
     x = np.random.default_rng(0).random(elements, np.float32)
     if not np.array_equal(client.divide(x, 2), x / 2):  # which also warms the server up
         fail(f"the server's answer for {elements} elements is wrong")
@@ -98,4 +98,4 @@ def _measure(client: opwire.Client, elements: int, callers: int, seconds: float)
         durations = np.concatenate(list(threads.map(call, range(callers))))
     rate = len(durations) / (time.perf_counter() - start)
     median, p99 = map(float, np.percentile(durations, [50, 99]) * 1e3)
-    return Result(x.nbytes, len(durations), median, p99, rate, rate * 2 * x.nbytes / 2**20)
+    return Timing(x.nbytes, len(durations), median, p99, rate, rate * 2 * x.nbytes / 2**20)

@@ -25,7 +25,7 @@ def check(
         bool, typer.Option("--full", help="Try more layouts and mixes of dtypes.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Processes to check from. With none, up to 4.")
+        int | None, typer.Option(min=1, help="Processes to use. With none, it goes by the cores.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:

@@ -103,12 +103,12 @@ def save(path: Path, arrays: dict[str, Array]) -> None:
         raise InvalidArgumentError(f"can't write {path}: it is not a regular file")
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
+            unfinished = Path(folder, "unfinished")
+            with unfinished.open("wb") as file:
                 if path.suffix.lower() == ".npz":
                     np.savez(file, allow_pickle=False, **arrays)
                 else:
                     np.save(file, next(iter(arrays.values())), allow_pickle=False)
-            draft.replace(target)
+            unfinished.replace(target)
     except OSError as error:
         raise InvalidArgumentError(f"can't write {path}: {error.strerror}") from None

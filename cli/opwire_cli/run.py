@@ -13,22 +13,28 @@ from rich.text import Text
 
 import opwire
 from opwire_cli.connection import ApiKey, Device, Url
-from opwire_cli.failure import one_line_errors
+from opwire_cli.failure import fail, one_line_errors
 from opwire_cli.operands import read_literal, read_operand, save
 from opwire_core import ops
-from opwire_core.attributes import INTEGERS
+from opwire_core.attributes import FLAG, Attribute
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, OpwireError, suggest
+from opwire_core.examples import usual_dtypes
 from opwire_core.graph import Op
+from opwire_core.requests import takes_operands
 from opwire_core.wire import json_tensors
 
-SETTINGS = {"ignore_unknown_options": True}
-"""Attributes come from the table of ops, and `-2` is an operand, so they are parsed here."""
+PARSER_SETTINGS = {"ignore_unknown_options": True}
+"""Typer leaves unknown options to `_split`: each op has its own, and `-2` is an operand."""
+
+
+def _flags(op: Op) -> dict[str, Attribute]:
+    return {f"--{each.name.replace('_', '-')}": each for each in op.attributes}
 
 
 def _usage(op: Op) -> str:
-    attributes = (f" --{each.name.replace('_', '-')}" for each in op.attributes)
-    return f"{op.name} {' '.join(op.operands).upper()}{''.join(attributes)}"
+    operands = [name.upper() + "..." * op.variadic for name in op.operands]
+    return " ".join([op.name, *operands, *_flags(op)])
 
 
 EPILOG = "\n\n".join(
@@ -43,19 +49,20 @@ EPILOG = "\n\n".join(
 def run(
     op: Annotated[str, typer.Argument(metavar="OP", help="The op's name.", show_default=False)],
     words: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
-            metavar="A [B] [--ATTR V]...",
+            metavar="[OPERAND]... [--ATTR V]...",
             help="Operands, each a .npy file or a literal such as 2 or '[1.5, 2]', and attributes.",
             show_default=False,
         ),
-    ],
+    ] = None,
     grad: Annotated[bool, typer.Option("--grad", help="Give the gradients instead.")] = False,
     grad_out: Annotated[
-        str | None, typer.Option(metavar="A", help="The gradient in the result; default ones.")
+        str | None,
+        typer.Option(metavar="OPERAND", help="The gradient in the result; default ones."),
     ] = None,
     wrt: Annotated[
-        str | None, typer.Option(metavar="x|y", help="Give this operand's gradient alone.")
+        str | None, typer.Option(metavar="NAMES", help="Give these operands' gradients alone.")
     ] = None,
     output: Annotated[
         Path | None,
@@ -70,8 +77,13 @@ def run(
     grad = grad or grad_out is not None or wrt is not None
     with one_line_errors(), Console(stderr=True).status("Running"):
         definition = ops.lookup(op)
-        operands, attrs = _split(definition, words)
-        values = [read_operand(each, grad) for each in operands]
+        if definition.operands and not words:
+            fail(f"the operands are missing; the form is: {_usage(definition)}", status=2)
+        operands, attrs = _split(definition, words or ())
+        values = [
+            read_operand(text, inexact=grad and _has_gradient(definition, index))
+            for index, text in enumerate(operands)
+        ]
         with opwire.Client(url, api_key=api_key, device=device) as client:
             if grad:
                 seed = None if grad_out is None else read_operand(grad_out)
@@ -82,7 +94,8 @@ def run(
         if output is not None:
             if len(results) > 1 and output.suffix.lower() != ".npz":
                 raise InvalidArgumentError(
-                    f"{output} can hold one of the two gradients; name a .npz file, or give --wrt"
+                    f"{output} can hold one of the {len(results)} gradients; "
+                    "name a .npz file, or give --wrt"
                 )
             save(output, results)
     if as_json:
@@ -93,9 +106,20 @@ def run(
         Console().print(_table(results, "gradient in " if grad else ""))
 
 
+def _has_gradient(op: Op, index: int) -> bool:
+    """Whether this operand is usually a float, and not an index or a mask."""
+    name = op.operand_names(1)[0 if op.variadic else index]
+    return usual_dtypes(op)[name].inexact
+
+
+def _takes_lists(attribute: Attribute) -> bool:
+    schema = attribute.type.schema
+    return any(choice.get("type") == "array" for choice in schema.get("anyOf", [schema]))
+
+
 def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
     """The operands, and the attributes. A flag needs no value."""
-    attributes = {f"--{each.name.replace('_', '-')}": each for each in op.attributes}
+    attributes = _flags(op)
     operands: list[str] = []
     attrs: dict[str, object] = {}
     pending = list(reversed(words))
@@ -107,20 +131,21 @@ def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
         attribute = attributes.get(flag.replace("_", "-"))
         if attribute is None:
             raise InvalidArgumentError(f"{op.name} has no {flag}; {suggest(flag, attributes)}")
-        is_flag = isinstance(attribute.default, bool)
+        is_flag = attribute.type is FLAG
         if not text and pending and (not is_flag or pending[-1].lower() in ("true", "false")):
             text = pending.pop()
         # As in `--axis 0 1`. Before the operands are complete, a number is one of them.
-        takes_more = attribute.type is INTEGERS and len(operands) == len(op.operands)
+        takes_more = _takes_lists(attribute) and takes_operands(op, len(operands))
         while takes_more and pending and not pending[-1].startswith("--"):
             text += f" {pending.pop()}"
         if not text and not is_flag:
             raise InvalidArgumentError(f"{flag} needs a value. {attribute.description}")
         try:
-            attrs[attribute.name] = read_literal(text) if text else True
+            value = text if attribute.type.takes(text) else read_literal(text or "true")
+            attrs[attribute.name] = value
         except OpwireError as error:
             raise error.at(flag) from None
-    if len(operands) != len(op.operands):
+    if not takes_operands(op, len(operands)):
         raise InvalidArgumentError(
             f"got {len(operands)} operands, but the form is: {_usage(op)} (quote any spaces)"
         )

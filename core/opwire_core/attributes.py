@@ -14,6 +14,13 @@ class AttributeType:
     read: Callable[[object], Hashable]
     schema: Mapping[str, Any]
 
+    def takes(self, value: object) -> bool:
+        try:
+            self.read(value)
+        except OpwireError:
+            return False
+        return True
+
 
 @dataclass(frozen=True)
 class Attribute:

@@ -25,7 +25,7 @@ def convert(values: Array, dtype: DType) -> Array:
 def scalar(number: Number, dtype: DType) -> Array:
     """A Python number as a 0-d array of `dtype`."""
     if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
-        if dtypes.real_part(dtype) is not dtypes.float64:  # round to odd, as below
+        if dtypes.real_part(dtype) is not dtypes.float64:  # see `_round_to_odd_float32`
             excess = number.bit_length() - 53
             number = (number >> excess | bool(number % (1 << excess))) << excess
         number = float(number)

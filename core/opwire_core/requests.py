@@ -1,4 +1,4 @@
-"""Reading the three kinds of request into programs. Server and embedded client both start here.
+"""Reading each kind of request into a program. Server and embedded client both start here.
 
 A request is a document as it stands in JSON, but with its tensors already decoded.
 """
@@ -55,6 +55,8 @@ def read_backward(
 ) -> Request:
     """The body of `POST /v1/ops/{name}/backward`. `stored` gives the types of stored tensors."""
     op = ops.lookup(name)
+    if not op.operands:
+        raise InvalidArgumentError(f"{op.name}: it has no operands, and so no gradients")
     inputs, forward = _read_op(op, document, "grad_out", "wrt", "return_out")
     wrt = _read_wrt(document.get("wrt"), inputs, stored)
     seed: tuple[str, ...] = ()
@@ -115,6 +117,27 @@ def read_delete(id: str) -> Request:
     return Request(ParsedProgram({}, (), (), release=(_read_id(id, "id"),)), dict)
 
 
+def has_backward(op: Op) -> bool:
+    return op.differentiable and bool(op.operands)
+
+
+def operand_pattern(op: Op) -> str:
+    """The names of a variadic op's operands, as a regular expression."""
+    return f"^{op.operands[0]}(0|[1-9][0-9]*)$"
+
+
+def takes_operands(op: Op, count: int) -> bool:
+    return count >= 1 if op.variadic else count == len(op.operands)
+
+
+def describe_operands(op: Op) -> str:
+    """For a message, such as `x and y`."""
+    if op.variadic:
+        return f"{', '.join(op.operand_names(2))} and so on, one at least"
+    *others, last = op.operands or ("none",)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
     return tuple((attribute.name, attribute.read(fields)) for attribute in op.attributes)
 
@@ -130,15 +153,23 @@ def check_count(count: int, field: str) -> None:
 def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value], Step]:
     names = [attribute.name for attribute in op.attributes]
     try:
-        check_fields(document, (*op.operands, *names, *extra, "device"))
-        for operand in op.operands:
+        numbered = _numbered_operands(op, document) if op.variadic else []
+        operands = op.operand_names(len(numbered))
+        check_fields(document, dict.fromkeys((*operands, *numbered, *names, *extra, "device")))
+        for operand in operands:
             if operand not in document:
                 raise InvalidArgumentError(f"{operand}: this operand is required")
         attrs = read_attributes(op, document)
     except OpwireError as error:
         raise error.at(op.name) from None
-    inputs = {operand: document[operand] for operand in op.operands}
-    return inputs, Step(op.name, op.operands, attrs, "out", op.name)
+    inputs = {operand: document[operand] for operand in operands}
+    return inputs, Step(op.name, operands, attrs, "out", op.name)
+
+
+def _numbered_operands(op: Op, document: Document) -> list[str]:
+    numbered = list(filter(re.compile(operand_pattern(op)).fullmatch, document))
+    check_count(len(numbered), "operands")
+    return numbered
 
 
 def _read_wrt(
@@ -152,7 +183,7 @@ def _read_wrt(
         tensors.update(zip(refs, stored(list(refs.values())), strict=True))
         inexact = [name for name in operands if name in tensors and tensors[name].dtype.inexact]
         if tensors and not inexact:
-            found = " and ".join(f"{name} is {x.dtype}" for name, x in tensors.items())
+            found = " and ".join(f"{name} is {x.dtype}" for name, x in list(tensors.items())[:4])
             raise InvalidDTypeError(f"{found}; gradients need a float or complex tensor")
         return inexact or list(operands)
     names = [wrt] if isinstance(wrt, str) else _expect(wrt, list, "wrt")
@@ -173,9 +204,10 @@ def _read_step(step: object, label: str) -> Step:
         name = _read_name(fields.get("op"), "op")
         op = None if name == GRAD else ops.lookup(name)
         label = f"{label} ({name})"
-        args = tuple(_read_name(arg, "args") for arg in _expect(fields.get("args"), list, "args"))
-        if len(args) not in ((len(op.operands),) if op else (2, 3)):
-            expected = " and ".join(op.operands) if op else "an output, a value and maybe a seed"
+        given = fields.get("args", [] if op and not op.operands else None)
+        args = tuple(_read_name(arg, "args") for arg in _expect(given, list, "args"))
+        if not (takes_operands(op, len(args)) if op else len(args) in (2, 3)):
+            expected = describe_operands(op) if op else "an output, a value and maybe a seed"
             raise InvalidArgumentError(f"args: got {len(args)}, expected {expected}")
         attrs = {} if fields.get("attrs") is None else _expect(fields["attrs"], dict, "attrs")
         check_fields(attrs, [each.name for each in op.attributes] if op else (), "attribute")

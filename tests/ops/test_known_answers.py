@@ -1,7 +1,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from opwire_service.app import create_app
+from opwire_service.api.app import create_app
 from tests.known_answers import KNOWN_ANSWERS
 
 

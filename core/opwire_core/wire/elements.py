@@ -67,7 +67,7 @@ def _plain_floats(items: list[Any]) -> Array | None:
         struct.Struct(f"{len(items)}d").pack_into(wide.data, 0, *items)
     except (struct.error, OverflowError):
         return None
-    # That also took true and false, and rounded large integers.
+    # `struct` accepts true and false, and rounds large integers: look again at what may be either.
     doubtful = np.flatnonzero((wide == 0) | (wide == 1) | (np.abs(wide) >= 2**53))
     for index in doubtful.tolist():
         item = items[index]

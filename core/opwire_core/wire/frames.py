@@ -10,10 +10,10 @@ from opwire_core import dtypes
 from opwire_core.attributes import check_fields
 from opwire_core.dtypes import Array
 from opwire_core.errors import LimitExceededError, MalformedRequestError, show
-from opwire_core.graph import TensorType
+from opwire_core.graph import Op, TensorType
 from opwire_core.program import StoredId, Value, type_of
 from opwire_core.requests import Document
-from opwire_core.wire.documents import map_tensors
+from opwire_core.wire.documents import map_tensors, map_values
 from opwire_core.wire.json_tensors import read_shape, read_value, required
 from opwire_core.wire.parsing import check_json_size, parse
 
@@ -30,7 +30,7 @@ def encode(document: Document) -> list[bytes | memoryview]:
     """The pieces of a frame. Those after the first are views of the document's arrays."""
     placed: list[tuple[dict[str, Any], Array]] = []
 
-    def describe(value: Value) -> object:
+    def describe(value: object) -> object:
         if isinstance(value, np.ndarray):
             entry = {"dtype": type_of(value).dtype.name, "shape": value.shape}
             placed.append((entry, value))
@@ -39,7 +39,7 @@ def encode(document: Document) -> list[bytes | memoryview]:
             return {"real": value.real, "imag": value.imag}
         return {"ref": value.id} if isinstance(value, StoredId) else value
 
-    header = map_tensors(document, describe)
+    header = map_values(document, describe)
     placed.sort(key=lambda pair: -pair[1].itemsize)  # so that every item is aligned
     offset = 0
     for entry, array in placed:
@@ -65,15 +65,23 @@ def header_size(prefix: bytes, body_size: int | None) -> int:
 class Frame:
     """A frame whose document has been read. Its arrays exist, but are still to be filled.
 
-    `data_size` is the number of bytes that follow, if known, and `room` the most that may.
+    `data_size` is the number of bytes that follow, if known. `room` is the most that may, and
+    `limit` the name of the limit that sets it. `op` is the one that a request is for.
     """
 
-    def __init__(self, header: bytes | Document, data_size: int | None, room: int) -> None:
-        self._data_size, self._room = data_size, room
+    def __init__(
+        self,
+        header: bytes | Document,
+        data_size: int | None,
+        room: int,
+        limit: str = "max_body",
+        op: Op | None = None,
+    ) -> None:
+        self._data_size, self._room, self._limit = data_size, room, limit
         self._placed: list[tuple[int, Array]] = []
         self._claimed = 0
         document = parse(header) if isinstance(header, bytes) else header
-        self.document = map_tensors(document, self._read_value)
+        self.document = map_tensors(document, self._read_value, op=op)
 
     def buffers(self, allow_gaps: bool = False) -> list[memoryview]:
         """What to read the data into, in order. A client allows gaps, for fields new to it."""
@@ -121,7 +129,7 @@ class Frame:
             )
         if end > self._room:
             raise LimitExceededError.past(
-                "max_body", f"{show(end)} bytes of data are past the limit"
+                self._limit, f"{show(end)} bytes of data are past the limit"
             )
         array = np.empty(tensor.shape, dtype.numpy)
         self._placed.append((offset, array))

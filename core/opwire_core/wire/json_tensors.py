@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import orjson
@@ -13,17 +12,17 @@ from opwire_core.attributes import check_fields
 from opwire_core.conversion import convert
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
-from opwire_core.graph import Shape
+from opwire_core.graph import Op, Shape
 from opwire_core.limits import check_shape
 from opwire_core.program import Value, read_stored_id
 from opwire_core.requests import Document
-from opwire_core.wire.documents import map_tensors
+from opwire_core.wire.documents import map_tensors, map_values
 from opwire_core.wire.elements import flatten, read_elements, read_float
 from opwire_core.wire.parsing import parse
 
 
-def decode(text: bytes) -> Document:
-    return map_tensors(parse(text), read_value)
+def decode(text: bytes, op: Op | None = None) -> Document:
+    return map_tensors(parse(text), read_value, op=op)
 
 
 def encode(document: Document) -> bytes:
@@ -34,11 +33,14 @@ def encode_in_pieces(document: Document) -> list[bytes]:
     """Strict JSON, for a document whose tensors are all arrays. Each one's data is a piece."""
     data = []
 
-    def describe(array: Array) -> dict[str, Any]:
+    def describe(array: object) -> object:
+        if not isinstance(array, np.ndarray):
+            return array
         data.append(write_data(array))
         return {"dtype": array.dtype.name, "shape": array.shape, "data": orjson.Fragment(b"\0")}
 
-    around = orjson.dumps(map_tensors(document, describe)).split(b"\0")  # which JSON never has
+    # JSON never holds a raw NUL, so one marks each place where data belongs.
+    around = orjson.dumps(map_values(document, describe)).split(b"\0")
     return [*chain.from_iterable(zip(around, data, strict=False)), around[-1]]
 
 

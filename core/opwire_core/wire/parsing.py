@@ -22,7 +22,7 @@ def parse(text: bytes) -> Document:
     try:
         document = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
     except ValueError as error:
-        if str(error).startswith("recursion limit"):
+        if str(error).startswith("recursion limit"):  # jiter's errors have no type or code
             raise LimitExceededError.past(
                 "max_nesting", f"the JSON nests deeper than {MAX_NESTING} levels"
             ) from None

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
-from opwire_service.app import create_app
+from opwire_service.api.app import create_app
 from tests.kernels.cuda.emulation.stand_in import Machine
 from tests.kernels.cuda.targets import EmulatedTarget
 from tests.known_answers import KNOWN_ANSWERS

@@ -1,0 +1,1 @@
+"""HTTP as callers see it: routes, formats, keys, errors and their description."""

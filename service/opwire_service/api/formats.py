@@ -1,0 +1,84 @@
+"""The formats of `/v1`, JSON and the frame, and choosing between them."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from starlette.datastructures import Headers
+
+from opwire_core.graph import Op, TensorType
+from opwire_core.requests import Document, Request
+from opwire_core.wire import FRAME, JSON, frames, json_tensors
+from opwire_service.serving.bodies import Body
+from opwire_service.serving.formats import Decoded, Reply
+
+_QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?)")
+
+
+def request_format(headers: Headers) -> str:
+    """A body is JSON unless it says otherwise, so `curl -d` needs no header."""
+    return FRAME if _media_type(headers.get("content-type", "")) == FRAME else JSON
+
+
+def reply_format(headers: Headers) -> str:
+    """The request's format, unless `Accept` prefers the other by name."""
+    own = request_format(headers)
+    quality = {JSON: 0.0, FRAME: 0.0}
+    for choice in ",".join(headers.getlist("accept")).lower().split(","):
+        given = _QUALITY.search(choice)
+        quality[_media_type(choice)] = float(given[1]) if given else 1.0
+    other = JSON if own == FRAME else FRAME
+    return other if quality[other] > quality[own] else own
+
+
+def _media_type(value: str) -> str:
+    return value.partition(";")[0].strip().lower()
+
+
+class JsonOrFrame:
+    """JSON or a frame, each way. `read` turns the body's document into a program.
+
+    `op` is the one that the route names, if it names one.
+    """
+
+    def __init__(
+        self, headers: Headers, read: Callable[[Document], Request], op: Op | None = None
+    ) -> None:
+        self._read, self._op = read, op
+        self._gets_frame = request_format(headers) == FRAME
+        self._sends_frame = reply_format(headers) == FRAME
+
+    async def read_text(self, body: Body) -> bytes:
+        if self._gets_frame:
+            prefix = await body.read(frames.PREFIX)
+            return await body.read_json(frames.header_size(prefix, body.size))
+        return await body.read_json()
+
+    def decode(self, text: bytes, body: Body) -> Decoded:
+        if self._gets_frame:
+            frame = body.frame(text, self._op)
+            return Decoded(self._read(frame.document), frame.buffers(), frame.check_filled)
+        return Decoded(self._read(json_tensors.decode(text, self._op)))
+
+    def written_as_json(self, fetched: Mapping[str, TensorType]) -> Sequence[TensorType]:
+        return [] if self._sends_frame else list(fetched.values())
+
+    def encode(self, reply: Document) -> Reply:
+        if not reply:
+            return Reply([], None, status=204)
+        if self._sends_frame:
+            return Reply(frames.encode(reply), FRAME)
+        return Reply(json_tensors.encode_in_pieces(reply), JSON)
+
+
+class Bodiless(JsonOrFrame):
+    """For a request whose URL says everything. A body, if there is one, is ignored."""
+
+    def __init__(self, headers: Headers, request: Request) -> None:
+        super().__init__(headers, lambda document: request)
+
+    async def read_text(self, body: Body) -> bytes:
+        await body.read_json()
+        return b""
+
+    def decode(self, text: bytes, body: Body) -> Decoded:
+        return Decoded(self._read({}))

@@ -1,0 +1,1 @@
+"""The process and its sockets. Nothing outside this folder imports uvicorn."""

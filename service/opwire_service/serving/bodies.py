@@ -1,0 +1,119 @@
+"""Reading a request's body as it arrives, straight into the memory that it is meant for."""
+
+import asyncio
+from collections.abc import Iterable
+
+import numpy as np
+
+from opwire_core.errors import LimitExceededError, MalformedRequestError, RequestTimeoutError
+from opwire_core.graph import Op
+from opwire_core.requests import Document
+from opwire_core.wire.frames import Frame
+from opwire_core.wire.parsing import check_json_size
+from opwire_service.serving.admission import Ticket
+from opwire_service.serving.callers import Caller
+from opwire_service.serving.stopping import Stop
+from opwire_service.settings import Settings
+
+CHUNK = 64 << 10
+"""The most bytes that a caller hands over at once, unless it reads them into their destination."""
+NO_BYTES = memoryview(b"")
+
+
+class Body:
+    """A request's body. If it declares more than the limits allow, it is refused unread."""
+
+    def __init__(self, caller: Caller, settings: Settings, ticket: Ticket, stop: Stop) -> None:
+        self.size = caller.body_size
+        self._caller, self._settings = caller, settings
+        self._ticket, self._stop = ticket, stop
+        self._limit = min(settings.max_body, settings.max_memory)
+        self._chunk = NO_BYTES
+        self._received = self._consumed = 0
+        self._check(self.size or 0)
+
+    @property
+    def remaining(self) -> int | None:
+        """The bytes still to read, if the request says."""
+        return None if self.size is None else self.size - self._consumed
+
+    def frame(self, header: bytes | Document, op: Op | None) -> Frame:
+        """The frame that has this header, and the rest of the body as its data."""
+        limit = "max_body" if self._limit == self._settings.max_body else "max_memory"
+        return Frame(header, self.remaining, self._limit - self._consumed, limit, op)
+
+    async def read_json(self, size: int | None = None) -> bytes:
+        """The next `size` bytes, or all that is left, once there is room for that much JSON."""
+        expected = self.remaining if size is None else size
+        if expected is not None:
+            await self._make_room(expected)
+            return await self.read(expected)
+        text = bytearray()
+        while await self._await_bytes():
+            await self._make_room(len(text) + len(self._chunk))
+            text += self._take(len(self._chunk))
+        return bytes(text)
+
+    async def read(self, size: int) -> bytes:
+        data = np.empty(size, np.uint8)  # unlike a bytearray, on huge pages and not zeroed
+        await self._copy_to(data.data)
+        return data.tobytes()
+
+    async def read_into(self, buffers: Iterable[memoryview]) -> None:
+        """Fill the buffers with all that is left."""
+        for buffer in buffers:
+            await self._copy_to(buffer)
+        if self.remaining != 0 and await self._await_bytes():
+            raise MalformedRequestError(
+                f"the body goes on after its last tensor, which ends at byte {self._consumed}"
+            )
+
+    async def _make_room(self, size: int) -> None:
+        check_json_size(size)
+        await self._ticket.hold(2 * size, f"reading {size} bytes of JSON")
+
+    def _take(self, most: int) -> memoryview:
+        # Even an empty view of a tensor would keep it alive.
+        taken, self._chunk = self._chunk[:most], self._chunk[most:] or NO_BYTES
+        self._consumed += len(taken)
+        return taken
+
+    async def _copy_to(self, buffer: memoryview) -> None:
+        """Fill the buffer with the next bytes."""
+        while buffer:
+            if not await self._await_bytes(buffer):
+                raise MalformedRequestError(f"the body is cut off, after {self._received} bytes")
+            chunk = self._take(len(buffer))
+            if chunk.obj is not buffer.obj:  # else it was read in place
+                buffer[: len(chunk)] = chunk
+            buffer = buffer[len(chunk) :]
+
+    async def _await_bytes(self, destination: memoryview = NO_BYTES) -> bool:
+        """Wait until there are bytes to take. False at the end of the body."""
+        while not self._chunk and self._caller.has_more:
+            stall, remaining = self._settings.stall_timeout, self._stop.remaining
+            try:
+                if remaining <= 0:
+                    raise TimeoutError
+                async with asyncio.timeout(min(stall, remaining)):
+                    self._chunk = await self._caller.receive(destination)
+            except TimeoutError:
+                fault = (
+                    f"stalled for {stall:g} s (stall_timeout)"
+                    if stall < remaining
+                    else f"was not over in {self._settings.timeout:g} s (timeout)"
+                )
+                raise RequestTimeoutError(
+                    f"the upload {fault}, after {self._received} bytes"
+                ) from None
+            self._received += len(self._chunk)
+            self._check(self._received)
+        return bool(self._chunk)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            name = "max_body" if size > self._settings.max_body else "max_memory"
+            raise LimitExceededError.past(
+                name,
+                f"a body of {size} bytes is past the limit of {getattr(self._settings, name):d}",
+            )

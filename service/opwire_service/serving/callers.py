@@ -1,0 +1,29 @@
+"""The other end of a request, as far as the pipeline needs to know it."""
+
+from typing import Protocol
+
+from opwire_core.errors import OpwireError
+
+
+class CallerLeftError(OpwireError):
+    """It is never delivered, only logged and counted. 499 is the status that nginx uses for it."""
+
+    code, status = "caller_left", 499
+
+
+class Caller(Protocol):
+    owner: str
+    """Whose stored tensors the request sees."""
+    body_size: int | None
+    """As the request declares it, if it does."""
+    has_more: bool
+    """Whether some of the body may be still to come."""
+
+    async def receive(self, destination: memoryview) -> memoryview:
+        """The next bytes of the body, perhaps none. Raises `CallerLeftError`.
+
+        They may be read straight into `destination`, and are then a view of its start.
+        """
+
+    async def until_gone(self) -> None:
+        """Return when the caller leaves. The body must have been read."""

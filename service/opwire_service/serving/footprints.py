@@ -1,0 +1,66 @@
+"""The memory that the steps around a job take: reading, parsing, planning, writing.
+
+Each figure is an upper estimate for CPython, known before the memory is taken.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opwire_core.dtypes import Kind
+from opwire_core.errors import LimitExceededError
+from opwire_core.graph import TensorType
+from opwire_core.limits import MAX_DIFFERENTIATED, MAX_JSON_NUMBERS, MAX_STEPS
+from opwire_core.program import GRAD, ParsedProgram
+from opwire_core.wire import FRAME
+from opwire_service.serving.bodies import CHUNK
+
+_GROWTH = 4
+"""How many times larger a `grad` step makes a graph."""
+
+
+def of_reading(size: int | None) -> int:
+    """The chunks that are on their way from the socket. A body may not say its size."""
+    return 3 * (CHUNK if size is None else min(size, CHUNK))
+
+
+def of_parsing(text: bytes) -> int:
+    """The text, and an object for each value, list and map in it: up to 60 times the text."""
+    copies = 3 if text.isascii() and b"\\" not in text else 7  # one wide character widens a string
+    costs = {b",": 80, b":": 80, b"[": 112, b"{": 256}
+    return copies * len(text) + sum(cost * _count(text, mark) for mark, cost in costs.items())
+
+
+def _count(text: bytes, mark: bytes) -> int:
+    if len(text) < 4096:
+        return text.count(mark)
+    # NumPy counts many times as fast, if it works in parts that fit the CPU's cache.
+    parts = np.array_split(np.frombuffer(text, np.uint8), 1 + (len(text) >> 18))
+    return sum(int(np.count_nonzero(part == mark[0])) for part in parts)
+
+
+def of_planning(program: ParsedProgram) -> int:
+    """About 1 KiB for each node of the graph, which every order of derivative multiplies."""
+    # A step of many operands may make a node for each.
+    forward = sum(max(len(step.args) - 2, 1) for step in program.steps)
+    orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
+    most = max(forward, MAX_STEPS) + _GROWTH * MAX_DIFFERENTIATED
+    return 1024 * min(forward * int(_GROWTH**orders), most)
+
+
+def json_numbers(tensors: Sequence[TensorType]) -> int:
+    """How many numbers these take in JSON. Too many are refused."""
+    count = sum(math.prod(shape) * (1 + (dtype.kind is Kind.COMPLEX)) for dtype, shape in tensors)
+    if count > MAX_JSON_NUMBERS:
+        raise LimitExceededError.past(
+            "max_json_numbers",
+            f"a JSON reply of {count} numbers is past the limit of {MAX_JSON_NUMBERS}",
+            f"ask for a frame, with Accept: {FRAME}",
+        )
+    return count
+
+
+def of_writing(numbers: int) -> int:
+    """A number takes up to 25 characters, which are copied twice, into buffers that double."""
+    return 128 * numbers
