@@ -13,7 +13,7 @@ from opwire_core.tracing import trace
 
 _UNARY = ["sgn", "exp", "log", "sqrt", "abs", "sign", "conj", "detach"]
 _BINARY = ["divide", "pow", "add", "subtract", "multiply"] * 2 + ["equal", "less", "less_equal"]
-_OTHERS = ["cumprod", "roll", "sum", "reshape", "cast"] * 2
+_OTHERS = ["cumprod", "roll", "sum", "reshape", "cast"] * 2 + ["mean", "multiply_add"]
 _NUMBERS = {"two": 2, "half": 0.5, "one": 1.0}
 
 
@@ -103,12 +103,15 @@ def _draw(rng, op, types, dtypes, out):
         if op in ("divide", "pow") and not types[x].dtype.inexact:
             return step(op, x, "two", out=out, **_rounding(rng, op))
         return step(op, *((x, y) if flag else (y, x)), out=out, **_rounding(rng, op))
+    if op == "multiply_add":
+        return step(op, x, _pick(rng, names + list(_NUMBERS)), _pick(rng, names), out=out)
     if op == "grad":
         return step(op, x, _pick(rng, names[:4] if flag else names), *[x] * other_flag, out=out)
     attrs = {
         "cumprod": {"dim": axis, "exclusive": flag, "reverse": other_flag},
         "roll": {"shifts": int(rng.integers(-7, 8)), "axis": axis},
         "sum": {"axis": axis, "keepdim": flag or other_flag},
+        "mean": {"axis": axis, "keepdim": flag or other_flag},
         "reshape": {"shape": list(shape[::-1]) if flag else [n for n in shape if n != 1]},
         "cast": {"dtype": _pick(rng, dtypes)},
     }

@@ -36,7 +36,8 @@ class EngineTarget:
 
 
 def _document(op, operands, attrs):
-    return dict(zip(ops.lookup(op).operands, map(_value, operands), strict=True)) | attrs
+    names = ops.lookup(op).operand_names(len(operands))
+    return dict(zip(names, map(_value, operands), strict=True)) | attrs
 
 
 def _value(given):

@@ -5,7 +5,7 @@ import pytest
 
 from opwire.testing._case import Case
 from opwire.testing._formats import FORMATS
-from opwire.testing._samples import ordinary, scattered
+from opwire.testing._samples import finite, ordinary, scattered
 from tests.ops.expectations import COMPLEX, FLOATS, HALVES, assert_within_bound
 from tests.programs import assert_same_bits
 
@@ -17,7 +17,8 @@ DENSE = (400_000,)
 def sweep(target, rng, op, *operands, **attrs):
     case = Case(op, operands, attrs)
     assert_within_bound(target, case, at_least=SHAPE[0] // 4)
-    seed = ordinary(rng, target.run(op, *operands, **attrs).dtype.name, SHAPE)
+    dtype = target.run(op, *operands, **attrs).dtype.name
+    seed = np.concatenate([draw(rng, dtype, (SHAPE[0] // 2,)) for draw in (ordinary, finite)])
     assert_within_bound(target, case.backward(seed), at_least=SHAPE[0] // 5)
 
 
@@ -46,6 +47,13 @@ def test_powers_hold_their_bounds(cpu, rng, dtype, where):
     elif where == "whole exponents":
         x, y = ordinary(rng, dtype, SHAPE, 30), rng.integers(-6, 7, SHAPE).astype(dtype)
     sweep(cpu, rng, "pow", x if dtype in COMPLEX or where == "whole exponents" else abs(x), y)
+
+
+@pytest.mark.parametrize("dtype", WIDE)
+@pytest.mark.parametrize("exponent", [2, 3, -1, 0.5, -0.5])
+def test_the_short_forms_of_powers_hold_their_bounds(cpu, rng, dtype, exponent):
+    x = np.concatenate([scattered(rng, dtype, (120,)), ordinary(rng, dtype, (80,), 30)])
+    sweep(cpu, rng, "pow", x, exponent)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -77,7 +85,7 @@ def assert_near_double(got, expected, ulps):
 def test_the_float32_series_hold_over_all_floats(cpu, rng, op):
     near = rng.uniform(*{"exp": (-105, 90), "log": (0.5, 2)}[op], DENSE).astype(np.float32)
     for x in (scattered(rng, "float32", DENSE), near):
-        assert_near_double(cpu.run(op, x), getattr(np, op)(x.astype(np.float64)), 4)
+        assert_near_double(cpu.run(op, x), getattr(np, op)(x.astype(np.float64)), 1)
 
 
 @pytest.mark.parametrize("spread", [1.00001, 1.5, 1e38])
@@ -88,10 +96,10 @@ def test_float32_powers_hold_for_results_of_every_size(cpu, rng, spread):
     outs = cpu.backward("pow", x, y, return_out=True)
     x, y = x.astype(np.float64), y.astype(np.float64)
     power = x**y
-    assert_near_double(outs["out"], power, 4)
-    normal = (power > 2.0**-126) & (power < 2.0**127) & np.isfinite(y)
-    assert_near_double(outs["x"][normal], (y * power / x)[normal], 12)
-    assert_near_double(outs["y"][normal], (power * np.log(x))[normal], 12)
+    assert_near_double(outs["out"], power, 1)
+    finite = np.isfinite(y)
+    assert_near_double(outs["x"][finite], (y * power / x)[finite], 9)
+    assert_near_double(outs["y"][finite], (power * np.log(x))[finite], 9)
 
 
 @pytest.mark.parametrize("dtype", HALVES)

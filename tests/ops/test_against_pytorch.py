@@ -19,6 +19,7 @@ CALLS = {
     "sgn": ("sgn", {}, torch.sgn),
     "roll": ("roll", {"shifts": [1, -2], "axis": [0, 2]}, lambda x: x.roll((1, -2), (0, 2))),
     "sum": ("sum", {"axis": [0, 2]}, lambda x: x.sum((0, 2))),
+    "mean": ("mean", {"axis": [0, 2]}, lambda x: x.mean((0, 2))),
     "exp": ("exp", {}, torch.exp),
     "log": ("log", {}, torch.log),
     "sqrt": ("sqrt", {}, torch.sqrt),

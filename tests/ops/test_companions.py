@@ -25,6 +25,24 @@ def test_sums_are_carried_in_a_double_and_rounded_once(cpu, dtype):
     assert_is(broadcast, [[big + 2]] * 2, dtype)
 
 
+@pytest.mark.parametrize("dtype", ["bool", *INTEGERS])
+def test_a_mean_of_integers_is_float32_and_never_wraps(cpu, dtype):
+    high = FORMATS[dtype].integers[-1]
+    assert_is(cpu.run("mean", array([high] * 4, dtype)), high, "float32")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_mean_of_nothing_is_nan(cpu, dtype):
+    assert_is(cpu.run("mean", array([[], []], dtype), axis=1), [nan, nan], dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_multiply_add_does_not_round_its_product(cpu, dtype):
+    ulp = FORMATS[dtype].ulp(1)
+    x, z = array([1 + ulp], dtype), array([-1 - 2 * ulp], dtype)
+    assert_is(cpu.run("multiply_add", x, x, z), [ulp * ulp], dtype)
+
+
 def test_a_sum_casts_to_its_dtype_first(cpu):
     assert_is(cpu.run("sum", np.array([1.9, 1.9]), dtype="int8"), 2, "int8")
 

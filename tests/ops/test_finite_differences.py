@@ -15,6 +15,7 @@ SWEEPS = [
 UNARY = [(op, {}) for op in ("sgn", "exp", "log", "sqrt", "abs", "conj")] + [
     ("roll", {"shifts": [1, 2], "axis": [0, 1]}),
     ("sum", {"axis": 0}),
+    ("mean", {"axis": 1}),
     ("reshape", {"shape": [-1]}),
     ("cast", {"dtype": "float64"}),
     ("cast", {"dtype": "complex128"}),
@@ -82,6 +83,13 @@ def test_unary_ops_have_three_right_derivatives(cpu, rng, op, attrs, dtype):
 def test_broadcast_binary_ops_have_right_derivatives(cpu, rng, op, dtypes):
     inputs = {"x": smooth(rng, dtypes[0], (2, 1)), "y": smooth(rng, dtypes[1], (3,))}
     assert_derivatives_agree(cpu, rng, op, inputs, {}, orders=3 if len(set(dtypes)) == 1 else 2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_multiply_add_has_right_derivatives(cpu, rng, dtype):
+    shapes = {"x": (2, 1), "y": (3,), "z": ()}
+    inputs = {name: smooth(rng, dtype, shape) for name, shape in shapes.items()}
+    assert_derivatives_agree(cpu, rng, "multiply_add", inputs, {}, orders=2)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -46,9 +46,9 @@ def test_the_reference_loads_none_of_the_code_that_it_checks():
         "import importlib.util, sys;"
         "spec = importlib.util.find_spec('opwire');"
         "sys.modules['opwire'] = importlib.util.module_from_spec(spec);"
-        "import opwire.testing._report; print(*sys.modules)"
+        "import opwire.testing._records; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {name for name in loaded if name.startswith("opwire") and ".testing" not in name}
-    assert ours == {"opwire", "opwire_core", "opwire_core.errors"}
-    assert {"fastapi", "numba", "pydantic"}.isdisjoint(loaded)
+    assert ours == {"opwire"}
+    assert {"fastapi", "llvmlite", "pydantic"}.isdisjoint(loaded)

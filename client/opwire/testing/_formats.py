@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import ml_dtypes
@@ -120,12 +120,13 @@ FORMATS = {
         Format("complex128", COMPLEX, 53, 1023),
     )
 }
+_BY_NUMPY = {each.numpy: each for each in FORMATS.values()}  # NumPy is slow to give a name
 
 
 def format_of(operand: ArrayOrNumber) -> Format:
     """An array's format. A number on its own is a double."""
     if isinstance(operand, np.ndarray):
-        return FORMATS[operand.dtype.name]
+        return _BY_NUMPY.get(operand.dtype) or FORMATS[operand.dtype.name]
     return FORMATS["complex128" if isinstance(operand, complex) else "float64"]
 
 
@@ -140,16 +141,14 @@ def elements(operand: ArrayOrNumber) -> list[Any]:
 
 
 def promoted(*operands: ArrayOrNumber) -> Format:
-    """The format that one or two operands meet in."""
+    """The format that operands meet in."""
     tensors = [each for each in operands if isinstance(each, np.ndarray)]
     if not tensors:
         return _holding(*map(format_of, operands))
-    if len(tensors) < len(operands):
-        (number,) = (each for each in operands if not isinstance(each, np.ndarray))
-        return _beside_number(format_of(tensors[0]), number)
     if all(format_of(each).kind == FLOAT for each in tensors):
         tensors = [each for each in tensors if each.ndim] or tensors
-    return _holding(*map(format_of, tensors))
+    numbers = (each for each in operands if not isinstance(each, np.ndarray))
+    return reduce(_beside_number, numbers, _holding(*map(format_of, tensors)))
 
 
 def _holding(*formats: Format) -> Format:

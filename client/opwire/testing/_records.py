@@ -24,9 +24,9 @@ from opwire.testing._reference import functions as f
 from opwire.testing._reference.arithmetic import Expected
 from opwire.testing._reference.elementwise import Comparison, Divide, Elementwise
 from opwire.testing._reference.products import Cumprod
-from opwire.testing._reference.sums import Sum
+from opwire.testing._reference.sums import Mean, Sum
 from opwire.testing._samples import ordinary
-from opwire.testing._trials import Trials
+from opwire.testing._trials import Trials, along_axes, elementwise, movement
 
 
 class Reference(Protocol):
@@ -49,33 +49,46 @@ class Record:
 
 
 RECORDS = {
-    "divide": Record(Divide(), Trials.divide),
+    "divide": Record(Divide(), elementwise.divide),
     "pow": Record(
-        Elementwise(f.power, (f.power_dx, f.power_dy), integers.power), Trials.power, _NUMERIC
+        Elementwise(f.power, (f.power_dx, f.power_dy), integers.power, has_exponent=True),
+        elementwise.power,
+        _NUMERIC,
     ),
-    "cumprod": Record(Cumprod(), Trials.cumprod),
-    "sgn": Record(Elementwise(f.sgn, (f.sgn_dx,)), Trials.unary, (FLOAT, COMPLEX)),
-    "roll": Record(copies.Roll(), Trials.roll),
-    "add": Record(Elementwise(f.add, (f.passed_on,) * 2, operator.add), Trials.arithmetic),
+    "cumprod": Record(Cumprod(), along_axes.cumprod),
+    "sgn": Record(Elementwise(f.sgn, (f.sgn_dx,)), elementwise.sgn, (FLOAT, COMPLEX)),
+    "roll": Record(copies.Roll(), movement.roll),
+    "add": Record(Elementwise(f.add, (f.passed_on,) * 2, operator.add), elementwise.arithmetic),
     "subtract": Record(
-        Elementwise(f.subtract, (f.passed_on, f.negated), operator.sub), Trials.arithmetic, _NUMERIC
+        Elementwise(f.subtract, (f.passed_on, f.negated), operator.sub),
+        elementwise.arithmetic,
+        _NUMERIC,
     ),
     "multiply": Record(
-        Elementwise(f.multiply, (f.multiply_dx, f.multiply_dy), operator.mul), Trials.arithmetic
+        Elementwise(f.multiply, (f.multiply_dx, f.multiply_dy), operator.mul), elementwise.multiply
     ),
-    "sum": Record(Sum(), Trials.sum),
-    "exp": Record(Elementwise(f.exp, (f.exp_dx,)), Trials.unary),
-    "log": Record(Elementwise(f.log, (f.log_dx,)), Trials.unary),
-    "sqrt": Record(Elementwise(f.sqrt, (f.sqrt_dx,)), Trials.unary),
-    "abs": Record(Elementwise(f.absolute, (f.absolute_dx,), abs, gives_real=True), Trials.unary),
-    "sign": Record(Elementwise(f.sgn, (f.zero_gradient,), integers.sign), Trials.unary, _REAL),
-    "conj": Record(copies.Conj(), Trials.unary),
-    "reshape": Record(copies.Reshape(), Trials.reshape),
-    "cast": Record(copies.Cast(), Trials.cast),
-    "detach": Record(copies.Detach(), Trials.unary),
-    "equal": Record(Comparison(operator.eq), Trials.binary),
-    "less": Record(Comparison(operator.lt), Trials.binary, _REAL),
-    "less_equal": Record(Comparison(operator.le), Trials.binary, _REAL),
+    "multiply_add": Record(
+        Elementwise(
+            f.multiply_add, (f.multiply_dx, f.multiply_dy, f.passed_on), integers.multiply_add
+        ),
+        elementwise.multiply_add,
+    ),
+    "sum": Record(Sum(), along_axes.sum_),
+    "mean": Record(Mean(), along_axes.mean),
+    "exp": Record(Elementwise(f.exp, (f.exp_dx,)), elementwise.exp),
+    "log": Record(Elementwise(f.log, (f.log_dx,)), elementwise.unary),
+    "sqrt": Record(Elementwise(f.sqrt, (f.sqrt_dx,)), elementwise.unary),
+    "abs": Record(
+        Elementwise(f.absolute, (f.absolute_dx,), abs, gives_real=True), elementwise.unary
+    ),
+    "sign": Record(Elementwise(f.sgn, (f.zero_gradient,), integers.sign), elementwise.unary, _REAL),
+    "conj": Record(copies.Conj(), elementwise.unary),
+    "reshape": Record(copies.Reshape(), movement.reshape),
+    "cast": Record(copies.Cast(), elementwise.cast),
+    "detach": Record(copies.Detach(), elementwise.unary),
+    "equal": Record(Comparison(operator.eq), elementwise.comparison),
+    "less": Record(Comparison(operator.lt), elementwise.comparison, _REAL),
+    "less_equal": Record(Comparison(operator.le), elementwise.comparison, _REAL),
 }
 
 
@@ -102,7 +115,7 @@ def _both_ways(record: Record, trials: Trials) -> Iterator[Case]:
             continue
         yield case
         tensors = [each for each in case.operands if isinstance(each, np.ndarray)]
-        if case.error or not tensors:
+        if case.error or case.is_backward or not tensors:
             continue
         if not any(format_of(each).inexact for each in tensors):
             yield from refusal(case.backward(), "nothing to differentiate in")

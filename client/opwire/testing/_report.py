@@ -49,8 +49,7 @@ def check_ops(
 ) -> Iterator[list[Row]]:
     """The rows of each op, as it finishes. For more than one job, the target must be picklable.
 
-    Jobs are processes, because the reference holds the GIL, and so does Numba while it compiles
-    the kernels of an embedded target.
+    Jobs are processes, because the reference holds the GIL.
     """
     check = partial(_check_op, target, quick)
     jobs = min(jobs or min(os.cpu_count() or 1, MAX_JOBS), len(ops))

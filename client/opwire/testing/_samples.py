@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 def ordinary(rng: np.random.Generator, dtype: str, shape: Shape, spread: float = 2) -> Array:
     """No zeros. Floats have either sign, and a size within a factor `spread` of 1."""
     format = FORMATS[dtype]
-    signs = rng.choice([-1, 1] if format.signed else [1], shape)
+    signs = np.array([-1, 1] if format.signed else [1])[rng.integers(1 + format.signed, size=shape)]
     if format.kind == BOOL:
         return np.ones(shape, np.bool_)
     if format.kind == INTEGER:
@@ -37,6 +37,14 @@ def scattered(rng: np.random.Generator, dtype: str, shape: Shape) -> Array:
         with np.errstate(all="ignore"):
             values.imag[::2] = (values.real * rng.uniform(-2, 2, count))[::2]
     return values.reshape(shape)
+
+
+def finite(rng: np.random.Generator, dtype: str, shape: Shape) -> Array:
+    """Scattered values, with zeros in place of those that are infinite or NaN."""
+    values = scattered(rng, dtype, shape)
+    with np.errstate(invalid="ignore"):
+        values[~np.isfinite(values)] = 0
+    return values
 
 
 def edges(dtype: str) -> Array:

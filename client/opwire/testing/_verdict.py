@@ -11,8 +11,9 @@ import numpy as np
 from opwire.testing._case import Case, Target
 from opwire.testing._formats import Array, Format, elements, format_of
 from opwire.testing._records import RECORDS
-from opwire.testing._reference.arithmetic import Exact, Expected, is_complex, mp
+from opwire.testing._reference.arithmetic import Exact, Expected, Size, is_complex, mp, unit
 from opwire_core import errors
+from opwire_core.ops import OPS
 
 # What an op may answer with. Any other error is the connection's or the server's, and is raised.
 _ANSWERS = {
@@ -89,7 +90,8 @@ def _expected(case: Case) -> Iterator[tuple[str, Expected]]:
     if g is None:
         out = reference.forward(case)
         g = np.ones(out.shape, out.format.numpy)
-    for index, (name, operand) in enumerate(zip("xy", case.operands, strict=False)):
+    names = OPS[case.op].operand_names(len(case.operands))
+    for index, (name, operand) in enumerate(zip(names, case.operands, strict=True)):
         varies = isinstance(operand, np.ndarray) and format_of(operand).inexact
         if name in case.wrt if case.wrt else varies:
             yield name, reference.gradient(case, g, index)
@@ -102,10 +104,14 @@ def _compare(case: Case, name: str, array: Array, expected: Expected) -> Verdict
         return _wrong(case, f"{name} as {array.dtype}{list(array.shape)}", wanted)
     measured = []
     for position, (got, exact) in enumerate(zip(elements(array), expected.elements, strict=True)):
-        if exact is not None:
-            unit = format.ulp(exact.size)
-            error = _error(got, exact, format, signed_zero=not case.is_backward)
-            measured.append((error, exact.slack / unit, position, got, exact.value))
+        if exact is None:
+            continue
+        if not exact.slack and type(got) is type(exact.value) and got == exact.value != 0:
+            measured.append((0.0, 0.0, position, got, got))
+        else:
+            ulp = unit(exact.size, format)
+            error = _error(got, exact, format, ulp, signed_zero=not case.is_backward)
+            measured.append((error, float(exact.slack / ulp), position, got, exact.value))
     if not measured:
         return Verdict(case)
     error, bound, position, got, value = max(measured, key=lambda each: _share(*each[:2]))
@@ -115,7 +121,7 @@ def _compare(case: Case, name: str, array: Array, expected: Expected) -> Verdict
     return Verdict(case, error, bound, detail, len(measured))
 
 
-def _error(got: Any, exact: Exact, format: Format, signed_zero: bool) -> float:
+def _error(got: Any, exact: Exact, format: Format, ulp: Size, signed_zero: bool) -> float:
     value = exact.value
     if isinstance(value, int):
         return float(abs(got - value)) if got == got else math.inf
@@ -127,10 +133,7 @@ def _error(got: Any, exact: Exact, format: Format, signed_zero: bool) -> float:
     pairs = [(got.real, value.real)]
     if is_complex(value) or isinstance(got, complex):
         pairs.append((got.imag, value.imag))
-        if exact.size > format.largest:  # beside a part that overflows, the other is lost
-            pairs = [max(pairs, key=lambda pair: abs(pair[1]))]
-    unit = format.ulp(exact.size)
-    return math.hypot(*(_distance(*pair, format, unit) for pair in pairs))
+    return math.hypot(*(_distance(*pair, format, ulp) for pair in pairs))
 
 
 def _mismatch(got: float, value: float, format: Format, signed_zero: bool) -> float:
@@ -143,10 +146,12 @@ def _mismatch(got: float, value: float, format: Format, signed_zero: bool) -> fl
     return 0 if math.isnan(got) and math.isnan(value) else math.inf
 
 
-def _distance(got: float, value: Any, format: Format, unit: float) -> float:
+def _distance(got: float, value: Any, format: Format, ulp: Size) -> float:
     if math.isnan(got):
         return math.inf
     if math.isinf(got):  # which stands for all from the next power of two on
         short = mp.ldexp(1, format.max_exponent + 1) - (value if got > 0 else -value)
-        return max(0, float(short / unit))
-    return abs(float((value - got) / unit))
+        return max(0, float(short / ulp))
+    if format.digits < 53 and type(ulp) is float:  # a double has digits to spare, and is faster
+        return abs(float(value) - got) / ulp
+    return abs(float((value - got) / ulp))

@@ -41,10 +41,42 @@ def test_a_quotient_may_not_be_one_ulp_off():
     assert (verdict.passed, verdict.error, verdict.bound) == (False, 1, 0)
 
 
+@pytest.mark.parametrize(("ulps", "passed"), [(-1, False), (0, True), (1, True), (2, False)])
+def test_a_real_power_may_be_either_neighbour_of_the_exact_one(ulps, passed):
+    below = f32(1.4142135)
+    verdict = verify(Always(moved(below, ulps)), Case("pow", (f32(2), 0.5)))
+    assert (verdict.passed, verdict.bound) == (passed, 1)
+
+
 @pytest.mark.parametrize(("ulps", "passed"), [(4, True), (-4, True), (5, False), (-5, False)])
-def test_a_power_may_be_four_ulp_off(ulps, passed):
-    verdict = verify(Always(moved(f32(9), ulps)), Case("pow", (f32(3), 2)))
+def test_a_complex_product_may_be_four_ulp_off(ulps, passed):
+    answer = moved(f32(9), ulps).astype(np.complex64)
+    verdict = verify(Always(answer), Case("multiply", (np.complex64([3]), 3)))
     assert (verdict.passed, verdict.error, verdict.bound) == (passed, abs(ulps), 4)
+
+
+@pytest.mark.parametrize(
+    ("real", "imag", "passed"),
+    [
+        (math.inf, 2**1001, True),
+        (math.inf, 2**1001 + 2**979, True),
+        (math.inf, 2**1001 + 2**981, False),
+        (math.inf, math.inf, False),
+        (math.inf, math.nan, False),
+        (-math.inf, 2**1001, False),
+        (1.7e308, 2**1001, False),
+    ],
+    ids=lambda each: f"{each:.3g}",
+)
+def test_beside_a_part_that_overflows_the_other_is_held_to_the_modulus(real, imag, passed):
+    z = np.array([complex(2**515, 2**485)])
+    answer = np.array([complex(real, imag)])
+    assert verify(Always(answer), Case("multiply", (z, z))).passed == passed
+
+
+def test_a_share_of_a_broadcast_gradient_that_overflows_is_unspecified():
+    case = Case("multiply", (f32(1), f32(1e30, -1e30))).backward(f32(1e30, 1e30), ("x",))
+    assert verify(Always(f32(np.nan)), case).compared == 0
 
 
 @pytest.mark.parametrize(
@@ -67,6 +99,18 @@ def test_a_power_may_be_four_ulp_off(ulps, passed):
         (Case("cumprod", (f32(0, 0, *[1e30] * 12),)).backward(), f32(np.nan, *[0] * 13)),
         (Case("multiply", (np.array([1j]), 1j)).backward(), np.array([1j])),
         (Case("sum", (f32(2**24, 1, 1),)), f32(2**24).reshape(())),
+        (Case("sum", (f32(2**20, 0.3, -(2**20)),)), f32(0.3125).reshape(())),
+        (Case("sum", (np.array([1.2e308, 1.2e308, -1e308]),)), np.array(np.inf)),
+        (Case("mean", (f32(3e38, 3e38),)), f32(np.inf).reshape(())),
+        (Case("cumprod", (np.array([1e-200, 1e-200, 1e200]),)), np.array([1e-200, 0, 0])),
+        (Case("pow", (f32(1e20), 3)).backward(f32(1e-30)), f32(np.inf)),
+        (Case("pow", (f32(-1), 2**25 + 1)), f32(1)),
+        (Case("pow", (f32(9), 0.5)), moved(f32(3), -1)),
+        (Case("pow", (f32(2), 11)), moved(f32(2048), -1)),
+        (Case("sgn", (np.complex64([3e38 + 3e38j]),)).backward(np.complex64([1e38])), 0j * f32(0)),
+        (Case("multiply_add", (f32(0.1), 10, f32(-1))), f32(0)),
+        (Case("equal", (np.float16([0.1]), 0.1)), np.array([False])),
+        (Case("equal", (np.float16([np.inf]), 1e5)), np.array([True])),
     ],
     ids=lambda each: str(each)[:50],
 )
@@ -85,7 +129,7 @@ def test_a_lost_connection_is_no_verdict_on_an_op():
 
 
 def test_the_worst_verdict_takes_the_greatest_share_of_its_bound():
-    near = verify(Always(moved(f32(9), 3)), Case("pow", (f32(3), 2)))
+    near = verify(Always(moved(f32(1.4142135), 1)), Case("pow", (f32(2), 0.5)))
     past = verify(Always(moved(f32(3), 1)), Case("add", (f32(1), 2)))
     assert worst([near, past]) is past
 

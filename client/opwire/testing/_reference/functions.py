@@ -7,6 +7,7 @@ gradient first, and gives that times the conjugate of the derivative.
 import cmath
 import math
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from opwire.testing._formats import COMPLEX, Format
@@ -14,6 +15,7 @@ from opwire.testing._reference.arithmetic import (
     Exact,
     UnspecifiedError,
     Value,
+    faithful,
     intermediate,
     is_complex,
     is_finite,
@@ -22,14 +24,18 @@ from opwire.testing._reference.arithmetic import (
     nearest,
     over,
     plus,
+    size_of,
+    size_sum,
     times,
     within,
 )
 
 ULPS = 4
-"""The bound of every op that is not correctly rounded, but for complex `pow`."""
+"""The bound of an op for which none other is stated."""
 DERIVATIVE_ULPS = 8
 """What a first derivative may add to the bound of its op."""
+
+_mp_log = lru_cache(maxsize=256, typed=True)(mp.log)  # a base meets many exponents
 
 
 def _result(work: Format, value: Value) -> Exact:
@@ -37,15 +43,18 @@ def _result(work: Format, value: Value) -> Exact:
     return within(value, ULPS, work) if work.kind == COMPLEX else Exact(value)
 
 
+def _transcendental(work: Format, value: Value) -> Exact:
+    return within(value, ULPS, work) if work.kind == COMPLEX else faithful(value, work)
+
+
 def _derivative(work: Format, value: Value, ulps: float = 0) -> Exact:
     if work.kind == COMPLEX:
-        intermediate(value, work)  # the products of its parts may overflow
         ulps = max(ulps, ULPS)
     return within(value, ulps + DERIVATIVE_ULPS, work)
 
 
 def _chain(work: Format, g: Any, derivative: Value, ulps: float = 0) -> Exact:
-    return _derivative(work, times(lift(g), intermediate(derivative, work).conjugate()), ulps)
+    return _derivative(work, times(lift(g), derivative.conjugate()), ulps)
 
 
 def zero_gradient(work: Format, g: Any, *operands: Any) -> Exact:
@@ -69,17 +78,24 @@ def negated(work: Format, g: Any, *operands: Any) -> Exact:
 
 
 def multiply(work: Format, x: Any, y: Any) -> Exact:
-    product = times(lift(x), lift(y))
-    if work.kind == COMPLEX and abs(product) > work.largest:
-        raise UnspecifiedError
-    return _result(work, product)
+    return _result(work, times(lift(x), lift(y)))
 
 
-def multiply_dx(work: Format, g: Any, x: Any, y: Any) -> Exact:
+def multiply_add(work: Format, x: Any, y: Any, z: Any) -> Exact:
+    product, term = times(lift(x), lift(y)), lift(z)
+    if work.kind == COMPLEX:
+        return within(product + term, ULPS, work, size_sum([size_of(product), size_of(term)]))
+    if type(product) is float or type(term) is float:
+        return Exact(plus(product, term))
+    # The product may lie on a tie, which a term of any size breaks.
+    return Exact(mp.fadd(product, term, exact=True) or 0.0)
+
+
+def multiply_dx(work: Format, g: Any, x: Any, y: Any, *added: Any) -> Exact:
     return _derivative(work, times(lift(g), lift(y).conjugate()))
 
 
-def multiply_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
+def multiply_dy(work: Format, g: Any, x: Any, y: Any, *added: Any) -> Exact:
     return multiply_dx(work, g, y, x)
 
 
@@ -92,8 +108,7 @@ def divide_dx(work: Format, g: Any, x: Any, y: Any) -> Exact:
 
 
 def divide_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
-    quotient = intermediate(over(lift(x), lift(y)), work)
-    return _chain(work, g, -over(quotient, lift(y)))
+    return _chain(work, g, -over(over(lift(x), lift(y)), lift(y)))
 
 
 def trunc_divide(work: Format, x: Any, y: Any) -> Exact:
@@ -115,11 +130,11 @@ def _log(x: Any) -> Value:
     if isinstance(x, complex):
         if x == 0:
             raise UnspecifiedError
-        log = mp.log(lift(complex(x.real, abs(x.imag))))
+        log = _mp_log(lift(complex(x.real, abs(x.imag))))
         return log.conjugate() if math.copysign(1, x.imag) < 0 else log
     if not 0 < x < math.inf:
         return -math.inf if x == 0 else math.nan if x < 0 else float(x)
-    return mp.log(x) or 0.0
+    return _mp_log(x) or 0.0
 
 
 def _exp(exponent: Value) -> Value:
@@ -145,13 +160,13 @@ def _real_power(x: Any, y: Any, lowered: int = 0) -> Value:
     exponent = mp.mpf(y) - lowered
     if whole and abs(y) < 64:  # exactly, for results that a format holds
         return sign * mp.mpf(abs(x)) ** exponent
-    return sign * _exp(exponent * mp.log(abs(x)))
+    return sign * _exp(exponent * _mp_log(abs(x)))
 
 
 def _power(x: Any, y: Any, lowered: int = 0) -> tuple[Value, float]:
     """`x ** (y - lowered)`, and the bound of `x ** y`."""
     if not isinstance(x, complex):
-        return _real_power(x, y, lowered), ULPS
+        return _real_power(x, y, lowered), 1
     if y == lowered:
         return mp.mpc(1), 8
     exponent = lift(y) - lowered
@@ -169,14 +184,14 @@ def power(work: Format, x: Any, y: Any) -> Exact:
     exactly = y == 0 or x == 0 or type(value) is float or (x == 1 and work.kind != COMPLEX)
     if exactly and (type(value) is float or value in (0, 1)):
         return Exact(value)
-    return within(value, ulps, work)
+    return within(value, ulps, work) if work.kind == COMPLEX else faithful(value, work)
 
 
 def power_dx(work: Format, g: Any, x: Any, y: Any) -> Exact:
     if y == 0:
         return _chain(work, g, 0.0)
     value, ulps = _power(x, y, lowered=1)
-    return _chain(work, g, times(lift(y), intermediate(value, work)), ulps)
+    return _chain(work, g, times(lift(y), value), ulps)
 
 
 def power_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
@@ -185,7 +200,7 @@ def power_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
     value, ulps = _power(x, y)
     if x == 0 and y < 0:  # whatever the sign of the zero
         value = math.inf
-    return _chain(work, g, times(intermediate(value, work), _log(x)), ulps)
+    return _chain(work, g, times(value, _log(x)), ulps)
 
 
 def _exponential(x: Any) -> Value:
@@ -194,19 +209,19 @@ def _exponential(x: Any) -> Value:
 
 
 def exp(work: Format, x: Any) -> Exact:
-    return within(_exponential(x), ULPS, work)
+    return _transcendental(work, _exponential(x))
 
 
 def exp_dx(work: Format, g: Any, x: Any) -> Exact:
-    return _chain(work, g, _exponential(x), ULPS)
+    return _chain(work, g, intermediate(_exponential(x), work), 1)
 
 
 def log(work: Format, x: Any) -> Exact:
-    return within(_log(x), ULPS, work)
+    return _transcendental(work, _log(x))
 
 
 def log_dx(work: Format, g: Any, x: Any) -> Exact:
-    return _derivative(work, over(lift(g), lift(x).conjugate()), ULPS)
+    return _derivative(work, over(lift(g), lift(x).conjugate()), 1)
 
 
 def _root(x: Any) -> Value:
@@ -241,10 +256,9 @@ def sgn(work: Format, x: Any) -> Exact:
 def sgn_dx(work: Format, g: Any, x: Any) -> Exact:
     if work.kind != COMPLEX or x == 0:
         return zero_gradient(work, g)
-    s, modulus = _direction(x), intermediate(abs(lift(x)), work)
-    size = intermediate(abs(lift(g)) / modulus, work)
+    s, modulus = _direction(x), abs(lift(x))
     value = 1j * s * (s.conjugate() * lift(g)).imag / modulus
-    return within(value, ULPS + DERIVATIVE_ULPS, work, float(size))
+    return within(value, ULPS + DERIVATIVE_ULPS, work, size_of(lift(g) / modulus))
 
 
 def absolute(work: Format, x: Any) -> Exact:

@@ -14,8 +14,6 @@ from opwire.testing._reference.arithmetic import (
     Exact,
     Expected,
     Value,
-    fits,
-    is_finite,
     lift,
     mp,
     plus,
@@ -33,39 +31,26 @@ class _Running(NamedTuple):
     value: Value
     size: Value
     """What it would be if no terms cancelled."""
-    in_range: bool
-    """Whether a double held all the values that it was made from."""
-
-    @property
-    def fits(self) -> bool:
-        return self.in_range and fits(self.size, DOUBLE)
 
     def times(self, other: "_Running") -> "_Running":
         value = times(self.value, other.value)
-        cancelled = not (self.size and other.size) and is_finite(value)
-        in_range = cancelled or (self.fits and other.fits)
-        size = abs(value) if type(value) is float else times(self.size, other.size)
-        return _Running(value, size, in_range)
+        return _Running(value, times(self.size, other.size))
 
     def plus(self, other: "_Running") -> "_Running":
-        # An addend that underflowed is harmless; the size of the sum tells of an overflow.
-        in_range = self.in_range and other.in_range
-        return _Running(plus(self.value, other.value), plus(self.size, other.size), in_range)
+        return _Running(plus(self.value, other.value), plus(self.size, other.size))
 
     def exact(self, terms: int, format: Format) -> Exact | None:
-        if not self.in_range:
-            return None
         ulps = ULPS_PER_TERM * terms * (2 if format.kind == COMPLEX else 1)
         return rounded(within(self.value, ulps, DOUBLE, size_of(self.size)), format)
 
 
-_ONE = _Running(mp.one, mp.one, True)
-_ZERO = _Running(0.0, 0.0, True)
+_ONE = _Running(mp.one, mp.one)
+_ZERO = _Running(0.0, 0.0)
 
 
 def _running(number: Any) -> _Running:
     value = lift(number) if number else 0.0
-    return _Running(value, abs(value) or 0.0, True)
+    return _Running(value, abs(value) or 0.0)
 
 
 def _prefixes(factors: Sequence[_Running]) -> list[_Running]:

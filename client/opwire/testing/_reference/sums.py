@@ -1,4 +1,4 @@
-"""Sums, which are carried in a double's precision and rounded once."""
+"""Sums and means, which are carried in a double's precision and rounded once."""
 
 import math
 from collections.abc import Sequence
@@ -14,9 +14,13 @@ from opwire.testing._reference.arithmetic import (
     UnspecifiedError,
     is_finite,
     lift,
+    over,
     plus,
     rounded,
     size_of,
+    size_sum,
+    unit,
+    within,
 )
 
 DOUBLE = FORMATS["float64"]
@@ -27,10 +31,10 @@ ULPS_PER_TERM = 2
 def total(terms: Sequence[Exact | None]) -> Exact | None:
     known = [term for term in terms if term is not None]
     finite = [term for term in known if is_finite(term.value)]
-    size = sum(term.size for term in finite)
-    if len(known) < len(terms) or size > DOUBLE.largest:
+    if len(known) < len(terms):
         return None
-    slack = sum(term.slack for term in finite) + ULPS_PER_TERM * len(terms) * DOUBLE.ulp(size)
+    size = size_sum([term.size for term in finite])
+    slack = sum(term.slack for term in finite) + ULPS_PER_TERM * len(terms) * unit(size, DOUBLE)
     return Exact(reduce(plus, (term.value for term in known), 0.0), slack, size)
 
 
@@ -54,7 +58,7 @@ def cast_first(case: Case) -> tuple[Format, list[Number]]:
 class Sum:
     def forward(self, case: Case) -> Expected:
         format, values = cast_first(case)
-        shape, groups = self._groups(case)
+        shape, groups = groups_of(case)
         if format.inexact:
             sums = [total([_term(values[each]) for each in group]) for group in groups]
             return Expected(format, shape, [rounded(each, format) for each in sums])
@@ -67,21 +71,48 @@ class Sum:
         (x,) = case.operands
         format = format_of(x)
         spread: list[Exact | None] = [None] * np.size(x)
-        for seed, group in zip(elements(g), self._groups(case)[1], strict=True):
+        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
             for each in group:
                 spread[each] = Exact(format.cast(seed))
         return Expected(format, np.shape(x), spread)
 
-    def _groups(self, case: Case) -> tuple[tuple[int, ...], list[list[int]]]:
-        """The shape of the result, and the positions of the terms of each of its elements."""
-        shape, axis = np.shape(case.operands[0]), case.attrs.get("axis")
-        named = [axis] if isinstance(axis, int) else axis
-        every = range(len(shape))
-        summed = [each for each in every if not named or {each, each - len(shape)} & set(named)]
-        kept = [each for each in every if each not in summed]
-        positions = np.arange(math.prod(shape)).reshape(shape).transpose(kept + summed)
-        counts = [math.prod(shape[each] for each in axes) for axes in (kept, summed)]
-        result = [shape[each] for each in kept]
-        if case.attrs.get("keepdim"):
-            result = [1 if each in summed else shape[each] for each in every]
-        return tuple(result), positions.reshape(counts).tolist()
+
+class Mean:
+    def forward(self, case: Case) -> Expected:
+        (x,) = case.operands
+        format = format_of(x) if format_of(x).inexact else FORMATS["float32"]
+        values, (shape, groups) = elements(x), groups_of(case)
+        means = [_share(total([_term(values[at]) for at in each]), len(each)) for each in groups]
+        return Expected(format, shape, [rounded(each, format) for each in means])
+
+    def gradient(self, case: Case, g: Array, index: int) -> Expected:
+        (x,) = case.operands
+        spread: list[Exact | None] = [None] * np.size(x)
+        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
+            share = rounded(_share(_term(seed), len(group)), format_of(x))
+            for each in group:
+                spread[each] = share
+        return Expected(format_of(x), np.shape(x), spread)
+
+
+def _share(whole: Exact | None, count: int) -> Exact | None:
+    """`whole / count`, worked out in a double's precision."""
+    if whole is None or not count:
+        return whole and Exact(math.nan)
+    share = within(over(whole.value, lift(count)), ULPS_PER_TERM, DOUBLE, whole.size / count)
+    return share._replace(slack=share.slack + whole.slack / count)
+
+
+def groups_of(case: Case) -> tuple[tuple[int, ...], list[list[int]]]:
+    """The shape of the result, and the positions of the terms of each of its elements."""
+    shape, axis = np.shape(case.operands[0]), case.attrs.get("axis")
+    named = [axis] if isinstance(axis, int) else axis
+    every = range(len(shape))
+    summed = [each for each in every if not named or {each, each - len(shape)} & set(named)]
+    kept = [each for each in every if each not in summed]
+    positions = np.arange(math.prod(shape)).reshape(shape).transpose(kept + summed)
+    counts = [math.prod(shape[each] for each in axes) for axes in (kept, summed)]
+    result = [shape[each] for each in kept]
+    if case.attrs.get("keepdim"):
+        result = [1 if each in summed else shape[each] for each in every]
+    return tuple(result), positions.reshape(counts).tolist()
