@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from rich.console import Console
 
 from benchmarks.measure import Row
 
-DEFAULT = ("kernels", "scaling", "wire", "bridges", "sdk", "residency", "operations")
+SELECTIVE = ("kernels", "fusion", "latency")
+DEFAULT = (*SELECTIVE, "scaling", "wire", "bridges", "sdk", "residency", "operations")
 
 
 def line(row: Row) -> str:
@@ -26,18 +28,28 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join((*DEFAULT, "peers")))
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    parser.add_argument(
+        "--rows",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help=f"of {', '.join(SELECTIVE)}: run only the rows whose names have every such text",
+    )
     options = parser.parse_args()
+    os.environ["BENCH_ROWS"] = "\n".join(options.rows)
     if unknown := set(options.names) - {*DEFAULT, "peers"}:
         parser.error(f"no benchmark is called {', '.join(unknown)}")
 
     console = Console(markup=False, highlight=False, soft_wrap=True)
     results: dict[str, list[Row]] = {}
-    for name in options.names or DEFAULT:
+    for name in options.names or (SELECTIVE if options.rows else DEFAULT):
         module = importlib.import_module(f"benchmarks.{name}")
         console.print(f"\n{name}: {str(module.__doc__).splitlines()[0]}", style="bold")
         for row in module.rows():
             results.setdefault(name, []).append(row)
             console.print(line(row), style="red" if row.missed else None)
+    if not results:
+        parser.error("no row has such a name")
     if options.json:
         options.json.write_text(json.dumps(results, default=dataclasses.asdict, indent=1))
     return any(row.missed for rows in results.values() for row in rows)

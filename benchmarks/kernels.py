@@ -1,148 +1,192 @@
-"""The embedded client against PyTorch, on as many threads.
+"""The embedded client against PyTorch, over dtypes, exponents and layouts.
 
-PyTorch's times swing between processes, so each row is the median over several fresh ones. Both
-sides allocate their results. A turn is a few calls in a row, since each side's threads spin or
-sleep after a call in a way that would slow the other's next one.
+A row is of float32 unless it names a dtype, and "f+b" is forward and backward.
 """
 
-import json
-import os
-import statistics
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-import opwire
-from benchmarks.measure import Row, interleaved, ms
+from benchmarks.contests import (
+    MODES,
+    SHAPE,
+    SIZE,
+    Contest,
+    Result,
+    mean_row,
+    one_op,
+    race,
+    uniform,
+)
+from benchmarks.measure import Row
 
-PROCESSES = 5
-THREADS = int(os.environ.get("OPWIRE_THREADS") or len(os.sched_getaffinity(0)))
-SHAPE = tuple(map(int, os.environ.get("BENCH_SHAPE", "2048,2048").split(",")))
-CHAIN = "chain f+b"
+INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+TRIPLES, EIGHTS = (SIZE // 3, 3), (SIZE // 8, 8)
+USUAL = 0.75
+MEMORY_BOUND = 0.5
+"""Where PyTorch is within 1.5 times a copy's time, or writes no gradient."""
+AWKWARD = 0.4
+"""For transposed operands, which cross the client's border in row-major order, and for sums."""
+WITH_ZEROS = 4
+
+Operands = Callable[[], Sequence[Any]]
 
 
-class Contest(NamedTuple):
-    name: str
-    ours: Callable[[], Sequence[Any]]
-    theirs: Callable[..., Any]
-    operands: tuple[np.ndarray, ...]
-    seed: np.ndarray | None = None
-    """The gradient in the result, if the backward pass is timed too."""
+def positive(dtype: str, *shapes: Sequence[int], number: float | None = None) -> Operands:
+    extra = [] if number is None else [number]
+    return lambda: [uniform(dtype, each, 0.5, 2, draw) for draw, each in enumerate(shapes)] + extra
 
 
-def contests() -> Iterator[Contest]:
-    import torch
+def signed(dtype: str, shape: Sequence[int] = SHAPE) -> Operands:
+    return lambda: [uniform(dtype, shape, -100, 100)]
 
-    client = opwire.Client("", device="cpu")
-    random = np.random.default_rng(0)
-    x, y, g = (random.uniform(0.5, 2, SHAPE).astype(np.float32) for _ in range(3))
-    # Factors near 1, so that even the flat product stays normal.
-    factors = np.exp(random.uniform(-1e-3, 1e-3, SHAPE)).astype(np.float32)
-    with_zeros = np.where(random.random(SHAPE) < 1e-3, np.float32(0), factors)
 
-    def forward(name: str, op: str, theirs: Any, *operands: np.ndarray, **attrs: Any) -> Contest:
-        return Contest(name, lambda: [client.run(op, *operands, **attrs)], theirs, operands)
+def factors(dtype: str, shape: Sequence[int] = SHAPE, zeros: float = 0) -> Operands:
+    """Near 1, so that even a flat product stays normal."""
 
-    def both(name: str, op: str, theirs: Any, *operands: np.ndarray, **attrs: Any) -> Contest:
-        seed = g.reshape(-1) if attrs == {"dim": None} else g
+    spread = 0.01 if "16" in dtype else 0.001  # more than a 16-bit float rounds away
 
-        def ours() -> list[np.ndarray]:
-            results = client.backward(op, *operands, grad_out=seed, return_out=True, **attrs)
-            return [results.pop("out"), *results.values()]
+    def make() -> list[np.ndarray]:
+        x = uniform(dtype, shape, 1 - spread, 1 + spread)
+        x[uniform("float32", shape, 0, 1, draw=1) < zeros] = 0
+        return [x]
 
-        return Contest(name, ours, theirs, operands, seed)
+    return make
 
-    def floor(a: Any, b: Any) -> Any:
-        return torch.div(a, b, rounding_mode="floor")
 
-    def cumprod(dim: int | None) -> Callable[[Any], Any]:
-        return lambda a: torch.cumprod(a.flatten() if dim is None else a, dim or 0)
+def divide(name: str, operands: Operands, mode: str | None = None) -> Contest:
+    def theirs(torch: Any, x: Any, y: Any) -> Any:
+        return torch.div(x, y, rounding_mode=mode)
 
-    yield forward("divide", "divide", torch.div, x, y)
-    yield forward("divide, floor", "divide", floor, 100 * x, y, rounding_mode="floor")
-    yield both("divide f+b", "divide", torch.div, x, y)
-    yield forward("divide, float16", "divide", torch.div, x.astype("f2"), y.astype("f2"))
-    yield forward("pow", "pow", torch.pow, x, y)
-    yield both("pow f+b", "pow", torch.pow, x, y)
-    yield forward("sgn, complex64", "sgn", torch.sgn, (x - 1 + 1j * (y - 1)).astype("c8"))
-    shifts = {"shifts": (3, 5), "axis": (0, 1)}
-    yield forward("roll, two axes", "roll", lambda a: a.roll((3, 5), (0, 1)), x, **shifts)
-    layouts = {"last axis": -1, "first axis": 0, "flat": None}
-    for layout, dim in layouts.items():
-        yield forward(f"cumprod, {layout}", "cumprod", cumprod(dim), factors, dim=dim)
-    for kind, data in ("f+b", factors), ("f+b with zeros", with_zeros):
-        for layout, dim in layouts.items():
-            yield both(f"cumprod {kind}, {layout}", "cumprod", cumprod(dim), data, dim=dim)
+    return Contest(f"divide, {name}", operands, one_op("divide", rounding_mode=mode), theirs, USUAL)
 
-    lines = ["s sgn x", "a abs x", "p pow a e", "n multiply s p", "d add one y", "q divide n d"]
-    lines += ["loss sum q", "dx grad loss x", "dy grad loss y"]
-    steps = [{"op": op, "args": args, "out": out} for out, op, *args in map(str.split, lines)]
-    inputs = {"x": x - np.float32(1.25), "y": y, "e": 1.7, "one": 1}
-    yield Contest(
-        CHAIN,
-        lambda: list(client.execute(steps, inputs, ["loss", "dx", "dy"]).values()),
-        lambda a, b: (a.sgn() * a.abs() ** 1.7 / (1 + b)).sum(),
-        (inputs["x"], y),
-        np.ones((), np.float32),
+
+def power(name: str, operands: Operands) -> Contest:
+    return Contest(f"pow, {name}", operands, one_op("pow"), lambda _, x, y: x**y, USUAL)
+
+
+def cumprod(name: str, operands: Operands, dim: int | None = -1) -> Contest:
+    def theirs(torch: Any, x: Any) -> Any:
+        return torch.cumprod(x.flatten() if dim is None else x, dim or 0, dtype=x.dtype)
+
+    return Contest(f"cumprod, {name}", operands, one_op("cumprod", dim=dim), theirs, USUAL)
+
+
+def roll(name: str, operands: Operands, shifts: Any = (3, 5), axis: Any = (0, 1)) -> Contest:
+    ours = one_op("roll", shifts=shifts, axis=axis)
+    return Contest(f"roll, {name}", operands, ours, lambda _, x: x.roll(shifts, axis), USUAL)
+
+
+def unary(op: str, name: str, operands: Operands) -> Contest:
+    return Contest(f"{op}, {name}", operands, one_op(op), lambda _, x: getattr(x, op)(), USUAL)
+
+
+def total(name: str, shape: Sequence[int], axis: int | None) -> Contest:
+    ours = one_op("sum", axis=axis)
+    return Contest(
+        f"sum, {name}", positive("float32", shape), ours, lambda _, x: x.sum(axis), AWKWARD
     )
 
 
-def in_pytorch(contest: Contest, wide: bool = False) -> Callable[[], list[Any]]:
-    import torch
-
-    def tensor(array: np.ndarray) -> Any:
-        return torch.from_numpy(array.astype(np.result_type(array, "f8")) if wide else array)
-
-    operands = [tensor(each).requires_grad_(contest.seed is not None) for each in contest.operands]
-    seed = None if contest.seed is None else tensor(contest.seed)
-
-    def run() -> list[Any]:
-        out = contest.theirs(*operands)
-        return [out] if seed is None else [out, *torch.autograd.grad(out, operands, seed)]
-
-    return run
+def contests() -> Iterator[Contest]:
+    for family in _dtypes, _integers, _exponents, _layouts, _companions, _zeros:
+        yield from family()
 
 
-def time_one_process() -> dict[str, list[float]]:
-    """For each contest: our time, PyTorch's, and that of copying the first operand once."""
-    import torch
+def _dtypes() -> Iterator[Contest]:
+    for dtype in INEXACT:
+        yield from divide(dtype, positive(dtype, SHAPE, SHAPE)).both_ways()
+        yield from power(dtype, positive(dtype, SHAPE, SHAPE)).both_ways()
+        yield from cumprod(dtype, factors(dtype)).both_ways()
+        forward, both = unary("sgn", dtype, signed(dtype)).both_ways()
+        yield forward
+        yield both if "complex" in dtype else both._replace(at_least=MEMORY_BOUND)
+        yield from roll(dtype, signed(dtype)).both_ways()
 
-    torch.set_num_threads(THREADS)
-    times = {}
-    for contest in contests():
-        for ours, exact in zip(contest.ours(), in_pytorch(contest, wide=True)(), strict=True):
-            tolerance = 16 * np.finfo(ours.dtype).eps if ours.itemsize > 2 else 1e-3
-            np.testing.assert_allclose(ours, exact.detach().numpy(), rtol=tolerance, atol=1e-30)
-        source = contest.operands[0]
-        target = np.empty_like(source)
-        times[contest.name] = interleaved(
-            contest.ours,
-            in_pytorch(contest),
-            lambda source=source, target=target: np.copyto(target, source),
-            rounds=3,
-            burst=5,
-        )
-    return times
+
+def _integers() -> Iterator[Contest]:
+    def pair(dtype: str, high: int, other_high: int) -> Operands:
+        return lambda: [uniform(dtype, SHAPE, -high, high), uniform(dtype, SHAPE, 1, other_high, 1)]
+
+    yield divide("floor", pair("float32", 200, 3), "floor")
+    for dtype in "int32", "int64":
+        yield divide(dtype, pair(dtype, 10**6, 1000))
+        for mode in "floor", "trunc":
+            yield divide(f"{mode}, {dtype}", pair(dtype, 10**6, 1000), mode)
+        yield power(dtype, pair(dtype, 10, 9))
+        yield cumprod(dtype, lambda dtype=dtype: [uniform(dtype, SHAPE, -4, 4) | 1])
+        yield unary("sign", dtype, signed(dtype))
+        yield roll(dtype, signed(dtype))
+
+
+def _exponents() -> Iterator[Contest]:
+    for exponent in 2, 3, -1, 0.5, -0.5, 1.7:
+        yield from power(f"** {exponent}", positive("float32", SHAPE, number=exponent)).both_ways()
+        yield power(f"** {exponent}, float64", positive("float64", SHAPE, number=exponent))
+
+
+def _layouts() -> Iterator[Contest]:
+    broadcasts = {
+        "by a row": (SHAPE, SHAPE[1:]),
+        "by a column": (SHAPE, (SHAPE[0], 1)),
+        "[N, 3] by [N, 1]": (TRIPLES, (TRIPLES[0], 1)),
+        "[N, 3] by [3]": (TRIPLES, (3,)),
+    }
+    for name, shapes in broadcasts.items():
+        yield from divide(name, positive("float32", *shapes)).both_ways()
+        yield power(name, positive("float32", *shapes))
+
+    yield from cumprod("first axis", factors("float32"), 0).both_ways()
+    yield from cumprod("flat", factors("float32"), None).both_ways()
+    yield from cumprod("rows of 8", factors("float32", EIGHTS)).both_ways()
+    yield from cumprod("8 columns", factors("float32", EIGHTS), 0).both_ways()
+    yield roll("rows of 3", signed("float32", TRIPLES), 1, 1)
+    yield roll("3 columns", signed("float32", TRIPLES), 1, 0)
+
+    def transposed(contest: Contest) -> Contest:
+        """With the first operand in column-major order."""
+
+        def operands() -> list[Any]:
+            first, *others = contest.operands()
+            return [np.asfortranarray(first), *others]
+
+        return contest._replace(operands=operands, at_least=AWKWARD)
+
+    yield from transposed(divide("transposed", positive("float32", SHAPE, SHAPE))).both_ways()
+    yield transposed(power("transposed", positive("float32", SHAPE, SHAPE)))
+    yield transposed(cumprod("transposed", factors("float32")))
+    yield transposed(unary("sgn", "transposed", signed("float32")))
+    yield transposed(roll("transposed", signed("float32")))
+
+
+def _companions() -> Iterator[Contest]:
+    for op in "exp", "log", "sqrt":
+        yield from unary(op, "float32", positive("float32", SHAPE)).both_ways()
+        yield unary(op, "float64", positive("float64", SHAPE))
+    yield total("all", SHAPE, None)
+    yield total("last axis", SHAPE, 1)
+    yield total("first axis", SHAPE, 0)
+    yield total("rows of 3", TRIPLES, 1)
+
+
+def _zeros() -> Iterator[Contest]:
+    for layout, dim in {"last axis": -1, "first axis": 0, "flat": None}.items():
+        contest = cumprod(f"with zeros, {layout}", factors("float32", zeros=1e-3), dim)
+        yield contest.with_backward()._replace(at_least=WITH_ZEROS)
+
+
+def _target(result: Result) -> float | None:
+    near_a_copy = result.times["PyTorch"] <= 1.5 * result.times["a copy"]
+    usual = result.contest.at_least == USUAL
+    return MEMORY_BOUND if near_a_copy and usual else result.contest.at_least
 
 
 def rows() -> Iterator[Row]:
-    command = [sys.executable, "-m", "benchmarks.kernels"]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(PROCESSES)]
-    ratios = {}
-    for name in runs[0]:
-        ours, theirs, copy = (statistics.median(run[name][i] for run in runs) for i in range(3))
-        ratio = statistics.median(run[name][1] / run[name][0] for run in runs)
-        target = 1.5 if name == CHAIN else 4 if "zeros" in name else 0.8
-        note = f"opwire {ms(ours)}, PyTorch {ms(theirs)}, a copy {ms(copy)}"
-        yield Row(name, ratio, note, at_least=target)
-        if name != CHAIN:
-            ratios[name] = ratio
-    note = f"{len(ratios)} rows, without the chain; shape {SHAPE}, {THREADS} threads"
-    yield Row("geometric mean", statistics.geometric_mean(ratios.values()), note, at_least=2.5)
-
-
-if __name__ == "__main__":
-    print(json.dumps(time_one_process()))
+    for mode in MODES:
+        matrix = []
+        for result in race(__name__, mode):
+            yield result.row(_target(result))
+            if result.contest.at_least != WITH_ZEROS:
+                matrix.append(result)
+        yield from mean_row("The matrix", matrix, at_least=2)

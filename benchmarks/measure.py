@@ -1,5 +1,6 @@
 """Timing, memory readings, and the rows that benchmarks report."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MiB = 1 << 20
+
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,21 @@ class Row:
         return too_low or (self.at_most is not None and not self.value <= self.at_most)
 
 
-def seconds(work: Callable[[], object]) -> float:
+def is_selected(name: str) -> bool:
+    """Whether a row's name has all the texts that `--rows` gave, which are kept in `BENCH_ROWS`."""
+    return all(text in name for text in os.environ.get("BENCH_ROWS", "").splitlines())
+
+
+def seconds(work: Callable[[], object], clock: Clock = time.perf_counter) -> float:
     """The time of one call, freeing its result included."""
-    start = time.perf_counter()
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def interleaved(*works: Callable[[], object], rounds: int = 9, burst: int = 1) -> list[float]:
+def interleaved(
+    *works: Callable[[], object], rounds: int = 9, burst: int = 1, clock: Clock = time.perf_counter
+) -> list[float]:
     """The median time of each, taken in turns so that a noisy machine treats all alike.
 
     Each is first called once, untimed. A turn is `burst` calls, each timed alone.
@@ -44,7 +54,7 @@ def interleaved(*works: Callable[[], object], rounds: int = 9, burst: int = 1) -
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds):
         for samples, work in zip(times, works, strict=True):
-            samples.extend(seconds(work) for _ in range(burst))
+            samples.extend(seconds(work, clock) for _ in range(burst))
     return [statistics.median(samples) for samples in times]
 
 
