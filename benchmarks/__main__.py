@@ -12,7 +12,7 @@ from rich.console import Console
 
 from benchmarks.measure import Row
 
-SELECTIVE = ("kernels", "fusion", "latency")
+SELECTIVE = ("kernels", "fusion", "latency", "primitives", "layers")
 DEFAULT = (*SELECTIVE, "scaling", "wire", "bridges", "sdk", "residency", "operations")
 
 

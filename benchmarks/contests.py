@@ -45,6 +45,8 @@ class Contest(NamedTuple):
     """Given `torch` or `jax.numpy`, and then the operands."""
     at_least: float | None = None
     backward: bool = False
+    constants: int = 0
+    """How many of the last operands get no gradient."""
 
     def both_ways(self) -> tuple["Contest", "Contest"]:
         return self, self.with_backward()
@@ -147,9 +149,9 @@ def _expected(contest: Contest, operands: Sequence[Any]) -> tuple[Any, list[np.n
     torch.set_num_threads(1)
     wide, seed = [_widened(each) for each in operands], None
     if contest.backward:
-        (out,) = _in_pytorch(contest.theirs, wide, None)()
+        (out,) = _in_pytorch(contest, wide, None)()
         seed = uniform(next(filter(varies, operands)).dtype.name, out.shape, 0.5, 2, draw=9)
-    return seed, [x.numpy(force=True) for x in _in_pytorch(contest.theirs, wide, _widened(seed))()]
+    return seed, [x.numpy(force=True) for x in _in_pytorch(contest, wide, _widened(seed))()]
 
 
 def _check(name: str, answers: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
@@ -175,43 +177,44 @@ def _tensor(x: Any) -> Any:
     return torch.from_numpy(x)
 
 
-def _in_pytorch(function: Callable[..., Any], operands: Sequence[Any], seed: Any) -> Work:
+def _in_pytorch(contest: Contest, operands: Sequence[Any], seed: Any) -> Work:
     import torch
 
     tensors, g = [_tensor(each) for each in operands], _tensor(seed)
     if seed is None:
-        return lambda: [function(torch, *tensors)]
-    leaves = [
-        x.requires_grad_() for x, given in zip(tensors, operands, strict=True) if varies(given)
-    ]
+        return lambda: [contest.theirs(torch, *tensors)]
+    variables = zip(tensors, operands[: len(operands) - contest.constants], strict=False)
+    leaves = [x.requires_grad_() for x, given in variables if varies(given)]
 
     def both() -> list[Any]:
-        out = function(torch, *tensors)
+        out = contest.theirs(torch, *tensors)
         return [out, *torch.autograd.grad(out, leaves, g)]
 
     return both
 
 
-def _in_torch_compile(function: Callable[..., Any], operands: Sequence[Any], seed: Any) -> Work:
+def _in_torch_compile(contest: Contest, operands: Sequence[Any], seed: Any) -> Work:
     import torch
 
-    return _in_pytorch(torch.compile(function, fullgraph=True), operands, seed)
+    return _in_pytorch(
+        contest._replace(theirs=torch.compile(contest.theirs, fullgraph=True)), operands, seed
+    )
 
 
-def _in_jax(function: Callable[..., Any], operands: Sequence[Any], seed: Any) -> Work:
+def _in_jax(contest: Contest, operands: Sequence[Any], seed: Any) -> Work:
     import jax
 
     @jax.jit
     def both(g: Any, *arrays: Any) -> Any:
-        out, backward = jax.vjp(lambda *each: function(jax.numpy, *each), *arrays)
+        out, backward = jax.vjp(lambda *each: contest.theirs(jax.numpy, *each), *arrays)
         return out, *backward(g)
 
     arrays = jax.device_put([seed, *operands])
     return lambda: jax.block_until_ready(both(*arrays))
 
 
-def _copying(function: Callable[..., Any], operands: Sequence[Any], seed: Any) -> Work:
-    source = _tensor(operands[0] if operands else np.zeros(SIZE, np.int64))
+def _copying(contest: Contest, operands: Sequence[Any], seed: Any) -> Work:
+    source = _tensor(operands[0])
     target = source.clone()
     return lambda: [target.copy_(source)]
 
@@ -244,7 +247,7 @@ def _load(side: str, suite: str, name: str, operands: Sequence[Any], seed: Any) 
     if side == "opwire":
         _loaded[:] = [contest.ours(operands, seed)]
         return _loaded[0]()
-    _loaded[:] = [_RIVALS[side](contest.theirs, operands, seed)]
+    _loaded[:] = [_RIVALS[side](contest, operands, seed)]
     _loaded[0]()
     return ()
 

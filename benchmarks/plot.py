@@ -13,6 +13,7 @@ from matplotlib import pyplot, ticker
 PANELS = {
     "kernels": "Embedded ops, over dtypes and layouts: times faster than PyTorch",
     "fusion": "Fused programs: times faster than the better of torch.compile and jax.jit",
+    "layers": "Pieces of models, through the Tensor API: times faster than PyTorch",
     "peers": "Round trips: times faster than each model server",
 }
 MODES = {"one thread": ("#2a6f97", -0.17), "all threads": ("#c1440e", 0.17), "": ("#444444", 0)}

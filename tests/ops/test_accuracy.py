@@ -1,5 +1,7 @@
 """Random sweeps of the bounds, over every exponent and where each algorithm is weakest."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,19 @@ from tests.programs import assert_same_bits
 WIDE = ["float32", "float64", *COMPLEX]
 SHAPE = (200,)
 DENSE = (400_000,)
+FUNCTIONS = {
+    **{
+        op: getattr(np, op)
+        for op in ["log1p", "log2", "expm1", "sin", "cos", "asin", "acos", "tanh"]
+    },
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "erf": np.vectorize(math.erf),
+    "gelu": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
+}
+"""Each in doubles, which is good enough to judge float32 by."""
+SPANS = {"asin": (1,), "acos": (1,), "erf": (2, 28), "gelu": (2, 15, 39), "sin": (7, 1e7)}
+SPANS["cos"] = SPANS["sin"]
 
 
 def sweep(target, rng, op, *operands, **attrs):
@@ -27,6 +42,21 @@ def sweep(target, rng, op, *operands, **attrs):
 def test_unary_ops_hold_their_bounds(cpu, rng, dtype, op):
     sweep(cpu, rng, op, scattered(rng, dtype, SHAPE))
     sweep(cpu, rng, op, ordinary(rng, dtype, SHAPE, 1.0001 if op == "log" else 700))
+
+
+@pytest.mark.parametrize("dtype", WIDE[:2])
+@pytest.mark.parametrize("op", FUNCTIONS)
+def test_real_functions_hold_their_bounds(cpu, rng, dtype, op):
+    sweep(cpu, rng, op, scattered(rng, dtype, SHAPE))
+    for span in SPANS.get(op, (2, 40, 750 if dtype == "float64" else 110)):
+        sweep(cpu, rng, op, rng.uniform(-span, span, SHAPE).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", WIDE[:2])
+@pytest.mark.parametrize("op", ["atan2", "remainder"])
+def test_angles_and_remainders_hold_their_bounds(cpu, rng, dtype, op):
+    sweep(cpu, rng, op, scattered(rng, dtype, SHAPE), scattered(rng, dtype, SHAPE))
+    sweep(cpu, rng, op, ordinary(rng, dtype, SHAPE, 30), ordinary(rng, dtype, SHAPE))
 
 
 @pytest.mark.parametrize("dtype", WIDE)
@@ -86,6 +116,15 @@ def test_the_float32_series_hold_over_all_floats(cpu, rng, op):
     near = rng.uniform(*{"exp": (-105, 90), "log": (0.5, 2)}[op], DENSE).astype(np.float32)
     for x in (scattered(rng, "float32", DENSE), near):
         assert_near_double(cpu.run(op, x), getattr(np, op)(x.astype(np.float64)), 1)
+
+
+@pytest.mark.parametrize("op", FUNCTIONS)
+@np.errstate(all="ignore")
+def test_the_float32_functions_hold_over_all_floats(cpu, rng, op):
+    shape = (DENSE[0] // 8,)
+    near = [rng.uniform(-span, span, shape) for span in SPANS.get(op, (2, 110))]
+    x = np.concatenate([finite(rng, "float32", shape), *near], dtype=np.float32)
+    assert_near_double(cpu.run(op, x), FUNCTIONS[op](x.astype(np.float64)), 4)
 
 
 @pytest.mark.parametrize("spread", [1.00001, 1.5, 1e38])

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from opwire.testing._samples import ordinary
+from opwire_core import ops
+from tests.ops import calls
+from tests.programs import step
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -63,3 +66,44 @@ def test_rounded_quotients_are_those_of_pytorch(cpu, rng, dtype, mode):
     x, y = ordinary(rng, dtype, (500,), 100) * 7, ordinary(rng, dtype, (500,))
     expected = torch.divide(torch.tensor(x), torch.tensor(y), rounding_mode=mode).numpy()
     np.testing.assert_array_equal(cpu.run("divide", x, y, rounding_mode=mode), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(name, each) for name, call in calls.CALLS.items() for each in call.dtypes]
+)
+def test_the_companions_agree_with_autograd_to_second_order(cpu, rng, name, dtype):
+    """The first gradients, weighted, are the seeds of the second."""
+    call = calls.CALLS[name]
+    inputs = {f"x{index}": x for index, x in enumerate(call.operands(rng, dtype))}
+    tensors = {
+        key: torch.tensor(x, requires_grad=x.dtype.kind in "fc") for key, x in inputs.items()
+    }
+    steps = [step(call.op, *inputs, out="out", **call.attrs)]
+    tensors["out"] = call.in_pytorch(torch, *tensors.values())
+
+    def differentiate(output, variables):
+        like = tensors[output].numpy(force=True)
+        seed = f"seed_{output}"
+        inputs[seed] = ordinary(rng, like.dtype.name, like.shape)
+        tensors[seed] = torch.tensor(inputs[seed], requires_grad=True)
+        # The added zero ties a constant to a graph, which autograd insists on.
+        tied = tensors[output] + 0 * tensors[seed]
+        for variable in variables:
+            steps.append(step("grad", output, variable, seed, out=f"d({output}, {variable})"))
+            (tensors[steps[-1]["out"]],) = torch.autograd.grad(
+                tied, tensors[variable], tensors[seed], create_graph=True, materialize_grads=True
+            )
+
+    variables = [key for key in inputs if tensors[key].requires_grad]
+    differentiate("out", variables)
+    for variable in variables:
+        differentiate(f"d(out, {variable})", [*variables, "seed_out"])
+    for key, got in cpu.execute(steps, inputs, [each["out"] for each in steps]).items():
+        assert_close(got, tensors[key])
+
+
+def test_every_differentiable_op_is_compared_with_pytorch():
+    compared = {op for op, *_ in (*CALLS.values(), *calls.CALLS.values())}
+    without_a_slope = {"sign", "detach", "floor", "ceil", "round", "trunc"}
+    differentiable = {name for name, op in ops.OPS.items() if op.differentiable}
+    assert differentiable - compared == without_a_slope | {"reshape", "cast"}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opwire.testing._samples import ordinary
+from tests.ops.calls import CALLS
 from tests.programs import step
 
 SWEEPS = [
@@ -26,9 +27,9 @@ H = 1e-5
 
 def assert_derivatives_agree(target, rng, op, inputs, attrs, orders):
     """Differentiates a weighted sum of the result, then one of its gradients, and so on."""
-    variables = list(inputs)
+    variables = [name for name, x in inputs.items() if x.dtype.kind in "fc"]
     # Squared, so that the seed of the op's gradient varies too, and linear ops have more to show.
-    steps = [step(op, *variables, out="out", **attrs), step("multiply", "out", "out", out="f")]
+    steps = [step(op, *inputs, out="out", **attrs), step("multiply", "out", "out", out="f")]
     results = ["f"]
     for order in range(orders):
         values = target.execute(steps, inputs, results)
@@ -86,13 +87,6 @@ def test_broadcast_binary_ops_have_right_derivatives(cpu, rng, op, dtypes):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_multiply_add_has_right_derivatives(cpu, rng, dtype):
-    shapes = {"x": (2, 1), "y": (3,), "z": ()}
-    inputs = {name: smooth(rng, dtype, shape) for name, shape in shapes.items()}
-    assert_derivatives_agree(cpu, rng, "multiply_add", inputs, {}, orders=2)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
 def test_pow_has_right_derivatives_where_its_exponent_is_a_small_integer(cpu, rng, dtype):
     inputs = {"x": smooth(rng, dtype, (4,)), "y": np.arange(4).astype(dtype)}
     assert_derivatives_agree(cpu, rng, "pow", inputs, {}, orders=3)
@@ -105,3 +99,12 @@ def test_cumprod_has_right_derivatives_through_zeros(cpu, rng, sweep, dtype):
     x[2, 1] = x[1, 2] = x[2, 2] = 0
     orders = 2 if sweep["dim"] is None else 4
     assert_derivatives_agree(cpu, rng, "cumprod", {"x": x}, sweep, orders)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(name, dtype) for name, call in CALLS.items() for dtype in call.dtypes]
+)
+def test_the_companions_have_right_derivatives(cpu, rng, name, dtype):
+    call = CALLS[name]
+    inputs = {f"x{index}": x for index, x in enumerate(call.operands(rng, dtype))}
+    assert_derivatives_agree(cpu, rng, call.op, inputs, call.attrs, orders=3)

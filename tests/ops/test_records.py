@@ -20,8 +20,11 @@ def test_every_case_is_within_its_bound(cpu, op):
     assert [each for each in verdicts if not each.passed] == []
 
     answered = [each for each in verdicts if each.compared]
-    forward = {np.result_type(each.case.operands[0]).name for each in answered}
-    assert forward >= {dtype.name for dtype in ops.OPS[op].accepts}
+    # A condition is always a bool, and an op with no operand accepts no dtype.
+    firsts = (x for each in answered for x in each.case.operands[op == "where" :][:1])
+    accepted = {dtype.name for dtype in ops.OPS[op].accepts if ops.OPS[op].operands}
+    assert answered
+    assert {np.result_type(x).name for x in firsts} >= accepted
     assert any(each.case.is_backward for each in answered) == ops.OPS[op].differentiable
     tried = {name for each in answered for name in each.case.attrs}
     assert tried == {attribute.name for attribute in ops.OPS[op].attributes}

@@ -19,14 +19,17 @@ from opwire.testing._formats import (
     format_of,
     promoted,
 )
-from opwire.testing._reference import copies, integers
+from opwire.testing._reference import copies, integers, placements, real_functions, selections
 from opwire.testing._reference import functions as f
 from opwire.testing._reference.arithmetic import Expected
 from opwire.testing._reference.elementwise import Comparison, Divide, Elementwise
-from opwire.testing._reference.products import Cumprod
-from opwire.testing._reference.sums import Mean, Sum
+from opwire.testing._reference.matrices import Matmul
+from opwire.testing._reference.orderings import Extremum, Position
+from opwire.testing._reference.products import Cumprod, Prod
+from opwire.testing._reference.sums import Cumsum, Mean, Sum
 from opwire.testing._samples import ordinary
 from opwire.testing._trials import Trials, along_axes, elementwise, movement
+from opwire.testing._trials import real_functions as aimed
 
 
 class Reference(Protocol):
@@ -79,7 +82,8 @@ RECORDS = {
     "log": Record(Elementwise(f.log, (f.log_dx,)), elementwise.unary),
     "sqrt": Record(Elementwise(f.sqrt, (f.sqrt_dx,)), elementwise.unary),
     "abs": Record(
-        Elementwise(f.absolute, (f.absolute_dx,), abs, gives_real=True), elementwise.unary
+        Elementwise(f.absolute, (f.absolute_dx,), abs, gives=lambda common: common.real),
+        elementwise.unary,
     ),
     "sign": Record(Elementwise(f.sgn, (f.zero_gradient,), integers.sign), elementwise.unary, _REAL),
     "conj": Record(copies.Conj(), elementwise.unary),
@@ -89,6 +93,48 @@ RECORDS = {
     "equal": Record(Comparison(operator.eq), elementwise.comparison),
     "less": Record(Comparison(operator.lt), elementwise.comparison, _REAL),
     "less_equal": Record(Comparison(operator.le), elementwise.comparison, _REAL),
+    "where": Record(selections.WHERE, elementwise.where),
+    "maximum": Record(selections.MAXIMUM, elementwise.arithmetic, _REAL),
+    "minimum": Record(selections.MINIMUM, elementwise.arithmetic, _REAL),
+    "bitwise_and": Record(selections.AND, elementwise.arithmetic, (BOOL, INTEGER)),
+    "bitwise_or": Record(selections.OR, elementwise.arithmetic, (BOOL, INTEGER)),
+    "bitwise_xor": Record(selections.XOR, elementwise.arithmetic, (BOOL, INTEGER)),
+    "floor": Record(selections.FLOOR, aimed.rounding, (INTEGER, FLOAT)),
+    "ceil": Record(selections.CEIL, aimed.rounding, (INTEGER, FLOAT)),
+    "round": Record(selections.ROUND, aimed.rounding, (INTEGER, FLOAT)),
+    "trunc": Record(selections.TRUNC, aimed.rounding, (INTEGER, FLOAT)),
+    "remainder": Record(selections.REMAINDER, elementwise.remainder, (INTEGER, FLOAT)),
+    "log1p": Record(real_functions.LOG1P, aimed.logarithm, _REAL),
+    "log2": Record(real_functions.LOG2, aimed.logarithm, _REAL),
+    "expm1": Record(real_functions.EXPM1, aimed.tails, _REAL),
+    "sin": Record(real_functions.SIN, aimed.angle, _REAL),
+    "cos": Record(real_functions.COS, aimed.angle, _REAL),
+    "asin": Record(real_functions.ASIN, aimed.inverse_angle, _REAL),
+    "acos": Record(real_functions.ACOS, aimed.inverse_angle, _REAL),
+    "atan2": Record(real_functions.ATAN2, aimed.atan2, _REAL),
+    "tanh": Record(real_functions.TANH, aimed.tails, _REAL),
+    "sigmoid": Record(real_functions.SIGMOID, aimed.tails, _REAL),
+    "silu": Record(real_functions.SILU, aimed.tails, _REAL),
+    "erf": Record(real_functions.ERF, aimed.tails, _REAL),
+    "gelu": Record(real_functions.GELU, aimed.tails, _REAL),
+    "imag": Record(selections.IMAG, elementwise.unary, (COMPLEX,)),
+    "complex": Record(selections.FROM_PARTS, elementwise.binary, (FLOAT,)),
+    "prod": Record(Prod(), along_axes.prod),
+    "max": Record(Extremum(max), along_axes.ordering, _REAL),
+    "min": Record(Extremum(min), along_axes.ordering, _REAL),
+    "argmax": Record(Position(max), along_axes.ordering, _REAL),
+    "argmin": Record(Position(min), along_axes.ordering, _REAL),
+    "cumsum": Record(Cumsum(), along_axes.cumsum),
+    "arange": Record(placements.Arange(), movement.arange),
+    "expand": Record(placements.EXPAND, movement.expand),
+    "transpose": Record(placements.TRANSPOSE, movement.transpose),
+    "slice": Record(placements.SLICE, movement.slice_),
+    "put_slice": Record(placements.PUT_SLICE, movement.put_slice),
+    "concat": Record(placements.CONCAT, movement.concat),
+    "gather": Record(placements.GATHER, movement.gather),
+    "scatter": Record(placements.SCATTER, movement.scatter),
+    "scatter_add": Record(placements.SCATTER_ADD, movement.scatter),
+    "matmul": Record(Matmul(), along_axes.matmul, _NUMERIC),
 }
 
 
@@ -109,6 +155,9 @@ def _both_ways(record: Record, trials: Trials) -> Iterator[Case]:
             yield replace(case, error="invalid_dtype")
 
     for count, case in enumerate(record.trials(trials)):
+        if not case.operands:
+            yield case
+            continue
         common, mode = promoted(*case.operands), case.attrs.get("rounding_mode")
         if not case.error and common.kind not in ((INTEGER, FLOAT) if mode else record.kinds):
             yield from refusal(case, f"{common.name} {mode}")

@@ -41,12 +41,13 @@ class Elementwise:
     derivatives: tuple[Function, ...]
     integer: Callable[..., int] | None = None
     """With none, integers give float32."""
-    gives_real: bool = False
+    gives: Callable[[Format], Format] = lambda common: common
+    """The result's format, for floats and complex numbers."""
     has_exponent: bool = False
     """Whether the last operand is one, which counts exactly if it is a Python integer."""
 
     def forward(self, case: Case) -> Expected:
-        common = promoted(*case.operands)
+        common = self.common(case)
         shape, rows = self._rows(case, common)
         if self.integer and not common.inexact:
             return Expected(common, shape, [Exact(common.wrap(self.integer(*row))) for row in rows])
@@ -54,14 +55,17 @@ class Elementwise:
         work = common.working if common.inexact else result
         return Expected(result, shape, (self._element(work, result, row) for row in rows))
 
+    def common(self, case: Case) -> Format:
+        return promoted(*case.operands)
+
     def result(self, case: Case) -> Format:
-        common = promoted(*case.operands)
+        common = self.common(case)
         if not common.inexact:
             return common if self.integer else FORMATS["float32"]
-        return common.real if self.gives_real else common
+        return self.gives(common)
 
     def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        common, operand = promoted(*case.operands), case.operands[index]
+        common, operand = self.common(case), case.operands[index]
         work, result = common.working, format_of(operand)
         shape, rows = self._rows(case, common)
         shares: list[list[Exact | None]] = [[] for _ in range(np.size(operand))]

@@ -1,9 +1,8 @@
-"""The cumulative product and its gradient."""
+"""Products and cumulative products, and their gradients."""
 
 import cmath
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from opwire.testing._reference.arithmetic import (
     times,
     within,
 )
-from opwire.testing._reference.sums import DOUBLE, ULPS_PER_TERM, cast_first
+from opwire.testing._reference.sums import DOUBLE, ULPS_PER_TERM, cast_first, groups_of, lines_of
 
 
 class _Running(NamedTuple):
@@ -68,8 +67,8 @@ class Cumprod:
         if not (format.inexact or format.name == "int32" or case.attrs.get("dtype")):
             format = FORMATS["int64"]
         out: list[Exact | None] = [None] * len(values)
-        for line in _lines(case):
-            products = self._products([values[each] for each in line], format)
+        for line in lines_of(case, "dim"):
+            products = _products([values[each] for each in line], format)
             skipped = 0 if case.attrs.get("exclusive") else 1
             for position, product in zip(line, products[skipped:], strict=False):
                 out[position] = product
@@ -81,7 +80,7 @@ class Cumprod:
         format, values = cast_first(case)
         seeds = elements(g)
         out: list[Exact | None] = [None] * len(values)
-        for line in _lines(case):
+        for line in lines_of(case, "dim"):
             if not _is_specified([each[at] for each in (values, seeds) for at in line]):
                 continue
             factors = [_running(values[each].conjugate()) for each in line]
@@ -98,22 +97,33 @@ class Cumprod:
             out = [rounded(each, format_of(x)) for each in out]
         return Expected(format_of(x), np.shape(x), out)
 
-    def _products(self, factors: Sequence[Any], format: Format) -> Sequence[Exact | None]:
-        if not format.inexact:
-            wrapped = itertools.accumulate(factors, lambda a, b: format.wrap(a * b), initial=1)
-            return [Exact(each) for each in wrapped]
-        if not _is_specified(factors):
-            return []
-        prefixes = _prefixes([_running(each) for each in factors])
-        return [each.exact(terms, format) for terms, each in enumerate(prefixes)]
+
+class Prod:
+    def forward(self, case: Case) -> Expected:
+        format, values = cast_first(case)
+        if not (format.inexact or format.name == "int32"):
+            format = FORMATS["int64"]
+        shape, groups = groups_of(case)
+        products = (_products([values[at] for at in group], format) for group in groups)
+        return Expected(format, shape, (each[-1] if each else None for each in products))
+
+    def gradient(self, case: Case, g: Array, index: int) -> Expected:
+        format, values = cast_first(case)
+        out: list[Exact | None] = [None] * len(values)
+        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
+            if _is_specified([seed, *(values[at] for at in group)]):
+                factors = [_running(values[at].conjugate()) for at in group]
+                after = _prefixes([_running(seed), *factors[:0:-1]])[:0:-1]
+                for at, head, tail in zip(group, _prefixes(factors), after, strict=False):
+                    out[at] = head.times(tail).exact(len(group), format)
+        return Expected(format, np.shape(case.operands[0]), out)
 
 
-def _lines(case: Case) -> Iterator[list[int]]:
-    """The flat positions along each line of the scan, in the order that it takes them."""
-    shape, dim = np.shape(case.operands[0]), case.attrs.get("dim")
-    positions: Array = np.arange(math.prod(shape))
-    if positions.size:
-        if dim is not None and shape:
-            positions = np.moveaxis(positions.reshape(shape), dim, -1)
-        for line in positions.reshape(-1, positions.shape[-1]).tolist():
-            yield line[::-1] if case.attrs.get("reverse") else line
+def _products(factors: Sequence[Any], format: Format) -> Sequence[Exact | None]:
+    if not format.inexact:
+        wrapped = itertools.accumulate(factors, lambda a, b: format.wrap(a * b), initial=1)
+        return [Exact(each) for each in wrapped]
+    if not _is_specified(factors):
+        return []
+    prefixes = _prefixes([_running(each) for each in factors])
+    return [each.exact(terms, format) for terms, each in enumerate(prefixes)]

@@ -22,6 +22,11 @@ class Trials:
     rng: np.random.Generator
     quick: bool
 
+    @property
+    def tries_refusals(self) -> bool:
+        """Those that have nothing to do with the dtype are tried in just one."""
+        return self.dtype == "float32"
+
     def case(self, *operands: ArrayOrNumber, error: str | None = None, **attrs: Any) -> Case:
         return Case(self.op, operands, attrs, error)
 

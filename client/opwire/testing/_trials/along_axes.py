@@ -1,4 +1,4 @@
-"""Cases of the scans and reductions."""
+"""Cases of the scans, the reductions and the matrix product."""
 
 import itertools
 import math
@@ -46,7 +46,7 @@ def cumprod(t: Trials) -> Iterator[Case]:
 def reduction(t: Trials) -> Iterator[Case]:
     for shape in t.some(SHAPES, 2):
         yield t.case(t.ordinary(shape))
-    yield t.case(t.ordinary((300,)))
+    yield t.case(t.ordinary((70 if t.op == "prod" else 300,)))
     yield t.case(t.ordinary((2, 0, 3)), axis=1)
     yield t.case(t.ordinary(()), axis=-1)
     values = edges(t.dtype)
@@ -56,6 +56,54 @@ def reduction(t: Trials) -> Iterator[Case]:
             yield t.case(t.ordinary((2, 3, 4)), axis=axis, keepdim=keepdim)
     for axis in (2, [0, -2]):
         yield t.case(t.ordinary((2, 3)), axis=axis, error="invalid_argument")
+
+
+def prod(t: Trials) -> Iterator[Case]:
+    yield from reduction(t)
+    for zeros in t.some((0.2, 0.5), 1):
+        yield t.case(_with_zeros(t, (3, 2, 3), zeros), axis=[0, 2])
+    for lines in _extreme_lines(t):
+        yield t.case(lines, axis=1)
+
+
+def ordering(t: Trials) -> Iterator[Case]:
+    """The greatest or least element, or its position."""
+    format, values = FORMATS[t.dtype], edges(t.dtype)
+    yield t.case(np.stack([t.rng.permutation(values) for _ in range(3)]), axis=0)
+    tied = format.array(t.rng.choice([0.0, -0.0, 1, -1], (2, 3, 4)))
+    several = [] if t.op.startswith("arg") else [[0, 2]]
+    for count, axis in enumerate(t.some([*several, -1, None, 0, 1], 3)):
+        yield t.case(tied, axis=axis, keepdim=bool(count % 2))
+    # Long enough for several vectors, with the winner and its ties anywhere.
+    yield t.case(t.rng.choice(t.finite((9,)), (2, 70)), axis=1)
+    yield t.case(t.rng.choice(values, 70))
+    yield t.case(format.array([[0.0, -0.0], [-0.0, 0.0], [-math.inf] * 2, [math.inf] * 2]), axis=1)
+    for shape, axis in t.some([((), None), ((0, 3), 1), ((), -1), ((1,), 0)], 2):
+        yield t.case(t.ordinary(shape), axis=axis)
+    if t.tries_refusals:
+        for axis in (None, 1):
+            yield t.case(t.ordinary((2, 0)), axis=axis, error="invalid_shape")
+        yield t.case(t.ordinary((2, 3)), axis=2, error="invalid_argument")
+
+
+def cumsum(t: Trials) -> Iterator[Case]:
+    format = FORMATS[t.dtype]
+    layouts = [((3, 5), 1), ((4, 9), 0), ((2, 3, 2), None), ((2, 3, 3), -2), ((37,), 0)]
+    if t.quick:
+        chosen = list(zip(layouts, _SWEEPS, strict=False))
+    else:
+        chosen = list(itertools.product(layouts, _SWEEPS))
+    for (shape, axis), sweep in chosen:
+        yield t.case(t.ordinary(shape), axis=axis, **sweep)
+    for shape, axis in t.some([((), -1), ((2, 0), 0), ((), None), ((0,), 0)], 2):
+        yield t.case(t.ordinary(shape), axis=axis)
+    yield t.case(t.rng.choice(edges(t.dtype), (6, 3)), axis=1)
+    if format.inexact:
+        top, big = format.largest, 2**format.digits
+        lines = [[top, top, -top, -top, 1], [big, 1, 1, -big, 1], [-top, -top, math.inf, 1, 1]]
+        yield t.case(format.array(lines), axis=1)
+    if t.tries_refusals:
+        yield t.case(t.ordinary((2, 3)), axis=2, error="invalid_argument")
 
 
 def mean(t: Trials) -> Iterator[Case]:
@@ -80,6 +128,28 @@ def sum_(t: Trials) -> Iterator[Case]:
     yield from mean(t)
     for dtype in ["float64"] if t.quick else FORMATS:
         yield t.case(t.ordinary((2, 3)), axis=1, dtype=dtype)
+
+
+def matmul(t: Trials) -> Iterator[Case]:
+    shapes: list[tuple[Shape, Shape]] = [
+        ((2, 1, 2, 3), (2, 3, 2)),
+        ((3,), (3,)),
+        ((2, 0), (0, 3)),
+        ((2, 2, 3), (3, 2)),
+        ((3,), (2, 3, 2)),
+        ((2, 2, 3), (3,)),
+        ((0, 3), (3, 2)),
+        ((3, 2), (1, 1, 2, 3)),
+        ((2, 40), (40, 2)),
+    ]
+    for left, right in t.some(shapes, 4):
+        yield t.case(t.ordinary(left), t.ordinary(right))
+    if not FORMATS[t.dtype].inexact:
+        yield t.case(t.scattered((2, 5)), t.scattered((5, 3)))
+    for other in [] if t.quick else FORMATS:
+        yield t.case(t.ordinary((2, 3)), t.ordinary((3,), other))
+    for left, right in [((2, 3), (2, 3)), ((), (3,)), ((2, 1, 3), (3, 3, 1))] * t.tries_refusals:
+        yield t.case(t.ordinary(left), t.ordinary(right), error="invalid_shape")
 
 
 def _with_zeros(t: Trials, shape: Shape, share: float) -> Array:

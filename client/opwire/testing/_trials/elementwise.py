@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opwire.testing._case import Case
-from opwire.testing._formats import COMPLEX, FLOAT, FORMATS, Array, ArrayOrNumber, promoted
+from opwire.testing._formats import COMPLEX, FLOAT, FORMATS, INTEGER, Array, ArrayOrNumber, promoted
 from opwire.testing._samples import Shape, edges, finite
 from opwire.testing._trials import SHAPES, Trials
 
@@ -29,7 +29,7 @@ _NUMBERS = (True, 2, -3, 0.5, 0.1, 1e5, 1.5 - 2j)
 def unary(t: Trials) -> Iterator[Case]:
     yield t.case(edges(t.dtype))
     yield t.case(t.scattered((33,)))
-    for shape in SHAPES:
+    for shape in t.some(SHAPES, 2):
         yield t.case(t.ordinary(shape))
     if FORMATS[t.dtype].inexact and not t.quick:
         yield t.case(-2.5)
@@ -54,7 +54,7 @@ def binary(t: Trials, **attrs: Any) -> Iterator[Case]:
             pairs += [(t.ordinary((3,)), number), (number, t.ordinary((3,)))]
     for pair in pairs:
         yield t.case(*pair, **attrs)
-    if t.dtype == "float32":
+    if t.dtype == ("int32" if t.op.startswith("bitwise") else "float32"):
         yield t.case(t.ordinary((2, 3)), t.ordinary((2,)), error="invalid_shape")
 
 
@@ -125,7 +125,7 @@ def multiply_add(t: Trials) -> Iterator[Case]:
         # The product lies halfway between two values, and the least of terms decides.
         tiny = format.ulp(0)
         yield t.case(format.array([1 + format.ulp(1)]), 1.5, format.array([tiny, -tiny, 0]))
-    if t.dtype == "float32":
+    if t.tries_refusals:
         yield t.case(t.ordinary((2,)), 2, t.ordinary((3,)), error="invalid_shape")
 
 
@@ -163,6 +163,38 @@ def comparison(t: Trials) -> Iterator[Case]:
         x = format.array([*numbers, format.largest, -format.largest, 2**format.digits + 2])
         for number in numbers:
             yield t.case(x, number) if number != top else t.case(number, x)
+
+
+def remainder(t: Trials) -> Iterator[Case]:
+    yield from arithmetic(t)
+    format = FORMATS[t.dtype]
+    if format.kind == FLOAT:
+        # Whole multiples, and their neighbours, where a rounded quotient would mislead.
+        y = t.ordinary((16,))
+        yield t.case(y * t.rng.integers(-99, 99, 16).astype(format.numpy), y)
+    elif format.kind == INTEGER:
+        yield t.case(format.array([1, 2]), format.array([1, 0]), error="division_by_zero")
+
+
+def where(t: Trials) -> Iterator[Case]:
+    def condition(*shape: int) -> Array:
+        return np.array(t.rng.random(shape) < 0.5)
+
+    values = edges(t.dtype)
+    yield t.case(condition(3, len(values)), values, values[::-1].copy())
+    for a, b in t.some(_BROADCASTS, 3):
+        yield t.case(condition(*b), t.ordinary(a), t.ordinary(b))
+    for other in t.some(list(FORMATS)[::-1], 1):
+        yield t.case(condition(4), t.ordinary((4,)), t.ordinary((), other))
+    for number in t.some((2, 0.1, -math.inf, True, 1.5 - 2j), 2):
+        yield t.case(condition(2, 3), number, t.ordinary((3,)))
+    if t.dtype == "bool":
+        for x, y in (True, False), (1, 0), (1, 0.1), (1j, 0):
+            yield t.case(condition(4), x, y)
+        yield t.case(condition(2), t.ordinary((2,), "uint8"), 256, error="overflow")
+        yield t.case(condition(2), t.ordinary((3,)), 1, error="invalid_shape")
+    else:
+        yield t.case(t.ordinary((2,)), t.ordinary((2,)), 1, error="invalid_dtype")
 
 
 def cast(t: Trials) -> Iterator[Case]:
@@ -215,7 +247,8 @@ def _exact_powers(t: Trials) -> Iterator[Case]:
 
 def _defined(t: Trials, x: Array, y: Array, attrs: dict[str, Any]) -> tuple[Array, Array]:
     """The pairs that are no integer division by zero."""
-    if promoted(x, y).inexact or not (attrs or t.op == "pow"):
+    divides = bool(attrs) or t.op == "remainder"
+    if promoted(x, y).inexact or not (divides or t.op == "pow"):
         return x, y
-    kept = y != 0 if attrs else (x != 0) | (y >= 0)
+    kept = y != 0 if divides else (x != 0) | (y >= 0)
     return x[kept], y[kept]
