@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -96,12 +96,20 @@ class Input(Op):
         return Node(self, (), name, type.dtype, type.shape)
 
 
+class Derived(NamedTuple):
+    """The number `rule(source, dtype)`, which is worked out when the program runs."""
+
+    source: Number | str
+    rule: Callable[[Number, DType], Number]
+    dtype: DType
+
+
 class Scalar(Op):
-    """A Python number. `attrs` is the number itself, or the name of the input that gives it."""
+    """A Python number. `attrs` is the number, the name of the input that gives it, or `Derived`."""
 
     name = "scalar"
 
-    def __call__(self, source: Number | str, dtype: DType) -> Node:
+    def __call__(self, source: Number | str | Derived, dtype: DType) -> Node:
         return Node(self, (), source, dtype, ())
 
     def weak(self, number: Number, name: str | None = None) -> Node:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from opwire_core import dtypes
 from opwire_core.autodiff import Autodiff
@@ -15,7 +16,7 @@ from opwire_core.errors import (
     show,
     suggest,
 )
-from opwire_core.graph import Node, TensorType, input_, scalar
+from opwire_core.graph import Node, TensorType, ancestors, input_, scalar
 from opwire_core.limits import check_shape
 from opwire_core.ops import OPS
 from opwire_core.ops.elementwise import cast, check_fits, full
@@ -26,8 +27,18 @@ Signature = Mapping[str, TensorType | Number]
 """The type of each tensor input, and the value of each weak number."""
 
 
+class Trace(NamedTuple):
+    outputs: list[Node]
+    ranges: dict[str, range]
+    """For the inputs that meet integer tensors, the integers that those can hold."""
+
+
 def trace(inputs: Signature, steps: Sequence[Step], wanted: Sequence[str]) -> list[Node]:
     """The nodes of the `wanted` names, with gradients expanded. Every step is checked."""
+    return trace_with_ranges(inputs, steps, wanted).outputs
+
+
+def trace_with_ranges(inputs: Signature, steps: Sequence[Step], wanted: Sequence[str]) -> Trace:
     tracer = _Tracer(inputs, _needed(steps, wanted))
     for step in steps:
         try:
@@ -35,7 +46,7 @@ def trace(inputs: Signature, steps: Sequence[Step], wanted: Sequence[str]) -> li
         except OpwireError as error:
             raise error.at(step.label) from None
     try:
-        return [tracer.tensor(name) for name in wanted]
+        return Trace([tracer.tensor(name) for name in wanted], tracer.ranges())
     except OpwireError as error:
         raise error.at("fetch or keep") from None
 
@@ -97,6 +108,18 @@ class _Tracer:
                 f"{show(name)} is a bare integer that float64 can't hold; send an int64 tensor"
             )
         return self._values[name]
+
+    def ranges(self) -> dict[str, range]:
+        found: dict[str, range] = {}
+        if any(type(number) is int for number in self._numbers.values()):
+            for node in ancestors(self._values.values()):
+                if node.op is scalar and node.attrs in self._numbers and not node.dtype.inexact:
+                    own = dtypes.integer_range(node.dtype)
+                    other = found.get(node.attrs, own)
+                    found[node.attrs] = range(
+                        max(own.start, other.start), min(own.stop, other.stop)
+                    )
+        return found
 
     def _operands(self, names: Sequence[str]) -> list[Node]:
         if all(name in self._numbers for name in names):

@@ -59,7 +59,7 @@ class Backend(Protocol):
     def workspace(self, task: Task) -> int:
         """The most bytes that a task holds while it runs, beyond its inputs and outputs."""
 
-    def compile(self, task: Task) -> Kernel:
+    def compile(self, task: Task, check_stop: StopCheck) -> Kernel:
         """Make a task ready to launch, any number of times and from any thread."""
 
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Run]:

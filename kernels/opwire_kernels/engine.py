@@ -11,7 +11,7 @@ from opwire_core.errors import DeviceUnavailableError, LimitExceededError
 from opwire_core.graph import TensorType
 from opwire_core.limits import fixed_limits
 from opwire_core.program import ParsedProgram, StoredId, type_of
-from opwire_core.tracing import Signature, trace
+from opwire_core.tracing import Signature, trace_with_ranges
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable, Job
 from opwire_kernels.lru import Lru
@@ -80,13 +80,18 @@ class Engine:
             for name, value in program.inputs.items()
         }
         wanted = program.fetch + tuple(name for name, _ in program.keep)
-        key = cache.key_of(backend.device, signature, program.steps, wanted)
+        particulars = cache.particulars_of(program)
+        key = cache.key_of(backend.device, signature, particulars, program.steps, wanted)
         executable = self._plans.get(key)
-        if executable is None:
+        # With an integer that is out of range, tracing again raises the error.
+        if executable is None or not executable.takes(program.inputs):
             if if_planned:
                 return None
-            made = plan(trace(signature, program.steps, wanted), backend.workspace)
-            executable = Executable(made, backend, cache.weigh(key, made))
+            outputs, ranges = trace_with_ranges(signature, program.steps, wanted)
+            made = plan(outputs, particulars, backend.workspace)
+            executable = Executable(
+                made, backend, cache.weigh(key, made), ranges, particulars.orders
+            )
             self._plans.add(key, executable, executable.nbytes)
 
         arrays = (value for value in program.inputs.values() if isinstance(value, np.ndarray))

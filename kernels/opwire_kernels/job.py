@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from opwire_core import conversion
-from opwire_core.dtypes import Array
+from opwire_core.dtypes import Array, Number
 from opwire_core.errors import OutOfMemoryError
-from opwire_core.graph import TensorType
+from opwire_core.graph import Derived, TensorType
 from opwire_core.program import ParsedProgram
 from opwire_kernels.backend import Backend, Buffer, Kernel, Run, StopCheck
 from opwire_kernels.planning.planner import Plan, Slot
 from opwire_kernels.store import Store, StoredTensor
-from opwire_kernels.tasks import Scan, Task
+from opwire_kernels.tasks import Task
 
 INSTANT = 0.001
 """Seconds. Work this short is not worth handing to another thread."""
@@ -30,15 +30,22 @@ class Executable:
     backend: Backend
     nbytes: int
     """The host memory that it takes, with the program that it was made from."""
+    ranges: Mapping[str, range]
+    """The integers that each of these inputs may be."""
+    orders: Mapping[str, tuple[int, ...]]
+    """The order in memory of the axes of these inputs."""
     kernels: list[Kernel] | None = None
     last_duration: float = math.inf
+
+    def takes(self, inputs: Mapping[str, Any]) -> bool:
+        return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
 
     def compiled(self, check_stop: StopCheck) -> list[Kernel]:
         if self.kernels is None:
             kernels: dict[Task, Kernel] = {}
             for task in dict.fromkeys(launch.task for launch in self.plan.launches):
                 check_stop()
-                kernels[task] = self.backend.compile(task)
+                kernels[task] = self.backend.compile(task, check_stop)
             self.kernels = [kernels[launch.task] for launch in self.plan.launches]
         return self.kernels
 
@@ -67,10 +74,7 @@ class Job:
         """Whether it will be over at once, to judge by the last run of its plan."""
         backends = self.executable.backend, *(each.backend for each in self.stored.values())
         on_cpu = all(backend.device == "cpu" for backend in backends)
-        if not on_cpu or self.executable.last_duration >= INSTANT:
-            return False
-        # A scan that overflows for the first time stops to compile another kernel.
-        return not any(isinstance(launch.task, Scan) for launch in self.executable.plan.launches)
+        return on_cpu and self.executable.last_duration < INSTANT
 
     def run(self, check_stop: StopCheck = lambda: None) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded."""
@@ -96,14 +100,15 @@ class Job:
         plan = self.executable.plan
         inputs: Mapping[str, Any] = self.program.inputs
         values: dict[Slot, Buffer] = {
-            slot: conversion.scalar(inputs[given] if isinstance(given, str) else given, dtype)
+            slot: conversion.scalar(self._number(given), dtype)
             for slot, (given, dtype) in plan.scalars.items()
         }
         for slot, name in plan.tensors.items():
             if name in self.stored:
                 values[slot] = self._resident(run, self.stored[name], check_stop)
             else:
-                values[slot] = run.upload(inputs[name].reshape(-1))
+                array, order = inputs[name], self.executable.orders.get(name)
+                values[slot] = run.upload((array.transpose(order) if order else array).ravel())
         for kernel, launch in zip(kernels, plan.launches, strict=True):
             check_stop()
             results = run.launch(kernel, [values[slot] for slot in launch.inputs])
@@ -112,6 +117,11 @@ class Job:
             for slot in launch.frees:
                 del values[slot]
         return values
+
+    def _number(self, given: Number | str | Derived) -> Any:
+        if isinstance(given, Derived):
+            return given.rule(self._number(given.source), given.dtype)
+        return self.program.inputs[given] if isinstance(given, str) else given
 
     def _resident(self, run: Run, stored: StoredTensor, check_stop: StopCheck) -> Buffer:
         if stored.backend is self.executable.backend:

@@ -107,8 +107,9 @@ class Store:
         held[owner] += sum(weight(stored.type) for stored in keep.values())
         held[owner] -= sum(weight(self._entries[key].type) for key in going)
         excess = held.total() - self.size
-        # An owner within its share always finds room, even if that cuts into a tensor that
-        # straddles another's share.
+        # First evict only what leaves other owners their whole share. If that is not enough, and
+        # the new tensors fit in one share, also evict from any owner that holds more than its own,
+        # even a tensor so large that the owner is left with less.
         entitled = sum(weight(stored.type) for stored in keep.values()) <= self._share
         for straddling in (False, True) if entitled else (False,):
             for key, stored in self._entries.items():

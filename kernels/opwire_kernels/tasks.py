@@ -4,65 +4,16 @@ A task reads and writes flat, contiguous buffers, none of them empty. Tasks hold
 compare by value, so a back end can cache what it compiles for one.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType
 from opwire_core.errors import DivisionByZeroError
-from opwire_core.graph import Shape
+from opwire_kernels.access import Access
+from opwire_kernels.formulas import Formula
 
-
-class Operand(NamedTuple):
-    """An input of a region."""
-
-    dtype: DType
-    strides: tuple[int, ...] | None
-    """In elements, for each axis of the region, and 0 where it is broadcast.
-
-    None for a Python number, which is passed by value, as a 0-d NumPy array of `dtype`.
-    """
-
-
-class Instruction(NamedTuple):
-    """Convert `args` to `work`, apply the kernel named `op`, and round the result to `dtype`.
-
-    `args` index the region's values: its operands, then its instructions. The kernel of `cast` is
-    the identity. Comparisons give bool, and `abs` a real; other kernels give `work`.
-    """
-
-    op: str
-    args: tuple[int, ...]
-    work: DType
-    dtype: DType
-    step: str = ""
-    """Set where the kernel can meet an integer division by zero."""
-
-    def division_by_zero(self) -> DivisionByZeroError:
-        cause = "integer 0 to a negative power" if self.op == "pow" else "integer division by zero"
-        return DivisionByZeroError(f"{self.step}: {cause}; cast to a float dtype to get inf")
-
-
-@dataclass(frozen=True, slots=True)
-class Region:
-    """Elementwise instructions over one shape, to be run fused.
-
-    Axes are merged where every operand allows it, so with no broadcast there is just one.
-    """
-
-    shape: Shape
-    operands: tuple[Operand, ...]
-    instructions: tuple[Instruction, ...]
-    outputs: tuple[int, ...]
-    """The values to store, which are always instructions."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def dtype_of(self, value: int) -> DType:
-        count = len(self.operands)
-        return (self.operands[value] if value < count else self.instructions[value - count]).dtype
+FUSED_SIZE = 1 << 16
+"""Elements. A smaller region runs op by op, rather than wait for a kernel of its own."""
 
 
 class Layout(NamedTuple):
@@ -92,24 +43,67 @@ class Scan:
 
 
 @dataclass(frozen=True, slots=True)
-class Sum:
-    """The sum along the middle axis, carried in `widest(source)` and then cast to `dtype`."""
+class Reduce:
+    """Combine along the middle axis, by the reduction named `op`, and round once to `dtype`."""
 
+    op: str
     layout: Layout
-    source: DType
     dtype: DType
+
+
+class Guard(NamedTuple):
+    """What to say if a guarded instruction meets a division by zero."""
+
+    op: str
+    step: str
+
+    def division_by_zero(self) -> DivisionByZeroError:
+        cause = "integer 0 to a negative power" if self.op == "pow" else "integer division by zero"
+        return DivisionByZeroError(f"{self.step}: {cause}; cast to a float dtype to get inf")
 
 
 @dataclass(frozen=True, slots=True)
-class Roll:
-    """`out[i] = x[(i - shifts) % shape]`. An axis that is not shifted can only be the first.
+class Region:
+    """A formula on each of `size` elements. Its outputs are stored or reduced as they come."""
 
-    Unshifted axes are merged into the one before them, so there is at least one shift.
-    """
+    size: int
+    formula: Formula
+    accesses: tuple[Access | None, ...]
+    """For each input, merged. None is a Python number, which comes as a 0-d NumPy array."""
+    reductions: tuple[Reduce | None, ...]
+    """For each output; all have one layout. None stores the output, which is no mere input."""
+    guards: tuple[Guard, ...] = ()
+    """For each guarded instruction."""
 
-    shape: Shape
-    shifts: tuple[int, ...]
+    @property
+    def is_fused(self) -> bool:
+        return self.size >= FUSED_SIZE
+
+    @property
+    def outputs(self) -> list[tuple[DType, int]]:
+        """The dtype and size of each buffer that it makes."""
+        return [
+            (reduce.dtype, self.size // reduce.layout.length)
+            if reduce
+            else (self.formula.dtype_of(value), self.size)
+            for value, reduce in zip(self.formula.outputs, self.reductions, strict=True)
+        ]
+
+
+class Window(NamedTuple):
+    """Two merged accesses of one size. The target has no shifts, and meets no element twice."""
+
+    source: Access
+    target: Access
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Fill a buffer of `size` elements from a window on each input. Later ones overwrite."""
+
     dtype: DType
+    size: int
+    windows: tuple[Window, ...]
 
 
-Task = Region | Scan | Sum | Roll
+Task = Region | Scan | Copy

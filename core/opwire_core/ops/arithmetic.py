@@ -82,9 +82,21 @@ class Divide(Binary):
         return promoted if promoted.inexact else dtypes.float64
 
     def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
-        _, y = args
-        # (x / y) / y, because y * y overflows long before the gradient does.
-        return negative(chain(g, divide(out, y))) if index else divide(g, conjugate(y))
+        x, y = map(conjugate, args)
+        return divisor_gradient(g, x, y) if index else divide(g, y)
+
+
+class DivisorGradient(Elementwise):
+    """`-g * x / y**2`, as one op so that nothing overflows on the way."""
+
+    name = "divisor_gradient"
+    operands = ("g", "x", "y")
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        y = conjugate(args[2])
+        if index == 2:
+            return multiply(divide(chain(g, out), y), -2)
+        return divisor_gradient(g, conjugate(args[1 - index]), y)
 
 
 class RoundedDivide(Binary):
@@ -137,6 +149,7 @@ subtract = Subtract()
 multiply = Multiply()
 multiply_add = MultiplyAdd()
 divide = Divide()
+divisor_gradient = DivisorGradient()
 floor_divide = FloorDivide()
 trunc_divide = TruncDivide()
 negative = Negative()

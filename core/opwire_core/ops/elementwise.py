@@ -18,8 +18,11 @@ class Elementwise(Op):
     """An op that maps elements to elements.
 
     In its node, `attrs` is the working dtype. A back end converts each operand to that, applies
-    the kernel of the op's name, and rounds the result to the node's dtype.
+    the arithmetic of the op's name, and rounds the result to the node's dtype.
     """
+
+    parameters: tuple[int, ...] = ()
+    """What its arithmetic takes beside the operands, where one class stands for a family of ops."""
 
     def __call__(self, *operands: NodeOrNumber) -> Node:
         # Gradients make great numbers of nodes from operands that are all alike.

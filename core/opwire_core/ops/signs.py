@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from opwire_core import dtypes
 from opwire_core.dtypes import DType, Kind
 from opwire_core.graph import Node
-from opwire_core.ops.arithmetic import conj, divide, multiply, unless_zero
+from opwire_core.ops.arithmetic import add, conj, divide, multiply, subtract, unless_zero
 from opwire_core.ops.elementwise import Elementwise, cast
 
 
@@ -24,12 +24,28 @@ class Sgn(Elementwise):
 
     def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node | None:
         (z,) = args
-        if z.dtype.kind is not Kind.COMPLEX:
-            return None
-        # i * s * Im(conj(s) * g) / |z|. Masking g too keeps 0 / 0 out of the next derivative.
-        tangent = multiply(out, 1j)
-        along = cast(multiply(conj(tangent), unless_zero(z, g)), dtypes.real_part(z.dtype))
-        return unless_zero(z, multiply(tangent, divide(along, abs_(z))))
+        return sgn_gradient(g, z) if z.dtype.kind is Kind.COMPLEX else None
+
+
+class SgnGradient(Elementwise):
+    """`i * s * Im(conj(s) * g) / abs(z)` for `s = sgn(z)`, and 0 at 0."""
+
+    name = "sgn_gradient"
+    operands = ("g", "z")
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        seed, z = args
+        turned = self(g, z)  # the op is its own adjoint
+        if index == 0:
+            return turned
+        back, real = conj(sgn(z)), dtypes.real_part(z.dtype)
+        outward = add(
+            multiply(cast(multiply(back, seed), real), turned),
+            multiply(cast(multiply(back, g), real), out),
+        )
+        # Masking the numerator too keeps 0 / 0 out of the next derivative.
+        shrinking = unless_zero(z, divide(unless_zero(z, outward), abs_(z)))
+        return subtract(multiply(back, multiply(out, turned)), shrinking)
 
 
 class Sign(Elementwise):
@@ -61,5 +77,6 @@ class Abs(Elementwise):
 
 
 sgn = Sgn()
+sgn_gradient = SgnGradient()
 sign = Sign()
 abs_ = Abs()

@@ -25,6 +25,8 @@ class Reduction(Op):
 
     attributes: ClassVar[tuple[Attribute, ...]] = (AXIS, KEEPDIM)
     example = {"x": [[1, 2, 3], [4, 5, 6]], "axis": 1}
+    of_nothing: ClassVar[float] = 0
+    """Its result for no elements."""
 
     def reduce(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool, dtype: DType) -> Node:
         """The result for a caller's `axis` and `keepdim`."""
@@ -70,6 +72,7 @@ class Mean(Reduction):
     """The mean over axes, divided before it is rounded. Integers and bools give float32."""
 
     name = "mean"
+    of_nothing = math.nan
 
     def __call__(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool) -> Node:
         if x.dtype.inexact:

@@ -1,60 +1,69 @@
-"""The CPU back end: NumPy ufuncs and Numba kernels, run in tiles on a pool of threads."""
+"""The CPU back end: the kernel language compiled by LLVM, and run in tiles on a pool of threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from opwire_core.dtypes import Array
 from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
-from opwire_kernels.cpu.gather import RollKernel
+from opwire_kernels.cpu.compiler import compiled
+from opwire_kernels.cpu.copies import CopyKernel
+from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
-from opwire_kernels.cpu.sums import SumKernel
-from opwire_kernels.cpu.threads import Pool, Workers
+from opwire_kernels.cpu.threads import Compile, Pool, Workers
 from opwire_kernels.machine import usable_cpus
-from opwire_kernels.tasks import Region, Scan, Sum, Task
+from opwire_kernels.tasks import Copy, Region, Scan, Task
 
 
 class CpuKernel(Protocol):
     def workspace(self, threads: int) -> int: ...
 
-    def compile(self) -> None: ...
+    def compile(self, compile: Compile) -> None: ...
 
-    def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]: ...
+    def __call__(self, workers: Workers, inputs: Sequence[Array]) -> Sequence[Array]: ...
 
 
-@lru_cache(maxsize=RECENT_KERNELS)
-def _kernel(task: Task) -> CpuKernel:
-    if isinstance(task, Region):
-        return RegionKernel(task)
-    if isinstance(task, Scan):
-        return ScanKernel(task)
-    return SumKernel(task) if isinstance(task, Sum) else RollKernel(task)
+_KERNELS: dict[type, Callable[[Any], CpuKernel]] = {
+    Region: RegionKernel,
+    Scan: ScanKernel,
+    Copy: CopyKernel,
+}
 
 
 class CpuBackend:
+    """It compiles for this machine, or for a `target` that this machine can run."""
+
     device = "cpu"
     healthy = True
     memory_in_use = None
     capacity = None
 
-    def __init__(self, threads: int | None = None, idle_blocks: int = 0) -> None:
+    def __init__(
+        self, threads: int | None = None, idle_blocks: int = 0, target: Target | None = None
+    ) -> None:
         self.threads = threads or usable_cpus()
+        self._target = target
         self._pool = Pool(self.threads)
         self._memory = Recycler(idle_blocks)
 
     def workspace(self, task: Task) -> int:
-        return _kernel(task).workspace(self.threads)
+        return _workspace(task, self.threads)
 
-    def compile(self, task: Task) -> CpuKernel:
-        kernel = _kernel(task)
-        kernel.compile()
+    def compile(self, task: Task, check_stop: StopCheck) -> CpuKernel:
+        kernel = _KERNELS[type(task)](task)
+        kernel.compile(lambda recipe: compiled(recipe, self._target, check_stop))
         return kernel
 
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Run]:
         return nullcontext(_CpuRun(Workers(self._pool, self._memory, check_stop)))
+
+
+@lru_cache(maxsize=RECENT_KERNELS)
+def _workspace(task: Task, threads: int) -> int:
+    return _KERNELS[type(task)](task).workspace(threads)
 
 
 class _CpuRun:
@@ -67,7 +76,7 @@ class _CpuRun:
         return array
 
     def launch(self, kernel: CpuKernel, inputs: Sequence[Array]) -> Sequence[Array]:
-        return kernel(self._workers, *inputs)
+        return kernel(self._workers, inputs)
 
     def finish(self, fetch: Sequence[Array]) -> Sequence[Array]:
         return fetch

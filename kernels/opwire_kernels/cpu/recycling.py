@@ -4,6 +4,7 @@ glibc hands the top of its heap back whenever a few large arrays are freed toget
 call then pays for fresh pages.
 """
 
+import ctypes
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -15,6 +16,17 @@ from opwire_core.dtypes import Array
 
 SIZES = range(1 << 20, (32 << 20) + 1)
 """In bytes. Smaller blocks stay in the heap anyway, and larger ones are too much to hold idle."""
+
+
+CACHE_LINE = 64
+
+
+def address_of(array: Array) -> int:
+    """`PyArray_DATA`, of NumPy's C interface. `array.ctypes.data` takes four times as long."""
+    return _pointer_at(id(array) + object.__basicsize__).value
+
+
+_pointer_at = ctypes.c_ssize_t.from_address
 
 
 class Recycler:
@@ -39,4 +51,6 @@ class Recycler:
                 if (block := self._idle.pop()).size == size:
                     return block
                 self._idle.appendleft(block)
-        return np.empty(size, np.uint8)
+        # From the start of a cache line, so that no vector is stored across two.
+        block = np.empty(size + CACHE_LINE, np.uint8)
+        return block[-address_of(block) % CACHE_LINE :][:size]

@@ -1,195 +1,212 @@
-"""Running a region tile by tile, so that its intermediate values stay in the cache."""
+"""A region as one loop over tiles: bring the operands, do the arithmetic, store or reduce."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire_core.conversion import convert
-from opwire_core.dtypes import Array, DType
-from opwire_kernels.cpu.elementwise import (
-    TileFunction,
-    TileKernel,
-    conversion,
-    tile_kernel,
-    zero_divisors,
-)
-from opwire_kernels.cpu.gather import Gather
-from opwire_kernels.cpu.threads import Workers
-from opwire_kernels.tasks import Instruction, Region
+from opwire_core import dtypes
+from opwire_core.dtypes import Array, DType, Kind
+from opwire_kernels.access import Access, Axis
+from opwire_kernels.arithmetic import cost_of, evaluate, in_parts
+from opwire_kernels.cpu import moves, reductions
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.threads import Compile, Workers
+from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
+from opwire_kernels.cpu.vectors import Live, lane_numbers, load, store
+from opwire_kernels.formulas import Formula, Part
+from opwire_kernels.language import any_lane, constant, loop, map_parts, when
+from opwire_kernels.tasks import Layout, Reduce, Region
 
-TILE = 1 << 16
-"""Elements in a tile. Smaller ones fit the cache better, but threads then queue for the GIL."""
-
-
-class _Call(NamedTuple):
-    kernel: TileKernel
-    registers: tuple[int, ...]
-    """The operands, then the result."""
-    guarded: Instruction | None = None
-
-
-class _Uniform(NamedTuple):
-    """An operand that is the same for every element, in the form that some kernel takes."""
-
-    operand: int
-    dtype: DType
-    expanded: bool
+TILE = 2 * reductions.CHUNK
+"""Elements, where tiles pass through scratch memory."""
+LONG_TILE = 16 * TILE
+"""Where they do not, or a transposed operand needs many rows."""
+KERNEL_COST = 1500
+"""A costlier formula becomes several kernels, so that none takes long to compile."""
 
 
 class RegionKernel:
-    """A region as calls on registers. A register is a tile of an input, an output or scratch."""
+    """Its frame has the inputs, the buffers that it makes, and then a flag for each guard."""
 
     def __init__(self, region: Region) -> None:
-        self._region = region
-        self._dtypes: list[DType] = []
-        self._calls: list[_Call] = []
-        self._inputs: dict[int, int] = {}
-        self._gathers: dict[int, tuple[int, Gather]] = {}
-        self._uniforms: dict[_Uniform, int] = {}
-        self._held: dict[tuple[int, DType], int] = {}
-        """The register of each value of the region, in each dtype that it is needed in."""
+        self._guards, self._inputs = region.guards, len(region.accesses)
+        self._made: list[tuple[DType, int]] = []
+        self._passes: list[_LaterPass | None] = []
+        formula = region.formula if region.is_fused else region.formula.elementary()
+        parts = in_parts(formula, KERNEL_COST if region.is_fused else 0)
+        layout = next((each.layout for each in region.reductions if each), None)
+        tile = _tile(region, len(parts))
+        tiling = reductions.tiling_for(layout, tile) if layout else Tiling.flat(region.size, tile)
+        self._tiles = TileLoop(tiling)
+        self._span = min(tiling.span, region.size)
+        self._formula, self._free = formula, defaultdict[int, list[Pointer]](list)
 
-        self._add_operands()
-        for value, instruction in enumerate(region.instructions, len(region.operands)):
-            self._add_instruction(value, instruction)
-        self._outputs = [self._held[value, region.dtype_of(value)] for value in region.outputs]
-        self._scratch = self._share_scratch()
-        self._work = region.size * sum(call.kernel.cost for call in self._calls)
+        self._places = {value: self._bring(value, region) for value in range(self._inputs)}
+        reduced = []
+        for value, reduce in zip(formula.outputs, region.reductions, strict=True):
+            dtype = formula.dtype_of(value)
+            if reduce:
+                kind, made, later = _first_pass(reduce, dtype, reduce.layout)
+                reduced.append((value, kind, reduce.layout, [self._make(*each) for each in made]))
+                self._passes.append(later)
+            else:
+                self._places[value] = self._make(dtype, region.size)._replace(step=dtype.itemsize)
+                self._passes.append(None)
+        self._add_arithmetic(parts)
+        for value, kind, layout, targets in reduced:
+            pointers = [self._places[value], *targets]
+            reductions.add_reduction(self._tiles, kind, layout, layout.length, pointers)
+
+        moved = sum(
+            formula.dtype_of(value).itemsize for value in (*range(self._inputs), *formula.outputs)
+        )
+        self._loop = self._tiles.finish(
+            region.size * (moved + sum(map(cost_of, formula.instructions)))
+        )
+        del self._formula, self._free, self._places
 
     def workspace(self, threads: int) -> int:
-        owners = {*self._scratch.values(), *self._uniforms.values()}
-        width = sum(self._dtypes[register].itemsize for register in owners)
-        # The search for a zero divisor makes three masks.
-        width += max(3 if call.guarded else call.kernel.temporaries for call in self._calls)
-        size = self._region.size
-        return width * min(size, TILE) * min(threads, -(-size // TILE))
+        later = sum(each.workspace(threads) for each in self._passes if each)
+        return self._loop.workspace(threads) + later
 
-    def compile(self) -> None:
-        for _, gather in self._gathers.values():
-            gather.compile()
-        self._functions = [(_function(call), call.registers) for call in self._calls]
+    def compile(self, compile: Compile) -> None:
+        self._tiles.compile(compile)
+        for later in filter(None, self._passes):
+            later.compile(compile)
 
-    def __call__(self, workers: Workers, *inputs: Array) -> Sequence[Array]:
-        size = self._region.size
-        outputs = [workers.memory.empty(size, self._dtypes[each].numpy) for each in self._outputs]
-        whole = [(register, inputs[operand]) for register, operand in self._inputs.items()]
-        whole += zip(self._outputs, outputs, strict=True)
-        tile = (
-            min(size, TILE) if self._needs_tiles else -(-workers.piece(size, self._work) // 64) * 64
-        )
+    def __call__(self, workers: Workers, inputs: Sequence[Array]) -> Sequence[Array]:
+        made = [workers.memory.empty(size, dtype.numpy) for dtype, size in self._made]
+        if self._guards:
+            self._loop(workers, [*inputs, *made, faults := np.zeros(len(self._guards), np.bool_)])
+            if faults.any():
+                raise self._guards[faults.argmax()].division_by_zero()
+        else:
+            self._loop(workers, [*inputs, *made])
+        if not any(self._passes):
+            return made
+        left = iter(made)
+        return [later(workers, left) if later else next(left) for later in self._passes]
 
-        def worker(pieces: Iterator[slice]) -> None:
-            registers, own = self._registers(inputs, tile)
-            for piece in pieces:
-                if piece.stop - piece.start < tile:
-                    for register in own:
-                        registers[register] = registers[register][: piece.stop - piece.start]
-                for register, array in whole:
-                    registers[register] = array[piece]
-                for register, (operand, gather) in self._gathers.items():
-                    gather(inputs[operand], piece.start, registers[register])
-                for function, used in self._functions:
-                    function(*[registers[register] for register in used])
+    def _make(self, dtype: DType, size: int) -> Pointer:
+        self._made.append((dtype, size))
+        return Pointer(self._inputs + len(self._made) - 1)
 
-        workers.share(size, tile, self._work, worker)
-        return outputs
+    def _scratch(self, value: int) -> Pointer:
+        size = self._formula.dtype_of(value).itemsize
+        free = self._free[size]
+        return free.pop() if free else self._tiles.scratch(self._span * size)
 
-    @property
-    def _needs_tiles(self) -> bool:
-        """One pass from inputs to output gains nothing from them."""
-        if len(self._calls) > 1 or self._scratch or any(each.expanded for each in self._uniforms):
-            return True
-        (call,) = self._calls
-        return call.guarded is not None or self._region.instructions[0].op == "cast"
+    def _bring(self, value: int, region: Region) -> Pointer:
+        """Where an input's tile is: in place if it can be read there, else in scratch."""
+        dtype, is_uniform, _ = self._formula.inputs[value]
+        access = region.accesses[value] or Access((Axis(region.size, 0),))
+        offset = access.offset * dtype.itemsize
+        if is_uniform and value not in self._formula.outputs:
+            return Pointer(value, offset)
+        if access.is_contiguous:
+            return Pointer(value, offset, dtype.itemsize)
+        tile = self._scratch(value)
+        moves.add_move(self._tiles, dtype, tile, value, access)
+        return tile
 
-    def _registers(self, inputs: Sequence[Array], tile: int) -> tuple[list[Any], list[int]]:
-        """One thread's registers, and which of them are tiles of its own."""
-        registers: list[Any] = [None] * len(self._dtypes)
-        for register, owner in self._scratch.items():
-            is_new = register == owner
-            registers[register] = (
-                np.empty(tile, self._dtypes[owner].numpy) if is_new else registers[owner]
-            )
-        own = list(self._scratch)
-        for (operand, dtype, expanded), register in self._uniforms.items():
-            value = convert(inputs[operand], dtype).reshape(())
-            registers[register] = value
-            if expanded:
-                registers[register] = np.full(tile, value)
-                own.append(register)
-        return registers, own
+    def _add_arithmetic(self, parts: Sequence[Part]) -> None:
+        last_read = {value: part for part in parts for value in part.reads}
+        flags = Pointer(self._inputs + len(self._made))
+        for part in parts:
+            for value in part.makes:
+                self._places[value] = self._places.get(value) or self._scratch(value)
+            guards = sum(each.is_guarded for each in part.formula.instructions)
+            pointers = [self._places[value] for value in part.reads + part.makes]
+            self._tiles.add((_arithmetic, part.formula), pointers + [flags] * bool(guards))
+            flags = flags._replace(offset=flags.offset + guards)
+            for value in part.reads:
+                is_dead = last_read[value] is part and value not in self._formula.outputs
+                if is_dead and self._places[value].buffer < 0:
+                    self._free[self._formula.dtype_of(value).itemsize].append(self._places[value])
 
-    def _new_register(self, dtype: DType) -> int:
-        self._dtypes.append(dtype)
-        return len(self._dtypes) - 1
 
-    def _add_operands(self) -> None:
-        shape = self._region.shape
-        for operand, (dtype, strides) in enumerate(self._region.operands):
-            if strides and any(strides):
-                register = self._held[operand, dtype] = self._new_register(dtype)
-                if all(strides):
-                    self._inputs[register] = operand
-                else:
-                    gather = Gather(dtype, shape, strides, [0] * len(shape))
-                    self._gathers[register] = operand, gather
+def _tile(region: Region, parts: int) -> int:
+    views = [
+        (access, each.dtype)
+        for access, each in zip(region.accesses, region.formula.inputs, strict=True)
+        if access and not access.is_contiguous
+    ]
+    if rows := max((moves.elements_to_transpose(*view) for view in views), default=0):
+        return min(max(rows, TILE), 2 * LONG_TILE) // TILE * TILE
+    stages = parts + any(region.reductions) + sum(not view.is_uniform for view, _ in views)
+    return LONG_TILE if stages == 1 and region.is_fused else TILE
 
-    def _add_instruction(self, value: int, instruction: Instruction) -> None:
-        kernel = tile_kernel(instruction, [self._region.dtype_of(arg) for arg in instruction.args])
-        operands = [
-            self._register_of(arg, dtype, kernel)
-            for arg, dtype in zip(instruction.args, kernel.takes, strict=True)
+
+def _arithmetic(target: Target, formula: Formula) -> None:
+    """The stage that does a formula on flat tiles."""
+    stage = Stage()
+    used = [each.dtype for each in formula.inputs]
+    used += [dtype for each in formula.instructions for dtype in (each.work, each.dtype)]
+    widest = max(8 if each.kind is Kind.COMPLEX else each.itemsize for each in used)
+    lanes = target.vector_bytes // max(widest, 4)
+    sources = [stage.pointer() for _ in formula.inputs]
+    targets = [stage.pointer() for _ in formula.outputs]
+    uniform = {
+        index: map_parts(lambda x: x.spread(lanes), load(each.dtype, sources[index]))
+        for index, each in enumerate(formula.inputs)
+        if each.is_uniform
+    }
+    flags = stage.pointer() if any(each.is_guarded for each in formula.instructions) else None
+
+    for at in loop(0, stage.count, lanes):
+        live = Live(0, stage.count - at)
+        inputs = [
+            uniform[index]
+            if each.is_uniform
+            else load(each.dtype, sources[index] + at * each.dtype.itemsize, lanes, live)
+            for index, each in enumerate(formula.inputs)
         ]
-        result = self._call(kernel, operands, instruction if instruction.step else None)
-        if kernel.gives is not instruction.dtype:
-            result = self._call(conversion(kernel.gives, instruction.dtype), [result])
-        self._held[value, instruction.dtype] = result
-
-    def _register_of(self, value: int, dtype: DType, kernel: TileKernel) -> int:
-        source = self._region.dtype_of(value)
-        if (value, source) not in self._held:
-            uniform = _Uniform(value, dtype, expanded=not kernel.broadcasts)
-            if uniform not in self._uniforms:
-                self._uniforms[uniform] = self._new_register(dtype)
-            return self._uniforms[uniform]
-        if (value, dtype) not in self._held:
-            converted = self._call(conversion(source, dtype), [self._held[value, source]])
-            self._held[value, dtype] = converted
-        return self._held[value, dtype]
-
-    def _call(
-        self, kernel: TileKernel, operands: list[int], guarded: Instruction | None = None
-    ) -> int:
-        result = self._new_register(kernel.gives)
-        self._calls.append(_Call(kernel, (*operands, result), guarded))
-        return result
-
-    def _share_scratch(self) -> dict[int, int]:
-        """Map each scratch register to the one whose tile it uses, reusing those that are dead."""
-        last_use = {used: time for time, call in enumerate(self._calls) for used in call.registers}
-        owners = {register: register for register in self._gathers}
-        free: defaultdict[DType, list[int]] = defaultdict(list)
-        for time, call in enumerate(self._calls):
-            result = call.registers[-1]
-            if result not in self._outputs:
-                spare = free[self._dtypes[result]]
-                owners[result] = spare.pop() if spare else result
-            for register in dict.fromkeys(call.registers):
-                if register in owners and last_use[register] == time:
-                    free[self._dtypes[register]].append(owners[register])
-        return owners
+        outputs, faults = evaluate(formula, inputs)
+        for address, output, value in zip(targets, outputs, formula.outputs, strict=True):
+            store(address + at * formula.dtype_of(value).itemsize, output, lanes, live)
+        for index, fault in enumerate(faults):
+            assert flags is not None
+            is_live = lane_numbers(lanes) < live.high.to(dtypes.int32)
+            with when(any_lane(fault & is_live), is_rare=True):
+                store(flags + index, constant(True, dtypes.bool_))
 
 
-def _function(call: _Call) -> TileFunction:
-    function, instruction = call.kernel.build(), call.guarded
-    if instruction is None:
-        return function
+def _first_pass(
+    reduce: Reduce, source: DType, layout: Layout, takes_carries: bool = False
+) -> tuple[reductions.Pass, list[tuple[DType, int]], "_LaterPass | None"]:
+    """A pass over `layout`, the buffers that it makes, and the pass that those need, if any."""
+    chunks = reductions.chunks_of(layout)
+    is_cut = chunks.length > 1
+    kind = reductions.Pass(reduce.op, source, reduce.dtype, takes_carries, is_cut)
+    made = reductions.carry_dtypes(reduce.op, source) if is_cut else [reduce.dtype]
+    later = _LaterPass(reduce, source, chunks) if is_cut else None
+    return kind, [(dtype, chunks.size) for dtype in made], later
 
-    def guarded(x: Array, y: Array, out: Array) -> None:
-        if zero_divisors(instruction.op, x, y):
-            raise instruction.division_by_zero()
-        function(x, y, out)
 
-    return guarded
+class _LaterPass:
+    """Reduces the carries of chunks."""
+
+    def __init__(self, reduce: Reduce, source: DType, layout: Layout) -> None:
+        self._taken = reductions.carry_dtypes(reduce.op, source)
+        kind, self._made, self._later = _first_pass(reduce, source, layout, takes_carries=True)
+        self._tiles = TileLoop(reductions.tiling_for(layout, TILE))
+        pointers = [Pointer(index, 0, dtype.itemsize) for index, dtype in enumerate(self._taken)]
+        pointers += [Pointer(len(self._taken) + index) for index in range(len(self._made))]
+        reductions.add_reduction(self._tiles, kind, layout, reduce.layout.length, pointers)
+        self._bytes = layout.size * sum(dtype.itemsize for dtype in self._taken)
+        self._loop = self._tiles.finish(self._bytes)
+
+    def workspace(self, threads: int) -> int:
+        later = self._later.workspace(threads) if self._later else 0
+        return self._bytes + self._loop.workspace(threads) + later
+
+    def compile(self, compile: Compile) -> None:
+        self._tiles.compile(compile)
+        if self._later:
+            self._later.compile(compile)
+
+    def __call__(self, workers: Workers, buffers: Iterator[Array]) -> Array:
+        made = [np.empty(size, dtype.numpy) for dtype, size in self._made]
+        self._loop(workers, [*(next(buffers) for _ in self._taken), *made])
+        return self._later(workers, iter(made)) if self._later else made[0]

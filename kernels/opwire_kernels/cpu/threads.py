@@ -1,17 +1,36 @@
-"""Sharing a task's pieces among threads. Kernels release the GIL, so the threads run at once."""
+"""Sharing a loop's units among threads, which claim them from a counter in machine code."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import threading
+import time
+import weakref
+from array import array
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 
 import numpy as np
 
+from opwire_core.dtypes import Array, int64
 from opwire_kernels.backend import StopCheck
-from opwire_kernels.cpu.recycling import Recycler
+from opwire_kernels.cpu.compiler import Code, Recipe
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.recycling import CACHE_LINE, Recycler, address_of
+from opwire_kernels.cpu.vectors import WORD, atomic_add, atomic_load, invoke, words
+from opwire_kernels.language import constant, leave_if, loop, minimum, parameter, when
 
-PARALLEL_WORK = 1 << 19
-"""Below this many simple operations, waking a thread costs more than it saves."""
+# Work is counted in bytes moved and operations done, for each element.
+PARALLEL_WORK = 1 << 22
+"""Below this, waking a thread costs more than it saves."""
+PIECE_WORK = 1 << 20
+PIECES_PER_CHECK = 256
+SPINS = 200_000
+"""How often to look whether the last pieces are done, before sleeping."""
+
+Compile = Callable[[Recipe], Code]
+
+_CLAIMED, _DONE = range(2)
 
 
 class Pool:
@@ -19,16 +38,24 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._executors: dict[int, ThreadPoolExecutor] = {}
+        self._queues: dict[int, SimpleQueue[Callable[[], object] | None]] = {}
 
-    def submit(self, work: Callable[[], None]) -> Future[None]:
-        process = os.getpid()  # a forked child inherits the executor, but none of its threads
-        if process not in self._executors:
-            self._executors[process] = ThreadPoolExecutor(self.threads - 1, "opwire-kernel")
-        return self._executors[process].submit(work)
+    def submit(self, work: Callable[[], object]) -> None:
+        process = os.getpid()  # a forked child inherits the queue, but none of its threads
+        if (queue := self._queues.get(process)) is None:
+            queue = self._queues[process] = SimpleQueue()
+            for _ in range(self.threads - 1):
+                threading.Thread(None, _serve, "opwire-kernel", (queue,), daemon=True).start()
+                weakref.finalize(self, queue.put, None).atexit = False
+        queue.put(work)
 
 
-@dataclass(frozen=True)
+def _serve(queue: SimpleQueue[Callable[[], object] | None]) -> None:
+    for work in iter(queue.get, None):
+        work()
+
+
+@dataclass(slots=True)
 class Workers:
     """The threads and the memory, as one running program sees them."""
 
@@ -36,44 +63,80 @@ class Workers:
     memory: Recycler
     check_stop: StopCheck
 
-    def piece(self, count: int, work: int) -> int:
-        """How many of `count` units to take at a time, where no result depends on that."""
-        if work < PARALLEL_WORK:
-            return count
-        pieces = (
-            max(2 * self.pool.threads, work >> 22) if self.pool.threads > 1 else 1 + (work >> 22)
-        )
-        return -(-count // pieces)
 
-    def share(
-        self, count: int, piece: int, work: int, worker: Callable[[Iterator[slice]], None]
-    ) -> None:
-        """Call `worker` on each of some threads, with the pieces of `range(count)` that it wins."""
-        starts = iter(range(0, count, piece))
+class SharedLoop:
+    """Machine code that does any range of units: `(table, frame, scratch, first, stop)`.
 
-        def pieces() -> Iterator[slice]:
-            for start in starts:
-                self.check_stop()
-                yield slice(start, min(start + piece, count))
+    The table is a list of integers that is fixed here, and the frame has the address of each
+    buffer. Each thread has scratch memory of its own. No result depends on who does which unit.
+    """
 
-        def run() -> None:
-            with np.errstate(all="ignore"):
-                worker(pieces())
+    def __init__(self, units: int, work: int, scratch_bytes: int) -> None:
+        self._units, self._is_large = units, work >= PARALLEL_WORK and units > 1
+        self._piece = max(1, units * PIECE_WORK // work)
+        self._scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
 
-        threads = min(self.pool.threads, -(-count // piece))
-        if threads == 1 or work < PARALLEL_WORK:
-            run()
+    def workspace(self, threads: int) -> int:
+        return self._scratch_bytes * self._sharers(threads)
+
+    def bind(self, compile: Compile, body: Code, table: Sequence[int | Code]) -> None:
+        self._body, self._callees = body, [each for each in table if isinstance(each, Code)]
+        self._table = array("q", [x.address if isinstance(x, Code) else x for x in table])
+        if self._is_large:
+            self._take, self._close = compile((_take_pieces,)), compile((_close_loop,))
+
+    def __call__(self, workers: Workers, buffers: Sequence[Array]) -> None:
+        frame, sharers = array("q", map(address_of, buffers)), self._sharers(workers.pool.threads)
+        scratch, first_scratch = None, 0
+        if self._scratch_bytes:
+            scratch = np.empty(sharers * self._scratch_bytes + CACHE_LINE, np.uint8)
+            first_scratch = (address_of(scratch) + CACHE_LINE - 1) & -CACHE_LINE
+        arguments = self._table.buffer_info()[0], frame.buffer_info()[0]
+        if not self._is_large:
+            self._body.call(*arguments, first_scratch, 0, self._units)
             return
-        # The pool keeps a cancelled call until a thread is free, which must not keep the buffers.
-        lent = [run]
-        helpers = [self.pool.submit(lambda: lent[0]()) for _ in range(threads - 1)]
+
+        share = array("q", [0, 0, self._units, self._piece, self._body.address, *arguments])
+        in_use = [frame, scratch, buffers]
+
+        def take(sharer: int, most: int = self._units, _: object = in_use) -> None:
+            own_scratch = first_scratch + sharer * self._scratch_bytes
+            self._take.call(share.buffer_info()[0], own_scratch, most)
+
         try:
-            run()
+            for sharer in range(1, sharers):
+                workers.pool.submit(partial(take, sharer))
+            while share[_CLAIMED] < self._units:
+                workers.check_stop()
+                take(0, PIECES_PER_CHECK)
         finally:
-            for _ in starts:  # after an error, leave the helpers nothing more
-                pass
-            started = [helper for helper in helpers if not helper.cancel()]
-            wait(started)
-            lent.clear()
-        for helper in started:
-            helper.result()
+            self._close.call(share.buffer_info()[0])
+            while share[_DONE] < self._units:
+                time.sleep(1e-4)
+            # Until here helpers held these, in case of a second Ctrl-C. A late one finds no work.
+            in_use.clear()
+
+    def _sharers(self, threads: int) -> int:
+        return min(threads, -(-self._units // self._piece)) if self._is_large else 1
+
+
+def _take_pieces(target: Target) -> None:
+    share, scratch, most = (parameter(int64) for _ in range(3))
+    units, piece, body, table, frame = words(share + 2 * WORD, 5)
+    for _ in loop(0, most):
+        first = atomic_add(share + _CLAIMED * WORD, piece)
+        leave_if(first >= units)
+        stop = minimum(first + piece, units)
+        invoke(body, table, frame, scratch, first, stop)
+        atomic_add(share + _DONE * WORD, stop - first)
+
+
+def _close_loop(target: Target) -> None:
+    """Give up the units that nobody has claimed, and wait a little for the others."""
+    share = parameter(int64)
+    (units,) = words(share + 2 * WORD, 1)
+    claimed = atomic_add(share + _CLAIMED * WORD, units)
+    with when(claimed < units):
+        atomic_add(share + _DONE * WORD, units - claimed)
+    for _ in loop(0, constant(SPINS, int64)):
+        leave_if(atomic_load(share + _DONE * WORD) >= units)

@@ -50,7 +50,7 @@ class CudaBackend:
     def workspace(self, task: Task) -> int:
         return kernel_for(task).workspace
 
-    def compile(self, task: Task) -> CudaKernel:
+    def compile(self, task: Task, check_stop: StopCheck) -> CudaKernel:
         kernel = kernel_for(task)
         with self.gpu.in_use():
             for source in kernel.sources:

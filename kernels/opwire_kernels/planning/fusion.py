@@ -5,16 +5,12 @@ from dataclasses import dataclass, field
 
 from opwire_core.graph import Node, Shape, ancestors
 from opwire_core.ops.elementwise import Elementwise
-from opwire_core.ops.movement import reshape
+from opwire_core.ops.sums import Reduction
+from opwire_kernels.planning.views import storage, view
 
-# A group holds all its inputs and outputs at once, and on a GPU becomes a single kernel.
+# A group holds all its inputs and outputs at once.
 MAX_GROUP_NODES = 64
 MAX_GROUP_INPUTS = 24
-
-
-def storage(node: Node) -> Node:
-    """The node whose buffer holds this one's elements: a reshape costs nothing."""
-    return node.args[0] if node.op is reshape else node
 
 
 @dataclass(eq=False)
@@ -27,9 +23,16 @@ class _Group:
     followers: list[Node] = field(default_factory=list)
     """Other ops on its results. They wait, so that a loss's sum does not part the two passes."""
 
+    def in_order(self) -> list[list[Node]]:
+        """Reductions of its own values join it, as far as they have one layout."""
+        own = set(self.nodes)
+        ready = [n for n in self.followers if isinstance(n.op, Reduction) and n.args[0] in own]
+        joined = [node for node in ready if node.attrs == ready[0].attrs]
+        return [self.nodes + joined, *([node] for node in self.followers if node not in joined)]
+
 
 def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
-    """The work behind `outputs`, in order: groups of elementwise nodes, and other nodes alone.
+    """The work behind `outputs`, in order: elementwise nodes in groups, and other nodes alone.
 
     The order stays near the caller's own, so values live about as long as they would eagerly.
     """
@@ -39,14 +42,13 @@ def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
 
     def close(group: _Group | None) -> None:
         if group is not None:
-            done.append(group.nodes)
-            done.extend([follower] for follower in group.followers)
+            done.extend(group.in_order())
             del growing[group.shape]
             for node in group.nodes + group.followers:
                 del waits_in[node]
 
     for node in ancestors(outputs):
-        if not node.args or node.op is reshape:
+        if not node.args or node.op is view:
             continue
         if isinstance(node.op, Elementwise):
             for arg in node.args:

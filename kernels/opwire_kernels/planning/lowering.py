@@ -1,90 +1,94 @@
 """Turning scheduled nodes into tasks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from opwire_core.graph import Node, Shape, scalar
-from opwire_core.ops import arithmetic, movement, powers, sums
-from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum, Task
+from opwire_core.graph import Node, Op, Shape, scalar
+from opwire_core.ops import scans
+from opwire_core.ops.elementwise import Elementwise
+from opwire_core.ops.sums import Reduction
+from opwire_kernels.access import Access
+from opwire_kernels.arithmetic import DIVIDES_BY_ZERO
+from opwire_kernels.formulas import Formula, Input, Instruction
+from opwire_kernels.planning.views import Assemble, access_of
+from opwire_kernels.tasks import Copy, Guard, Layout, Reduce, Region, Scan, Task
 
-_DIVIDING = (arithmetic.floor_divide, arithmetic.trunc_divide, powers.pow_)
+
+def is_region(group: Sequence[Node]) -> bool:
+    return isinstance(group[0].op, Elementwise | Reduction)
 
 
 def lower_single(node: Node) -> Task:
-    """The task for a node that is not elementwise."""
-    x = node.args[0]
-    if node.op is sums.sum_:
-        return Sum(
-            _layout(x.shape, range(min(node.attrs, default=0), max(node.attrs, default=-1) + 1)),
-            x.dtype,
-            node.dtype,
-        )
-    if node.op is movement.roll:
-        return _roll(node)
+    """The task for a node that is no part of a region."""
+    for kind, lower in _SINGLE.items():
+        if isinstance(node.op, kind):
+            return lower(node)
+    raise NotImplementedError(f"no kind of task runs {node.op}")
+
+
+def _scan(node: Node) -> Scan:
     axis, exclusive, reverse = node.attrs
-    return Scan(node.op.name, _layout(x.shape, range(axis, axis + 1)), x.dtype, exclusive, reverse)
+    layout = Layout(
+        math.prod(node.shape[:axis]), node.shape[axis], math.prod(node.shape[axis + 1 :])
+    )
+    return Scan(node.op.name, layout, node.dtype, exclusive, reverse)
 
 
-def lower_group(nodes: Sequence[Node], inputs: Sequence[Node], stored: Sequence[Node]) -> Region:
-    """The task for a group of elementwise nodes."""
+_SINGLE: dict[type[Op], Callable[[Node], Task]] = {
+    scans.Scan: _scan,
+    Assemble: lambda node: Copy(node.dtype, node.size, node.attrs),
+}
+
+
+def lower_region(
+    group: Sequence[Node],
+    inputs: Sequence[Node],
+    stored: Sequence[Node],
+    known: Mapping[str, float],
+) -> Region:
+    """`known` has the inputs whose values the plan is made for."""
+    nodes = [node for node in group if isinstance(node.op, Elementwise)]
+    shape = (nodes or inputs)[0].shape
     index = {node: position for position, node in enumerate([*inputs, *nodes])}
-    tensors = [node for node in inputs if node.op is not scalar]
-    shape, strides = _merge_axes(nodes[0].shape, {node.shape for node in tensors})
-    operands = (
-        Operand(node.dtype, None if node.op is scalar else strides[node.shape]) for node in inputs
+    accesses = [None if node.op is scalar else _access(node, shape) for node in inputs]
+    reductions = [
+        Reduce(node.op.name, node.attrs, node.dtype) if isinstance(node.op, Reduction) else None
+        for node in stored
+    ]
+    formula = Formula(
+        tuple(
+            Input(node.dtype, access is None or access.is_uniform, _constant(node, known))
+            for node, access in zip(inputs, accesses, strict=True)
+        ),
+        tuple(_instruction(node, index) for node in nodes),
+        tuple(index[node if node in index else node.args[0]] for node in stored),
     )
-    instructions = (
-        Instruction(
-            node.op.name,
-            tuple(index[arg] for arg in node.args),
-            node.attrs,
-            node.dtype,
-            node.step if node.op in _DIVIDING and not node.dtype.inexact else "",
-        )
-        for node in nodes
+    guards = (Guard(node.op.name, node.step) for node in nodes if _is_guarded(node))
+    return Region(math.prod(shape), formula, tuple(accesses), tuple(reductions), tuple(guards))
+
+
+def _access(node: Node, shape: Shape) -> Access:
+    if node.size == math.prod(shape):
+        return access_of(node)
+    fitted = access_of(node).fitted(node.shape)
+    assert fitted
+    return fitted.broadcast(shape).merged()
+
+
+def _constant(node: Node, known: Mapping[str, float]) -> float | None:
+    if node.op is not scalar:
+        return None
+    is_plain = type(node.attrs) is int and node.attrs in (0, 1)
+    return node.attrs if is_plain else known.get(node.attrs)
+
+
+def _instruction(node: Node, index: Mapping[Node, int]) -> Instruction:
+    assert isinstance(node.op, Elementwise)
+    args = tuple(index[arg] for arg in node.args)
+    return Instruction(
+        node.op.name, args, node.attrs, node.dtype, node.op.parameters, _is_guarded(node)
     )
-    return Region(
-        shape, tuple(operands), tuple(instructions), tuple(map(index.__getitem__, stored))
-    )
 
 
-def _layout(shape: Shape, axes: range) -> Layout:
-    parts = shape[: axes.start], shape[axes.start : axes.stop], shape[axes.stop :]
-    return Layout(*map(math.prod, parts))
-
-
-def _roll(node: Node) -> Roll:
-    shape: list[int] = []
-    shifts: list[int] = []
-    for length, shift in zip(node.shape, node.attrs, strict=True):
-        if shape and not shift:
-            shape[-1] *= length
-            shifts[-1] *= length
-        else:
-            shape.append(length)
-            shifts.append(shift)
-    return Roll(tuple(shape), tuple(shifts), node.dtype)
-
-
-def _merge_axes(full: Shape, shapes: set[Shape]) -> tuple[Shape, dict[Shape, tuple[int, ...]]]:
-    """`full` in as few axes as broadcasting `shapes` to it allows, and the strides of each."""
-    lengths: list[int] = []
-    present: list[set[Shape]] = []
-    for axis in range(-1, -len(full) - 1, -1):
-        having = {shape for shape in shapes if len(shape) >= -axis and shape[axis] != 1}
-        if present and present[-1] == having:
-            lengths[-1] *= full[axis]
-        elif full[axis] != 1:
-            lengths.append(full[axis])
-            present.append(having)
-    if not lengths:
-        lengths, present = [1], [shapes]
-
-    strides = {}
-    for shape in shapes:
-        steps, stride = [], 1
-        for length, having in zip(lengths, present, strict=True):
-            steps.append(stride if shape in having else 0)
-            stride *= length if shape in having else 1
-        strides[shape] = tuple(reversed(steps))
-    return tuple(reversed(lengths)), strides
+def _is_guarded(node: Node) -> bool:
+    return node.op.name in DIVIDES_BY_ZERO and not node.dtype.inexact

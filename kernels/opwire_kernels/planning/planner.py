@@ -1,19 +1,28 @@
 """A plan: the tasks of a graph in order, the buffers between them, and their peak size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, Number
-from opwire_core.graph import Node, TensorType, input_, scalar
-from opwire_core.ops.elementwise import Elementwise
-from opwire_kernels.planning.fusion import schedule, storage
-from opwire_kernels.planning.lowering import lower_group, lower_single
+from opwire_core.graph import Derived, Node, TensorType, input_, scalar
+from opwire_kernels.planning.fusion import schedule
+from opwire_kernels.planning.lowering import is_region, lower_region, lower_single
 from opwire_kernels.planning.simplify import empty, simplify
+from opwire_kernels.planning.views import storage
 from opwire_kernels.tasks import Task
 
 Slot = int
 """The number of a buffer, or of a scalar."""
+
+
+class Particulars(NamedTuple):
+    """What a plan is made for, beyond the types of its inputs."""
+
+    orders: Mapping[str, tuple[int, ...]]
+    """For each array that is not row-major, its axes from the longest stride down."""
+    exponents: Mapping[str, float]
+    """The numbers that are exponents with a short form."""
 
 
 class Launch(NamedTuple):
@@ -28,20 +37,20 @@ class Launch(NamedTuple):
 class Plan:
     tensors: dict[Slot, str]
     """The inputs that are used, by name."""
-    scalars: dict[Slot, tuple[Number | str, DType]]
-    """Each is a literal, or the name of an input."""
+    scalars: dict[Slot, tuple[Number | str | Derived, DType]]
+    """Each is a literal, the name of an input, or derived from one of those."""
     launches: tuple[Launch, ...]
     outputs: tuple[tuple[Slot | None, TensorType], ...]
     """An empty tensor has no slot."""
     peak_bytes: int
     """The most memory held at once, beyond the inputs."""
-    work: int
-    """The number of elements computed, over all operations."""
     operations: int
 
 
-def plan(outputs: Sequence[Node], workspace: Callable[[Task], int]) -> Plan:
-    outputs = simplify(outputs)
+def plan(
+    outputs: Sequence[Node], particulars: Particulars, workspace: Callable[[Task], int]
+) -> Plan:
+    outputs = simplify(outputs, particulars.orders)
     results = {storage(node) for node in outputs}
     groups = schedule(outputs)
     reads = [_reads(group) for group in groups]
@@ -55,8 +64,8 @@ def plan(outputs: Sequence[Node], workspace: Callable[[Task], int]) -> Plan:
     held = peak = 0
     for time, (group, inputs) in enumerate(zip(groups, reads, strict=True)):
         stored = [node for node in group if node in last_read or node in results]
-        if isinstance(group[0].op, Elementwise):
-            task: Task = lower_group(group, inputs, stored)
+        if is_region(group):
+            task: Task = lower_region(group, inputs, stored, particulars.exponents)
         else:
             task = lower_single(group[0])
         sources = dict.fromkeys(map(storage, inputs))
@@ -74,13 +83,12 @@ def plan(outputs: Sequence[Node], workspace: Callable[[Task], int]) -> Plan:
         outputs=tuple(placed),
         # An output that is an input, or another output, is copied.
         peak_bytes=max(peak, sum(node.type.nbytes for node in outputs)),
-        work=sum(max(node.size, node.args[0].size) for group in groups for node in group),
         operations=sum(map(len, groups)),
     )
 
 
 def _reads(group: Sequence[Node]) -> list[Node]:
-    if not isinstance(group[0].op, Elementwise):
+    if not is_region(group):
         return list(group[0].args)
     inside = set(group)
     return list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside))

@@ -1,15 +1,18 @@
 """Rewrites of a graph that save work and change no bit of any result."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Kind
-from opwire_core.graph import Node, Op, ancestors, scalar
+from opwire_core.graph import Node, Op, ancestors, input_, scalar
 from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
-from opwire_core.ops.movement import detach, reshape, roll
 from opwire_core.ops.signs import abs_, sign
-from opwire_core.ops.sums import sum_
+from opwire_core.ops.sums import Reduction, mean, sum_
+from opwire_kernels.planning import views
+from opwire_kernels.planning.views import storage
+from opwire_kernels.tasks import Layout
 
 
 class Empty(Op):
@@ -21,21 +24,33 @@ class Empty(Op):
 empty = Empty()
 
 
-def simplify(outputs: Sequence[Node]) -> list[Node]:
-    """Equivalent outputs, with equal steps merged and steps that do nothing dropped."""
+def simplify(outputs: Sequence[Node], orders: Mapping[str, Sequence[int]]) -> list[Node]:
+    """Equivalent outputs, with equal steps merged and steps that do nothing dropped.
+
+    Ops that only move elements become views, and each reduction gets a `Layout` as its `attrs`.
+    `orders` has the axes of any input that is not row-major, from its longest stride down.
+    """
     replaced: dict[Node, Node] = {}
     merged: dict[Hashable, Node] = {}
+    settled: set[Node] = set()
+
+    def merge(node: Node) -> Node:
+        """The first node that equals this one. A rewrite may have put new nodes beneath it."""
+        if node not in settled:
+            node.args = tuple(map(merge, node.args))
+            attrs = repr(node.attrs) if node.op is scalar else node.attrs  # 0.0 == -0.0
+            node = merged.setdefault((node.op, node.args, attrs, node.dtype, node.shape), node)
+            settled.add(node)
+        return node
+
     for node in ancestors(outputs):
         args = tuple(replaced[arg] for arg in node.args)
-        new = _rewrite(Node(node.op, args, node.attrs, node.dtype, node.shape, step=node.step))
-        attrs = repr(new.attrs) if new.op is scalar else new.attrs  # 0.0 == -0.0
-        replaced[node] = merged.setdefault((new.op, new.args, attrs, new.dtype, new.shape), new)
-    return [_in_memory(replaced[node]) for node in outputs]
-
-
-def _in_memory(node: Node) -> Node:
-    """A number is passed by value, but an output needs a buffer."""
-    return cast(node, node.dtype) if node.op is scalar else node
+        new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=node.step)
+        if node.op is input_ and node.attrs in orders:
+            replaced[node] = merge(views.in_order(new, orders[node.attrs]))
+        else:
+            replaced[node] = merge(_rewrite(new))
+    return [merge(views.dense(replaced[node])) for node in outputs]
 
 
 def _rewrite(node: Node) -> Node:
@@ -43,25 +58,38 @@ def _rewrite(node: Node) -> Node:
         return Node(empty, (), None, node.dtype, node.shape)
     if not node.args:
         return node
-    x = node.args[0]
-    if node.op is reshape or node.op is detach or (node.op is roll and not any(node.attrs)):
-        return _view(x, node)
-    if node.op is sum_ and x.op is empty:
-        return full(0, *node.type)
+    if node.op in views.MOVES:
+        return views.moved(node)
+    if isinstance(node.op, Reduction):
+        return _rewrite_reduction(node, node.op)
     if isinstance(node.op, Elementwise):
-        return _rewrite_elementwise(node)
-    return node
+        node = _rewrite_elementwise(node)
+    if isinstance(node.op, Elementwise):
+        return _with_args(node, [views.broadcastable(arg, node.shape) for arg in node.args])
+    return node if node.op is views.view else _with_args(node, list(map(views.dense, node.args)))
 
 
-def _view(x: Node, like: Node) -> Node:
-    if x.op is reshape:
-        x = x.args[0]
-    if x.shape == like.shape:
-        return x
-    if x.op is scalar or (x.op is cast and x.args[0].op is scalar):
-        number = x if x.op is scalar else x.args[0]
-        return cast.broadcast(number, like.dtype, like.shape)
-    return reshape.view(x, like.shape)
+def _with_args(node: Node, args: Sequence[Node]) -> Node:
+    """A new node if they differ, since a node must be younger than its arguments."""
+    if all(new is old for new, old in zip(args, node.args, strict=True)):
+        return node
+    return Node(node.op, tuple(args), node.attrs, node.dtype, node.shape, step=node.step)
+
+
+def _rewrite_reduction(node: Node, op: Reduction) -> Node:
+    (x,) = node.args
+    if x.op is empty:
+        return full(op.of_nothing, *node.type)
+    reduced = [axis for axis in node.attrs if x.shape[axis] > 1]
+    if not reduced and op in (sum_, mean):
+        return _copy(x, node)
+    # The axes that are reduced move up to the last of them, and so become one.
+    last = max(reduced, default=-1)
+    outer = [axis for axis in range(last) if axis not in reduced]
+    groups = outer, reduced, range(last + 1, len(x.shape))
+    layout = Layout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
+    x = views.permuted(x, [axis for group in groups for axis in group])
+    return Node(op, (storage(x) if views.is_dense(x) else x,), layout, node.dtype, node.shape)
 
 
 def _rewrite_elementwise(node: Node) -> Node:

@@ -1,0 +1,86 @@
+"""Where in a flat buffer the elements of a view lie."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+from opwire_core.graph import Shape
+
+
+class Axis(NamedTuple):
+    """Index `i` moves `(i + shift) % length * stride` elements, for a shift from 0 below length."""
+
+    length: int
+    stride: int
+    shift: int = 0
+
+
+class Access(NamedTuple):
+    """Element `n` of a view is found by splitting `n` into an index for each axis, row-major.
+
+    The axes need not be those of the view's own shape, so any view can be reshaped for nothing.
+    """
+
+    axes: tuple[Axis, ...]
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, shape: Shape) -> Self:
+        return cls(tuple(Axis(n, math.prod(shape[axis + 1 :])) for axis, n in enumerate(shape)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.length for axis in self.axes)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return all(axis[1:] == (1, 0) for axis in self.merged().axes)
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is one element throughout."""
+        return not any(axis.stride for axis in self.merged().axes)
+
+    def with_axes(self, axes: Iterable[Axis]) -> "Access":
+        return Access(tuple(axes), self.offset)
+
+    def merged(self) -> "Access":
+        """The same, in as few axes as can be. A single element has none."""
+        axes: list[Axis] = []
+        for length, stride, shift in self.axes:
+            shift *= bool(stride)
+            if length == 1:
+                continue
+            if axes and not shift and axes[-1].stride == length * stride:
+                outer = axes.pop()
+                length, shift = outer.length * length, outer.shift * length
+            axes.append(Axis(length, stride, shift))
+        return self.with_axes(axes)
+
+    def fitted(self, shape: Shape) -> "Access | None":
+        """The same, with exactly the axes of `shape`, if there is such an access."""
+        left, axes = list(self.merged().axes), []
+        for length in reversed(shape):
+            whole, stride, shift = left.pop() if length > 1 else Axis(1, 0)
+            if whole == length:
+                axes.append(Axis(length, stride, shift))
+            elif whole % length or shift % length:
+                return None
+            else:
+                axes.append(Axis(length, stride))
+                left.append(Axis(whole // length, stride * length, shift // length))
+        return self.with_axes(reversed(axes))
+
+    def broadcast(self, shape: Shape) -> "Access":
+        axes = [Axis(1, 0)] * (len(shape) - len(self.axes)) + list(self.axes)
+        pairs = zip(axes, shape, strict=True)
+        return self.with_axes(axis if axis.length == n else Axis(n, 0) for axis, n in pairs)
+
+    def permuted(self, order: Sequence[int]) -> "Access":
+        return self.with_axes(self.axes[axis] for axis in order)
+
+    def rolled(self, shifts: Sequence[int]) -> "Access":
+        return self.with_axes(
+            axis._replace(shift=(axis.shift - shift) % axis.length)
+            for axis, shift in zip(self.axes, shifts, strict=True)
+        )

@@ -1,0 +1,116 @@
+"""The real logarithm and exponential, in pairs of floats, so that a power is under 1 ulp."""
+
+import math
+from fractions import Fraction
+
+from opwire_core import dtypes
+from opwire_kernels.arithmetic.floats import bits_of, clamp, format_of
+from opwire_kernels.arithmetic.pairs import Pair
+from opwire_kernels.arithmetic.scaled import Scaled
+from opwire_kernels.arithmetic.series import LOG_2, economized, polynomial, split
+from opwire_kernels.language import Value, constant, fma, rarely, where
+
+
+def _log_term(k: int) -> Fraction:
+    """Of `log(m) = u * sum(term(k) * u ** (2 * k))`, where `u = 2 * (m - 1) / (m + 1)`."""
+    return Fraction(1, (2 * k + 1) * 4**k)
+
+
+def _late_log_term(k: int) -> Fraction:
+    return _log_term(k + 2)
+
+
+def _late_exp_term(k: int) -> Fraction:
+    return Fraction(1, math.factorial(k + 2))
+
+
+def log_pair(x: Value, exponent: Value | None = None) -> Pair:
+    """`log(x * 2 ** exponent)` for a positive, normal `x`, to 12 more bits than `x` has."""
+    format, is_single = format_of(x), x.dtype is dtypes.float32
+    octave = (bits_of(x) - bits_of(constant(math.sqrt(0.5), x.dtype))) >> format.fraction_bits
+    m = (bits_of(x) - (octave << format.fraction_bits)).view(x.dtype)  # from sqrt(1/2) to sqrt(2)
+    k = (octave if exponent is None else octave + exponent).to(dtypes.int32).to(x.dtype)
+
+    f, inverse = m - 1, 1 / fma(m, 0.5, 0.5)
+    u = f * inverse
+    u_low = inverse * fma(-u, f * 0.5, f - u)
+    t = u * u
+    t_low = fma(u + u, u_low, fma(u, u, -t))
+    # Horner's rule, in which only the last two steps need pairs.
+    high = polynomial(t, economized(_late_log_term, 0, 0.118, 3 if is_single else 7))
+    low: Value | None = None
+    for term in map(_log_term, (1, 0)):
+        term_high, term_low = split(term, x.dtype)
+        rest = fma(high, t_low, term_low if low is None else fma(low, t, term_low))
+        total = fma(high, t, term_high)
+        high, low = total, fma(high, t, term_high - total) + rest
+    assert low is not None
+    log_m = Pair(high, low) * Pair(u, u_low)
+
+    two_high, two_low = split(LOG_2, x.dtype)
+    total = fma(k, two_high, log_m.high)
+    return Pair(total, (fma(k, two_high, -total) + log_m.high) + fma(k, two_low, log_m.low))
+
+
+def log_of_any(x: Value) -> Pair:
+    """Where the logarithm is not finite, it is in `high` alone."""
+    scaled = Scaled.of(x)
+    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
+    zero = constant(0, x.dtype)
+    pair = log_pair(scaled.mantissa, scaled.exponent)
+    result: Pair = where((x > 0) & (x < math.inf), pair, Pair(special, zero))
+    return result
+
+
+def _rounded_log_of_any(x: Value) -> Value:
+    return log_of_any(x).rounded()
+
+
+def is_positive_normal(x: Value) -> Value:
+    return (x >= format_of(x).least_normal) & (x < math.inf)
+
+
+def real_log(x: Value) -> Value:
+    return rarely(~is_positive_normal(x), _rounded_log_of_any, x, otherwise=log_pair(x).rounded())
+
+
+def exp_scaled(x: Value, low: Value | float) -> Scaled:
+    """`exp(x + low)`, for an `x` of some thousands at most."""
+    format = format_of(x)
+    rounded = fma(x, float(1 / LOG_2), format.rounder)
+    k = rounded - format.rounder
+    two_high, two_low = split(LOG_2, x.dtype)
+    r, r_low = fma(k, -two_high, x), fma(k, -two_low, low)  # the first is exact
+    degree = 5 if x.dtype is dtypes.float32 else 10
+    head = 1 + r
+    tail = fma(r * r, polynomial(r, economized(_late_exp_term, -0.35, 0.35, degree)), 1 - head + r)
+    exponent = bits_of(rounded) - bits_of(constant(format.rounder, x.dtype))
+    return Scaled(head + fma(r_low, head + tail, tail), exponent)
+
+
+def exp_of_any(x: Value, low: Value | float = 0) -> Scaled:
+    """A finite `x` is cut off only where no two factors could bring the result into range."""
+    far = 4 * format_of(x).bias * float(LOG_2)
+    near = exp_scaled(clamp(x, -far, far), where(abs(x) < far, low, constant(0, x.dtype)))
+    mantissa = where(x == math.inf, x, where(x == -math.inf, 0, near.mantissa))
+    return Scaled(mantissa, near.exponent)
+
+
+def exp_is_normal(x: Value) -> Value:
+    return abs(x) < (format_of(x).bias - 2) * float(LOG_2)
+
+
+def normal_exp(x: Value, low: Value | float = 0) -> Value:
+    """For an `x` of which `exp_is_normal`."""
+    scaled = exp_scaled(x, low)
+    shifted = scaled.exponent << format_of(x).fraction_bits
+    return (bits_of(scaled.mantissa) + shifted).view(x.dtype)
+
+
+def _rounded_exp_of_any(x: Value) -> Value:
+    result: Value = exp_of_any(x).value(steps=2)
+    return result
+
+
+def real_exp(x: Value) -> Value:
+    return rarely(~exp_is_normal(x), _rounded_exp_of_any, x, otherwise=normal_exp(x))

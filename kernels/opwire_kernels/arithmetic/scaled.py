@@ -1,0 +1,104 @@
+"""Numbers with an exponent of their own, which neither overflow nor underflow."""
+
+from dataclasses import dataclass
+
+from opwire_kernels import language
+from opwire_kernels.arithmetic.complexes import Element, equals, larger_part
+from opwire_kernels.arithmetic.floats import Format, bits_of, clamp, format_of, is_widened
+from opwire_kernels.language import Value, constant, map_parts, maximum, minimum, parts_of, where
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """`mantissa * 2 ** exponent`. Zero, inf and NaN stand in the mantissa, and act as in IEEE 754.
+
+    A mantissa starts near 1. Products let it drift, so a long run of them needs `tidy`.
+    """
+
+    mantissa: Element
+    exponent: Value
+
+    @staticmethod
+    def of(x: Element) -> "Scaled":
+        format = format_of(parts_of(x)[0])
+        if all(map(is_widened, parts_of(x))):
+            return Scaled(x, constant(0, format.integer)).tidy()
+        is_subnormal, lift = larger_part(x) < format.least_normal, format.fraction_bits + 1
+        exponent = where(is_subnormal, constant(-lift, format.integer), 0)
+        return Scaled(where(is_subnormal, x * 2.0**lift, x), exponent).tidy()
+
+    @property
+    def format(self) -> Format:
+        return format_of(parts_of(self.mantissa)[0])
+
+    def tidy(self) -> "Scaled":
+        """The same number, with a mantissa from 1 to 4 in size, unless that was subnormal."""
+        format, bias = self.format, self.format.bias
+        field = minimum(bits_of(larger_part(self.mantissa)) >> format.fraction_bits, 2 * bias - 1)
+        factor = ((2 * bias - field) << format.fraction_bits).view(format.dtype)
+        return Scaled(self.mantissa * factor, self.exponent + (field - bias))
+
+    def value(self, steps: int = 3) -> Element:
+        """As a plain number, rounded once. Each step can move it by about the format's bias."""
+        format, left, factors = self.format, self.exponent, []
+        for _ in range(steps):
+            step = clamp(left, 1 - format.bias, format.bias)
+            factors.append(format.power_of_two(step))
+            left = left - step
+        result = self.mantissa
+        for factor in reversed(factors):  # the longest last, so that no other can round
+            result = result * factor
+        return result
+
+    def aligned_with(self, other: "Scaled") -> tuple[Value, Value, Value]:
+        """The greater exponent, and the factors that bring each mantissa to it."""
+        format = self.format
+        lowest = -1 << (8 * format.integer.itemsize - 3)  # the exponent of a zero means nothing
+        own, others = (where(equals(x.mantissa, 0), lowest, x.exponent) for x in (self, other))
+        top = maximum(own, others)
+        gaps = (maximum(each - top, 1 - format.bias) for each in (own, others))
+        return where(top == lowest, 0, top), *map(format.power_of_two, gaps)  # type: ignore[return-value]
+
+    def __add__(self, other: "Scaled") -> "Scaled":
+        exponent, own, others = self.aligned_with(other)
+        return Scaled(self.mantissa * own + other.mantissa * others, exponent)
+
+    def __sub__(self, other: "Scaled") -> "Scaled":
+        return self + -other
+
+    def __neg__(self) -> "Scaled":
+        return Scaled(-self.mantissa, self.exponent)
+
+    def __abs__(self) -> "Scaled":
+        return Scaled(abs(self.mantissa), self.exponent)
+
+    def __mul__(self, other: "Scaled | float") -> "Scaled":
+        if not isinstance(other, Scaled):
+            return Scaled(self.mantissa * other, self.exponent)
+        return Scaled(self.mantissa * other.mantissa, self.exponent + other.exponent)
+
+    def __truediv__(self, other: "Scaled") -> "Scaled":
+        return Scaled(self.mantissa / other.mantissa, self.exponent - other.exponent)
+
+
+def sqrt(x: Element) -> Element:
+    """Of a float, or of a real `Scaled`."""
+    if not isinstance(x, Scaled):
+        return language.sqrt(x)
+    even = where((x.exponent & 1) == 1, x.mantissa * 2, x.mantissa)
+    return Scaled(language.sqrt(even), x.exponent >> 1)
+
+
+def mantissa_of(x: Element) -> Value:
+    """What shows the sign of a float or a real `Scaled`, and whether it is zero or finite."""
+    mantissa: Value = x.mantissa if isinstance(x, Scaled) else x
+    return mantissa
+
+
+def scale_parts(x: Element) -> Element:
+    """With each part `Scaled` on its own, so that a small part survives beside a huge one."""
+    return map_parts(Scaled.of, x)
+
+
+def unscale_parts(x: Element) -> Element:
+    return x.value() if isinstance(x, Scaled) else type(x)(x.real.value(), x.imag.value())

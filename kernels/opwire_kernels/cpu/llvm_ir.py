@@ -1,0 +1,273 @@
+"""The kernel language as LLVM IR, with explicit vectors."""
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+
+from opwire_core import dtypes
+from opwire_core.dtypes import DType
+from opwire_kernels.language.recording import Function, Statement
+
+ENTRY = "kernel"
+_SLOT = 128
+"""Bytes. A subroutine finds each argument in a slot, and leaves each result in one."""
+
+_FLOATS = {dtypes.float32: "float", dtypes.float64: "double"}
+_UNSIGNED = (dtypes.bool_, dtypes.uint8)
+
+# For floats, signed integers and unsigned ones.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "", ""),
+    "negate": ("fneg", "", ""),
+    "quotient": ("", "sdiv", ""),
+    "remainder": ("", "srem", ""),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {name: name for name in ("fma", "sqrt", "floor", "trunc", "rint")} | {"abs": "fabs"}
+
+
+def render(function: Function, address_of: Callable[[Function], int]) -> str:
+    """A module. A function with results is a subroutine, and `address_of` tells where those are."""
+    return _Renderer(address_of).module(function)
+
+
+def _element(dtype: DType) -> str:
+    return _FLOATS.get(dtype) or ("i1" if dtype is dtypes.bool_ else f"i{8 * dtype.itemsize}")
+
+
+def _vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _type(x: Statement, lanes: int | None = None) -> str:
+    return _vector(_element(x.dtype), lanes or x.lanes)
+
+
+def _suffix(x: Statement) -> str:
+    element = f"f{8 * x.dtype.itemsize}" if x.dtype in _FLOATS else _element(x.dtype)
+    return element if x.lanes == 1 else f"v{x.lanes}{element}"
+
+
+def _name(x: Statement, lanes: int = 1) -> str:
+    if x.op != "constant":
+        return f"%v{x.number}"
+    if x.dtype in _FLOATS:
+        literal = "0x" + struct.pack(">d", x.attr).hex()
+    else:
+        literal = str(int.from_bytes(x.attr.tobytes(), "little", signed=True))
+    return literal if lanes == 1 else f"splat ({_element(x.dtype)} {literal})"
+
+
+def _typed(x: Statement, lanes: int = 1) -> str:
+    """`lanes` is for a constant, which has as many as are needed."""
+    return f"{_type(x, max(lanes, x.lanes))} {_name(x, lanes)}"
+
+
+def _listed(element: str, numbers: Iterable[object]) -> str:
+    return ", ".join(f"{element} {number}" for number in numbers)
+
+
+class _Renderer:
+    def __init__(self, address_of: Callable[[Function], int]) -> None:
+        self._address_of = address_of
+        self._globals: dict[str, None] = {}
+        self._stack: list[str] = []
+        self._lines: list[str] = []
+
+    def module(self, function: Function) -> str:
+        if function.results:
+            signature = "ptr %slots"
+            for index, x in enumerate(function.parameters):
+                self._lines.append(f"{_name(x)} = {self._from_slot('%slots', index, x)}")
+        else:
+            signature = ", ".join(map(_typed, function.parameters))
+        self._body(function.body)
+        self._to_slots("%slots", function.results, max(x.lanes for x in function.parameters))
+        head = f"define void @{ENTRY}({signature}) nounwind {{"
+        unlikely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
+        return "\n".join([*self._globals, head, *self._stack, *self._lines, "ret void }", unlikely])
+
+    def _body(self, body: Sequence[Statement]) -> None:
+        for x in body:
+            lanes = x.lanes
+            if x.op in _INSTRUCTIONS:
+                first = x.args[0].dtype
+                instruction = _INSTRUCTIONS[x.op][
+                    0 if first in _FLOATS else 1 + (first in _UNSIGNED)
+                ]
+                others = "".join(f", {_name(arg, lanes)}" for arg in x.args[1:])
+                text = f"{instruction} {_typed(x.args[0], lanes)}{others}"
+            elif x.op in _INTRINSICS:
+                args = [_typed(arg, lanes) for arg in x.args]
+                text = self._intrinsic(f"{_INTRINSICS[x.op]}.{_suffix(x)}", _type(x), *args)
+            else:
+                text = getattr(self, f"_{x.op}")(x)
+            if text:
+                self._lines.append(f"{_name(x)} = {text}")
+
+    def _temporary(self, text: str) -> str:
+        name = f"%t{len(self._lines)}"
+        self._lines.append(f"{name} = {text}")
+        return name
+
+    def _intrinsic(self, name: str, result: str, *args: str) -> str:
+        types = (arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split()[0] for arg in args)
+        self._globals[f"declare {result} @llvm.{name}({', '.join(types)})"] = None
+        return f"call {result} @llvm.{name}({', '.join(args)})"
+
+    # Each method below gives the instruction for the statement's value, if that is still to add.
+
+    def _select(self, x: Statement) -> str:
+        return "select " + ", ".join(_typed(arg, x.lanes) for arg in x.args)
+
+    def _view(self, x: Statement) -> str:
+        return f"bitcast {_typed(x.args[0])} to {_type(x)}"
+
+    def _convert(self, x: Statement) -> str:
+        source, target, halves = x.args[0].dtype, x.dtype, _vector("half", x.lanes)
+        operand, is_unsigned = _typed(x.args[0]), source in _UNSIGNED
+        if source is dtypes.float16:
+            half = self._temporary(f"bitcast {operand} to {halves}")
+            return f"fpext {halves} {half} to {_type(x)}"
+        if target is dtypes.float16:
+            half = self._temporary(f"fptrunc {operand} to {halves}")
+            return f"bitcast {halves} {half} to {_type(x)}"
+        if source.inexact and target.inexact:
+            how = "fpext" if target.itemsize > source.itemsize else "fptrunc"
+        elif source.inexact:
+            how = "fptoui" if target in _UNSIGNED else "fptosi"
+        elif target.inexact:
+            how = "uitofp" if is_unsigned else "sitofp"
+        elif target.itemsize > source.itemsize or source is dtypes.bool_:
+            how = "zext" if is_unsigned else "sext"
+        else:
+            how = "trunc" if target.itemsize < source.itemsize else "bitcast"
+        return f"{how} {operand} to {_type(x)}"
+
+    def _lookup(self, x: Statement) -> str:
+        table, doubles = f"@table{id(x.attr)}", (f"0x{struct.pack('>d', n).hex()}" for n in x.attr)
+        self._globals[
+            f"{table} = private constant [{len(x.attr)} x double] [{_listed('double', doubles)}]"
+        ] = None
+        places = self._temporary(f"getelementptr double, ptr {table}, {_typed(x.args[0])}")
+        if x.lanes == 1:
+            return f"load double, ptr {places}"
+        args = f"<{x.lanes} x ptr> {places}", "i32 8", f"<{x.lanes} x i1> splat (i1 1)"
+        name = f"masked.gather.{_suffix(x)}.v{x.lanes}p0"
+        return self._intrinsic(name, _type(x), *args, f"{_type(x)} poison")
+
+    # Lanes
+
+    def _spread(self, x: Statement) -> str:
+        if x.lanes == 1:
+            return self._view(x)
+        single = self._temporary(f"insertelement {_type(x)} poison, {_typed(x.args[0])}, i32 0")
+        firsts = f"<{x.lanes} x i32> zeroinitializer"
+        return f"shufflevector {_type(x)} {single}, {_type(x)} poison, {firsts}"
+
+    def _lane_numbers(self, x: Statement) -> str:
+        return f"bitcast {_type(x)} <{_listed(_element(x.dtype), range(x.lanes))}> to {_type(x)}"
+
+    def _shuffle(self, x: Statement) -> str:
+        one, other = x.args
+        if x.lanes == 1:
+            return f"extractelement {_typed(one)}, i32 {x.attr[0]}"
+        if one.lanes == 1:
+            first = self._temporary(f"insertelement {_type(x)} poison, {_typed(one)}, i32 0")
+            return f"insertelement {_type(x)} {first}, {_typed(other)}, i32 1"
+        picks = f"<{x.lanes} x i32> <{_listed('i32', x.attr)}>"
+        return f"shufflevector {_typed(one)}, {_typed(other)}, {picks}"
+
+    def _any_lane(self, x: Statement) -> str:
+        return self._intrinsic(f"vector.reduce.or.{_suffix(x.args[0])}", "i1", _typed(x.args[0]))
+
+    # Memory
+
+    def _pointer(self, x: Statement) -> str:
+        return "ptr " + self._temporary(f"inttoptr {_typed(x.args[0])} to ptr")
+
+    def _load(self, x: Statement) -> str:
+        if len(x.args) == 1:
+            return f"load {_type(x)}, {self._pointer(x)}, align 1"
+        args = self._pointer(x), "i32 1", _typed(x.args[1]), f"{_type(x)} zeroinitializer"
+        return self._intrinsic(f"masked.load.{_suffix(x)}.p0", _type(x), *args)
+
+    def _store(self, x: Statement) -> None:
+        _, value, *mask = x.args
+        args = _typed(value), self._pointer(x), "i32 1", *map(_typed, mask)
+        if mask:
+            self._lines.append(self._intrinsic(f"masked.store.{_suffix(value)}.p0", "void", *args))
+        else:
+            self._lines.append(f"store {args[0]}, {args[1]}, align 1")
+
+    def _atomic_add(self, x: Statement) -> str:
+        return f"atomicrmw add {self._pointer(x)}, {_typed(x.args[1])} seq_cst"
+
+    def _atomic_load(self, x: Statement) -> str:
+        return f"load atomic i64, {self._pointer(x)} acquire, align 8"
+
+    def _variable(self, x: Statement) -> None:
+        self._stack.append(f"{_name(x)} = alloca {_type(x)}")
+
+    def _get(self, x: Statement) -> str:
+        return f"load {_type(x)}, ptr {_name(x.args[0])}"
+
+    def _set(self, x: Statement) -> None:
+        self._lines.append(f"store {_typed(x.args[1], x.lanes)}, ptr {_name(x.args[0])}")
+
+    # Control
+
+    def _when(self, x: Statement, weights: str = "") -> None:
+        inside, after = f"inside{x.number}", f"after{x.number}"
+        branch = f"br {_typed(x.args[0])}, label %{inside}, label %{after}{weights}"
+        self._lines += [branch, f"{inside}:"]
+        self._body(x.attr)
+        self._lines += [f"br label %{after}", f"{after}:"]
+
+    def _rarely(self, x: Statement) -> None:
+        self._when(x, ", !prof !0")
+
+    def _repeat(self, x: Statement) -> None:
+        again = f"br label %inside{x.number}"
+        self._lines += [again, f"inside{x.number}:"]
+        self._body(x.attr)
+        self._lines += [again, f"after{x.number}:"]
+
+    def _leave(self, x: Statement) -> None:
+        branch = f"br {_typed(x.args[0])}, label %after{x.attr.number}, label %on{x.number}"
+        self._lines += [branch, f"on{x.number}:"]
+
+    def _invoke(self, x: Statement) -> None:
+        self._lines.append(
+            f"call void {self._pointer(x)[4:]}({', '.join(map(_typed, x.args[1:]))})"
+        )
+
+    def _call(self, x: Statement) -> None:
+        count = max(len(x.args), len(x.attr.results))
+        self._stack.append(f"{_name(x)} = alloca [{count * _SLOT} x i8], align 64")
+        self._to_slots(_name(x), x.args, x.lanes)
+        callee = f"inttoptr (i64 {self._address_of(x.attr)} to ptr)"
+        self._lines.append(f"call void {callee}(ptr {_name(x)})")
+
+    def _result(self, x: Statement) -> str:
+        return self._from_slot(_name(x.args[0]), x.attr, x)
+
+    def _slot(self, slots: str, index: int) -> str:
+        return "ptr " + self._temporary(f"getelementptr i8, ptr {slots}, i64 {index * _SLOT}")
+
+    def _from_slot(self, slots: str, index: int, x: Statement) -> str:
+        return f"load {_type(x)}, {self._slot(slots, index)}, align 64"
+
+    def _to_slots(self, slots: str, values: Sequence[Statement], lanes: int) -> None:
+        for index, x in enumerate(values):
+            self._lines.append(f"store {_typed(x, lanes)}, {self._slot(slots, index)}, align 64")

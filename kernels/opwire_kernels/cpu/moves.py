@@ -1,0 +1,172 @@
+"""The stages that move elements between a tile and a strided view, whatever they hold."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opwire_core import dtypes
+from opwire_core.dtypes import DType
+from opwire_kernels.access import Access, Axis
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
+from opwire_kernels.cpu.vectors import WORD, Live, load, pick, store, words
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    leave_if,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    when,
+    where,
+)
+
+_OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128)}
+_LONG_ROW = 8
+_SQUARE = 16
+"""The most rows that are transposed together."""
+
+
+class _Side(NamedTuple):
+    """A block of rows and columns in memory. The steps are in bytes."""
+
+    address: Value
+    row_step: Value
+    column_step: Value
+
+    def at(self, row: Value, column: Value | int = 0) -> Value:
+        return self.address + row * self.row_step + column * self.column_step
+
+
+_Mover = Callable[[Target, DType, _Side, _Side, Value, Value], None]
+
+
+def add_move(
+    tiles: TileLoop, dtype: DType, tile: Pointer, buffer: int, access: Access, writes: bool = False
+) -> None:
+    """Add a stage that reads the tile from a view of the buffer, or writes it there."""
+    size = dtype.itemsize
+    axes = [*reversed(access.axes), Axis(1, 0), Axis(1, 0)][: max(len(access.axes), 2)]
+    numbers = [n for length, stride, shift in axes for n in (length, stride * size, shift)]
+    recipe = _move, _OF_SIZE[size], _mover(access, dtype, writes), writes
+    tiles.add(recipe, [tile, Pointer(buffer, access.offset * size)], [len(axes), *numbers])
+
+
+def elements_to_transpose(access: Access, dtype: DType) -> int:
+    """How many a tile should have, if this is a transposed view, to use whole cache lines."""
+    return _SQUARE * access.axes[-1].length if _mover(access, dtype, False) is _squares else 0
+
+
+def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
+    rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
+    if columns.length >= _LONG_ROW and columns.stride in (0, 1):
+        return _runs if columns.stride else _fills
+    is_square = min(rows.length, columns.length) >= _SQUARE and dtype.itemsize <= WORD
+    return _squares if is_square and rows.stride == 1 and not writes else _singly
+
+
+def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
+    """Cut the tile into blocks that lie evenly in the view: whole rows, between wrap-rounds."""
+    stage = Stage()
+    tile, buffer, (rank,) = stage.pointer(), stage.pointer(), stage.numbers(1)
+    width, column_step, column_shift, height, row_step, row_shift = stage.numbers(6)
+    size = constant(dtype.itemsize, dtypes.int64)
+
+    def wrapped(index: Value, length: Value) -> Value:
+        inside: Value = where(index >= length, index - length, index)
+        return inside
+
+    progress = Variable(constant(0, dtypes.int64))
+    with repeat():
+        done = progress.value
+        leave_if(done >= stage.count)
+        line, column = (stage.start + done) // width, (stage.start + done) % width
+        row, left = line % height, stage.count - done
+        from_row = wrapped(row + row_shift, height)
+        outer = Variable((line // height, buffer + from_row * row_step))
+        for axis in loop(2, rank):
+            length, step, shift = words(stage.table + (axis - 2) * (3 * WORD), 3)
+            rest, address = outer.value
+            outer.value = rest // length, address + wrapped(rest % length + shift, length) * step
+
+        is_whole = (column == 0) & (left >= width)
+        rows = where(is_whole, minimum(left // width, height - maximum(row, from_row)), 1)
+        columns = minimum(width - column, left)
+        first = wrapped(column + column_shift, width)
+        before_wrap = minimum(columns, width - first)
+        for part in loop(0, 1 + (before_wrap < columns).to(dtypes.int64)):
+            skip, start, count = where(
+                part == 0, (0, first, before_wrap), (before_wrap, 0, columns - before_wrap)
+            )
+            flat = _Side(tile + (done + skip) * size, width * size, size)
+            strided = _Side(outer.value[1] + start * column_step, row_step, column_step)
+            mover(target, dtype, *((flat, strided) if writes else (strided, flat)), rows, count)
+        progress.value = done + rows * columns
+
+
+def _runs(
+    target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+) -> None:
+    lanes = max(target.vector_bytes // dtype.itemsize, 2)
+    for row in loop(0, rows):
+        for column in loop(0, columns, lanes):
+            live, offset = Live(0, columns - column), column * dtype.itemsize
+            store(
+                to.at(row) + offset, load(dtype, source.at(row) + offset, lanes, live), lanes, live
+            )
+
+
+def _fills(
+    target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+) -> None:
+    lanes = max(target.vector_bytes // dtype.itemsize, 2)
+    for row in loop(0, rows):
+        element = load(dtype, source.at(row))
+        for column in loop(0, columns, lanes):
+            store(to.at(row) + column * dtype.itemsize, element, lanes, Live(0, columns - column))
+
+
+def _singly(
+    target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+) -> None:
+    """Short rows go column by column, so that the inner loop is a long one."""
+    is_tall = (rows > columns) & (columns < _LONG_ROW)
+
+    def turned(one: Value, other: Value) -> tuple[Value, Value]:
+        pair: tuple[Value, Value] = where(is_tall, (other, one), (one, other))
+        return pair
+
+    source, to = (_Side(side.address, *turned(*side[1:])) for side in (source, to))
+    rows, columns = turned(rows, columns)
+    for row in loop(0, rows):
+        for column in loop(0, columns):
+            store(to.at(row, column), load(dtype, source.at(row, column)))
+
+
+def _squares(
+    target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+) -> None:
+    """Transpose in registers. At an edge, the last square overlaps the one before it."""
+    side = min(target.vector_bytes // dtype.itemsize, _SQUARE)
+    fits = (rows >= side) & (columns >= side)
+    with when(~fits):
+        _singly(target, dtype, source, to, rows, columns)
+    with when(fits):
+        for next_column in loop(0, columns, side):
+            column = minimum(next_column, columns - side)
+            for next_row in loop(0, rows, side):
+                row = minimum(next_row, rows - side)
+                lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
+                for k, line in enumerate(_transposed(lines)):
+                    store(to.at(row + k, column), line, side)
+
+
+def _transposed(lines: list[Value]) -> list[Value]:
+    """Each round interleaves the first half of the lines with the second."""
+    side, half = len(lines), len(lines) // 2
+    picks = [lane + other for lane in range(side) for other in (0, side)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [pick(x, y, own) for x, y in pairs for own in (picks[:side], picks[side:])]
+    return lines

@@ -1,0 +1,137 @@
+"""What the CPU's loops add to the kernel language: memory, lanes, atomics and calls by address.
+
+An address is an int64. Loads and stores need no alignment.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from opwire_core import dtypes
+from opwire_core.dtypes import DType, Kind, int32, int64
+from opwire_kernels.arithmetic.complexes import Complex, Element
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    map_parts,
+    maximum,
+    minimum,
+    parts_of,
+    when,
+)
+from opwire_kernels.language.recording import current
+from opwire_kernels.language.values import add
+
+WORD = 8
+
+
+class Live(NamedTuple):
+    """The lanes from `low` to below `high`. No memory is touched for the others, which read 0."""
+
+    low: Value | Literal[0]
+    high: Value
+
+
+def lane_numbers(lanes: int, dtype: DType = int32) -> Value:
+    return current().once(("lanes", lanes, dtype), lambda: add("lane_numbers", dtype, lanes))
+
+
+def shuffle(compound: Any, picks: Sequence[int]) -> Any:
+    """The lanes with these numbers."""
+    return map_parts(lambda x: x if x.lanes == 1 else pick(x, x, picks), compound)
+
+
+def pick(x: Value, y: Value, picks: Sequence[int]) -> Value:
+    """Of two vectors, where the lanes of `y` are numbered after those of `x`."""
+    return add("shuffle", x.dtype, len(picks), x, y, attr=picks)
+
+
+def load(dtype: DType, address: Value, lanes: int = 1, live: Live | None = None) -> Element:
+    if dtype is dtypes.bool_:
+        return load(dtypes.uint8, address, lanes, live) != 0
+    if dtype.kind is Kind.COMPLEX:
+        both = load(dtypes.real_part(dtype), address, 2 * lanes, _doubled(live))
+        return Complex(*(shuffle(both, range(part, 2 * lanes, 2)) for part in (0, 1)))
+    if live is None:
+        return add("load", dtype, lanes, address)
+    result = Variable(constant(0, dtype), lanes)
+    is_whole = _is_whole(live, lanes)
+    with when(is_whole):
+        result.value = load(dtype, address, lanes)
+    with when(~is_whole):
+        result.value = add("load", dtype, lanes, address, _mask(live, lanes))
+    return result.value
+
+
+def store(address: Value, x: Element, lanes: int = 1, live: Live | None = None) -> None:
+    if isinstance(x, Complex):
+        real, imag = (_vector(part, lanes) for part in parts_of(x))
+        picks = [lane + part * lanes for lane in range(lanes) for part in (0, 1)]
+        store(address, pick(real, imag, picks), 2 * lanes, _doubled(live))
+        return
+    x = _vector(x.to(dtypes.uint8) if x.dtype is dtypes.bool_ else x, lanes)
+    if live is None:
+        _effect("store", address, x)
+        return
+    is_whole = _is_whole(live, lanes)
+    with when(is_whole):
+        _effect("store", address, x)
+    with when(~is_whole):
+        _effect("store", address, x, _mask(live, lanes))
+
+
+def words(address: Value, count: int) -> list[Value]:
+    """So many int64, from a table."""
+    return [load(int64, address + WORD * index) for index in range(count)]
+
+
+def spill(address: Value, compound: Any, lanes: int) -> None:
+    """Put a compound aside, in a word for each lane of each part."""
+    for index, part in enumerate(parts_of(compound)):
+        store(address + index * lanes * WORD, part, lanes)
+
+
+def reload(address: Value, like: Any, lanes: int) -> Any:
+    offsets = iter(range(0, 1 << 30, lanes * WORD))
+    return map_parts(lambda part: load(part.dtype, address + next(offsets), lanes), like)
+
+
+def atomic_add(address: Value, amount: Value) -> Value:
+    """Gives the int64 that was there."""
+    return _effect("atomic_add", address, amount)
+
+
+def atomic_load(address: Value) -> Value:
+    return _effect("atomic_load", address)
+
+
+def invoke(address: Value, *args: Value) -> None:
+    """Call compiled code, whose arguments are all int64."""
+    _effect("invoke", address, *args)
+
+
+def _effect(op: str, *args: Value) -> Value:
+    return current().add(Value(op, int64, 1, args), has_effect=True)
+
+
+def _vector(x: Value, lanes: int) -> Value:
+    return x if x.lanes == lanes else add("spread", x.dtype, lanes, x)
+
+
+def _doubled(live: Live | None) -> Live | None:
+    return live and Live(0 if isinstance(live.low, int) else live.low * 2, live.high * 2)
+
+
+def _is_whole(live: Live, lanes: int) -> Value:
+    reaches = live.high >= lanes
+    return reaches if isinstance(live.low, int) else reaches & (live.low <= 0)
+
+
+def _mask(live: Live, lanes: int) -> Value:
+
+    numbers = lane_numbers(lanes)
+    high, low = (
+        minimum(maximum(x, 0), lanes).to(int32) if isinstance(x, Value) else x
+        for x in reversed(live)
+    )
+    return numbers < high if isinstance(low, int) else (numbers < high) & (numbers >= low)

@@ -1,0 +1,63 @@
+"""The kernel language: Python functions on typed values, which record code when they are called.
+
+    def hypotenuse(x: Value, y: Value) -> Value:
+        return sqrt(fma(x, x, y * y))
+
+Every operation is one that IEEE 754 defines exactly, or integer arithmetic that wraps. So what is
+recorded gives the same bits whether `cpu/` renders it as LLVM IR or `cuda/` as CUDA C++.
+"""
+
+from opwire_kernels.language.control import (
+    Variable,
+    call,
+    leave_if,
+    loop,
+    rarely,
+    repeat,
+    when,
+)
+from opwire_kernels.language.recording import Function, recording
+from opwire_kernels.language.values import (
+    Value,
+    any_lane,
+    constant,
+    floor,
+    fma,
+    lookup,
+    map_parts,
+    maximum,
+    minimum,
+    parameter,
+    parts_of,
+    rint,
+    sqrt,
+    trunc,
+    where,
+)
+
+__all__ = [
+    "Function",
+    "Value",
+    "Variable",
+    "any_lane",
+    "call",
+    "constant",
+    "floor",
+    "fma",
+    "leave_if",
+    "lookup",
+    "loop",
+    "map_parts",
+    "maximum",
+    "minimum",
+    "parameter",
+    "parts_of",
+    "rarely",
+    "recording",
+    "repeat",
+    "rint",
+    "sqrt",
+    "trunc",
+    "when",
+    "where",
+]

@@ -1,0 +1,117 @@
+"""Functions as lists of statements, which is what a renderer reads."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from opwire_core.dtypes import DType
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Statement")
+
+
+class Statement:
+    """One operation. Its arguments have as many lanes as it has, unless they are constants.
+
+    - `parameter` and `constant` stand in no body. A constant's `attr` is a NumPy scalar.
+    - `variable` declares one, `get(variable)` reads it, and `set(variable, value)` writes it.
+    - `when(condition)`, its unlikely form `rarely`, and the loop `repeat` have their body in
+      `attr`. `leave(condition)` ends the `repeat` in its `attr`.
+    - `call(*arguments)` has a `Function` in `attr`, and `result(call)` an index into its results.
+    - The rest are the operations of `values`, and those that a back end adds for its own loops.
+    """
+
+    __slots__ = ("args", "attr", "dtype", "lanes", "needs", "number", "op")
+
+    def __init__(
+        self, op: str, dtype: DType, lanes: int, args: tuple[Statement, ...] = (), attr: Any = None
+    ) -> None:
+        self.op, self.dtype, self.lanes, self.args, self.attr = op, dtype, lanes, args, attr
+        self.number = current().next_number()
+        """Its name within its function."""
+        self.needs: list[Statement] = []
+        """What must run if it does, beside its arguments: its block, or a variable's `set`s."""
+
+
+class Function:
+    def __init__(self, name: str, converts_halves: bool) -> None:
+        self.name = name
+        self.converts_halves = converts_halves
+        """Whether the machine converts between float16 and float32 in hardware."""
+        self.parameters: list[Statement] = []
+        self.body: list[Statement] = []
+        self.results: list[Statement] = []
+
+        self.next_number = itertools.count().__next__
+        self.blocks: list[Statement] = []
+        """The branches and loops that are being recorded, outermost first."""
+        self._effects: list[Statement] = []
+        self._known: ChainMap[Hashable, Any] = ChainMap()
+
+    def add(self, statement: S, has_effect: bool = False) -> S:
+        (self.blocks[-1].attr if self.blocks else self.body).append(statement)
+        statement.needs += self.blocks[-1:]
+        if has_effect:
+            self._effects.append(statement)
+        return statement
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` records, unless that is in scope already. So equal work is done once."""
+        if (found := self._known.get(key)) is None:
+            found = self._known[key] = make()
+        return found
+
+    @contextmanager
+    def inside(self, block: Statement) -> Iterator[None]:
+        self.blocks.append(self.add(block))
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self.blocks.pop()
+
+    def statements(self) -> Iterator[Statement]:
+        """All of them, those within blocks too."""
+        return _walk(self.body)
+
+    def _drop_unused(self) -> None:
+        used: set[int] = set()
+        pending = [*self._effects, *self.results]
+        while pending:
+            if (statement := pending.pop()).number not in used:
+                used.add(statement.number)
+                pending += [*statement.args, *statement.needs]
+        for body in [self.body, *(each.attr for each in self.statements() if _is_block(each))]:
+            body[:] = [statement for statement in body if statement.number in used]
+        self._known.clear()
+
+
+def _is_block(statement: Statement) -> bool:
+    return statement.op in ("when", "rarely", "repeat")
+
+
+def _walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if _is_block(statement):
+            yield from _walk(statement.attr)
+
+
+_CURRENT: ContextVar[Function] = ContextVar("function")
+current = _CURRENT.get
+
+
+@contextmanager
+def recording(name: str, converts_halves: bool = True) -> Iterator[Function]:
+    """Record a function. Whatever neither its `results` nor its stores depend on is dropped."""
+    function = Function(name, converts_halves)
+    token = _CURRENT.set(function)
+    try:
+        yield function
+    finally:
+        _CURRENT.reset(token)
+    function._drop_unused()

@@ -1,0 +1,102 @@
+"""Views: ops that only move elements become a way of addressing the buffer beneath them."""
+
+from collections.abc import Callable, Sequence
+
+from opwire_core.graph import Node, Op, Shape, scalar
+from opwire_core.ops.elementwise import cast
+from opwire_core.ops.movement import detach, reshape, roll
+from opwire_kernels.access import Access
+from opwire_kernels.tasks import Window
+
+
+class View(Op):
+    """`attrs` is an `Access` to its argument, which is no view."""
+
+    name = "view"
+
+
+class Assemble(Op):
+    """A new buffer. `attrs` has a `Window` for each argument, and those are no views."""
+
+    name = "assemble"
+
+
+view, assemble = View(), Assemble()
+
+
+def storage(node: Node) -> Node:
+    """The node whose buffer holds this one's elements."""
+    return node.args[0] if node.op is view else node
+
+
+def access_of(node: Node) -> Access:
+    access: Access = node.attrs if node.op is view else Access.dense(node.shape).merged()
+    return access
+
+
+def is_dense(node: Node) -> bool:
+    """Whether it is all of its buffer, in order."""
+    return node.op is not view or (node.size == storage(node).size and node.attrs.is_contiguous)
+
+
+def dense(node: Node) -> Node:
+    """The same tensor with a buffer to itself. A Python number has none: it is passed by value."""
+    if node.op is scalar:
+        return cast(node, node.dtype)
+    if is_dense(node):
+        return node
+    window = Window(node.attrs, Access.dense((node.size,)).merged())
+    return Node(assemble, node.args, (window,), node.dtype, node.shape)
+
+
+def rearranged(x: Node, change: Callable[[Access], Access | None], shape: Shape) -> Node:
+    """A view of `x`. `change` gets an access with the axes of `x`, and gives None if it can't."""
+    fitted = access_of(x).fitted(x.shape)
+    if (access := fitted and change(fitted)) is None:
+        x, access = dense(x), change(Access.dense(x.shape))
+    assert access is not None
+    return _view(storage(x), access, shape)
+
+
+def _view(buffer: Node, access: Access, shape: Shape) -> Node:
+    number = buffer.args[0] if buffer.op is cast else buffer
+    if number.op is scalar:
+        return buffer if buffer.shape == shape else cast.broadcast(number, buffer.dtype, shape)
+    node = Node(view, (buffer,), access.merged(), buffer.dtype, shape)
+    return buffer if buffer.shape == shape and is_dense(node) else node
+
+
+def permuted(x: Node, order: Sequence[int]) -> Node:
+    shape = tuple(x.shape[axis] for axis in order)
+    longer = [axis for axis in order if x.shape[axis] > 1]
+    if longer == sorted(longer):
+        return _view(storage(x), access_of(x), shape)
+    return rearranged(x, lambda access: access.permuted(order), shape)
+
+
+def in_order(x: Node, order: Sequence[int]) -> Node:
+    """An input whose buffer has its axes in this order."""
+    buffer = Node(x.op, (), x.attrs, x.dtype, tuple(x.shape[axis] for axis in order))
+    return permuted(buffer, [order.index(axis) for axis in range(len(order))])
+
+
+def broadcastable(x: Node, shape: Shape) -> Node:
+    """Broadcasting needs the axes of `x` apart, which a reshaped view may not have."""
+    is_mixed = x.op is view and x.size != Access.dense(shape).size
+    return dense(x) if is_mixed and x.attrs.fitted(x.shape) is None else x
+
+
+def _relabelled(x: Node, node: Node) -> Node:
+    return _view(storage(x), access_of(x), node.shape)
+
+
+MOVES: dict[Op, Callable[[Node, Node], Node]] = {
+    reshape: _relabelled,
+    detach: _relabelled,
+    roll: lambda x, node: rearranged(x, lambda access: access.rolled(node.attrs), node.shape),
+}
+"""For each op that only moves elements: its view, from its operand and its own node."""
+
+
+def moved(node: Node) -> Node:
+    return MOVES[node.op](node.args[0], node)
