@@ -1,6 +1,8 @@
 """Round trips of float32 `x / 2` over loopback, array to array."""
 
 import json
+import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -22,10 +24,19 @@ from benchmarks.measure import (
     resident,
     seconds,
 )
+from tests.callers import metric
 from tests.servers import Server
 
 SIZES = {"4 elements": (16, 200), "1 MiB": (MiB, 20), "64 MiB": (64 * MiB, 1)}
 """The bytes of each tensor, and the calls in one turn of timing."""
+
+WITHOUT_DIRECT_READS = """
+import opwire_cli as cli
+from opwire_service.server import connections, process
+process.BufferedConnection = connections.Connection
+cli.app()
+"""
+"""`opwire serve` with uvicorn's own way of reading a socket, which no flag can ask for."""
 
 
 def tensor(size: int) -> np.ndarray:
@@ -39,6 +50,7 @@ def rows() -> Iterator[Row]:
             yield from round_trips(client, baseline)
             yield json_cost(server.url, baseline)
             yield from throughput(client, baseline)
+    yield from direct_reads()
     yield from first_answer()
 
 
@@ -107,6 +119,28 @@ def throughput(client: opwire.Client, baseline: Baselines) -> Iterator[Row]:
         x, calls = tensor(SIZES[name][0]), SIZES[name][1]
         ours, plain = rate(lambda x: client.divide(x, 2), x, calls), rate(baseline.plain, x, calls)
         yield Row(f"16 callers, {name}", ours, f"baseline {plain:.0f} /s", unit="/s")
+
+
+def direct_reads() -> Iterator[Row]:
+    """What they save. The server's CPU time is the steadier figure on a busy machine."""
+
+    def turn(server: Server, x: np.ndarray, calls: int) -> tuple[float, float]:
+        with opwire.Client(server.url) as client, httpx.Client(base_url=server.url) as http:
+            np.testing.assert_array_equal(client.divide(x, 2), x / 2)
+            before = metric(http, "process_cpu_seconds_total")
+            wall = statistics.median(seconds(partial(client.divide, x, 2)) for _ in range(calls))
+            return wall, (metric(http, "process_cpu_seconds_total") - before) / calls
+
+    plain = sys.executable, "-c", WITHOUT_DIRECT_READS
+    with Server("--device", "cpu") as on, Server("--device", "cpu", command=plain) as off:
+        for name, calls in zip(SIZES, (1000, 300, 6), strict=True):
+            x = tensor(SIZES[name][0])
+            turns = [[turn(server, x, calls) for server in (on, off)] for _ in range(9)]
+            for measure, (direct, copied) in zip(
+                ("round trip", "server's CPU time"), np.median(turns, axis=0).T, strict=True
+            ):
+                note = f"on {ms(direct)}, off {ms(copied)}"
+                yield Row(f"direct reads, {name}: {measure}", copied / direct, note)
 
 
 def first_answer() -> Iterator[Row]:

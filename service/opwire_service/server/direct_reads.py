@@ -2,6 +2,11 @@
 
 Through uvicorn, each byte of a large body is copied four more times, and a caller that waits or
 is refused holds several hundred KiB that no limit counts.
+
+This leans on uvicorn's internals, so it has to pay. Without it, the server's CPU time for `x / 2`
+is 1.8 times as much at 64 MiB and 1.4 times at 1 MiB, and the round trip takes 1.5 and 1.3 times
+as long. A request of 16 bytes takes as long either way. Those are medians of turns on two shared
+cores, from `direct_reads` in `benchmarks/wire.py`.
 """
 
 from functools import partial

@@ -138,6 +138,15 @@ def test_what_the_server_says_of_itself_fits_its_schema(http, path):
     validator(schema).validate(reply.json())
 
 
+def test_the_schema_of_an_error_has_each_of_its_fields(http):
+    schema = DOCUMENT["components"]["schemas"]["Problem"]
+    bodies = {"limit": {"x": [1], "shape": [1] * 33}, "missing": {"x": {"ref": "no"}, "shape": 1}}
+    for field, body in bodies.items():
+        problem = http.post("/v1/ops/reshape", json=body).json()
+        validator(schema).validate(problem)
+        assert field in problem.keys() <= schema["properties"].keys()
+
+
 def test_the_openapi_document_has_every_op(http):
     assert {f"/v1/ops/{name}" for name in OPS} <= set(http.get("/openapi.json").json()["paths"])
 

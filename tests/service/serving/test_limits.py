@@ -84,6 +84,46 @@ def test_a_body_may_be_as_large_as_the_limit_and_no_larger(small, send):
     assert "max_body" in too_large.text
 
 
+def nested_grads(order):
+    steps = [{"op": "pow", "args": ["d0", "d0"], "out": "d1"}]
+    steps += [{"op": "grad", "args": [f"d{n}", "d0"], "out": f"d{n + 1}"} for n in range(1, order)]
+    return {"inputs": {"d0": [1.5]}, "steps": steps, "fetch": [f"d{order}"]}
+
+
+PAST_EACH_LIMIT = {
+    "max_body": ("ops/sgn", lambda: {"content": bytes(MAX_BODY + 1)}),
+    "max_memory": ("ops/add", lambda: {"json": {"x": [[0]] * 4096, "y": [0] * 4096}}),
+    "max_headers": ("ops/sgn", lambda: {"headers": {"Padding": "x" * 100_000}}),
+    "store_size": (
+        "programs",
+        lambda: {"json": {"inputs": {"x": [0] * (MiB // 8 + 1)}, "keep": {"x": "x"}}},
+    ),
+    "max_rank": ("ops/reshape", lambda: {"json": {"x": [1], "shape": [1] * 33}}),
+    "max_elements": ("ops/reshape", lambda: {"json": {"x": [], "shape": [0, 2**60]}}),
+    "max_list": ("ops/roll", lambda: {"json": {"x": [1], "shifts": [1] * 257}}),
+    "max_nesting": ("ops/sgn", lambda: {"content": b'{"x": ' + b"[" * 300}),
+    "max_name": ("programs", lambda: {"json": {"fetch": ["x" * 129]}}),
+    "max_steps": ("programs", lambda: {"json": {"steps": [0] * 20_000}}),
+    "max_differentiated": ("programs", lambda: {"json": nested_grads(40)}),
+}
+
+
+@pytest.mark.parametrize("limit", PAST_EACH_LIMIT)
+def test_a_refusal_names_its_limit_in_a_field_and_for_older_clients_in_the_message(small, limit):
+    route, request = PAST_EACH_LIMIT[limit]
+    problem = small.post(f"/v1/{route}", **request()).json()
+    assert (problem["code"], problem["limit"]) == ("limit_exceeded", limit)
+    assert f"({limit})" in problem["detail"]
+    assert limit in small.get("/v1/info").json()["limits"]
+
+
+def test_a_chunked_frame_is_refused_by_the_lower_of_the_two_limits_on_a_body():
+    with Server("--max-body=4MiB", "--max-memory=1MiB") as server:
+        url = f"{server.url}/v1/ops/detach"
+        reply = httpx.post(url, content=chunks(body_of(2 * MiB)), headers=AS_FRAME)
+    assert reply.json()["limit"] == "max_memory"
+
+
 def test_chunked_json_is_refused_when_it_passes_the_limit(small):
     reply = small.post("/v1/ops/sgn", content=(b" " * MiB for _ in range(64)))
     assert refusal(reply) == TOO_LARGE
@@ -106,7 +146,9 @@ def test_the_client_sees_the_message_and_not_a_reset(limited):
 
 def test_json_past_its_own_limit_is_refused_before_it_is_read(server):
     with Caller(server, "/v1/ops/sgn", MAX_JSON + 1, Content_Type="application/json") as caller:
-        assert "max_json" in caller.reply().json()["detail"]
+        problem = caller.reply().json()
+    assert problem["limit"] == "max_json"
+    assert "max_json" in problem["detail"]
 
 
 def test_a_result_must_fit_in_memory(limited):
@@ -134,6 +176,7 @@ def test_the_memory_that_a_json_reply_takes_counts(small):
 
 def test_a_json_reply_has_a_limit_of_its_own(http):
     reply = http.post("/v1/ops/add", json={"x": [[0]] * 2049, "y": [0] * (MAX_JSON_NUMBERS >> 11)})
+    assert reply.json()["limit"] == "max_json_numbers"
     assert refusal(reply) == TOO_LARGE
     assert "max_json_numbers" in reply.text
 

@@ -1,0 +1,81 @@
+"""The pipeline by itself, with a caller and a format that know no HTTP."""
+
+import asyncio
+import json
+from functools import partial
+
+import pytest
+
+from opwire_core import requests
+from opwire_core.errors import InvalidShapeError
+from opwire_core.wire import JSON, json_tensors
+from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.engine import Engine
+from opwire_service.serving.callers import CallerLeftError
+from opwire_service.serving.formats import Decoded, Reply
+from opwire_service.serving.pipeline import Pipeline
+from opwire_service.settings import Settings
+from tests.callers import endless_program
+
+ADD = partial(requests.read_forward, "add")
+
+
+class Trickle:
+    """Sends a document in a few pieces, and then stays, or `leaves`."""
+
+    owner, body_size, has_more = "", None, True
+
+    def __init__(self, document, leaves=False):
+        self._rest, self._leaves = memoryview(json.dumps(document).encode()), leaves
+
+    async def receive(self, destination):
+        size = len(self._rest) // 2 + 1
+        piece, self._rest = self._rest[:size], self._rest[size:]
+        self.has_more = bool(self._rest)
+        return piece
+
+    async def until_gone(self):
+        if not self._leaves:
+            await asyncio.Event().wait()
+
+
+class Json:
+    def __init__(self, read):
+        self._read = read
+
+    async def read_text(self, body):
+        return await body.read_json()
+
+    def decode(self, text, body):
+        return Decoded(self._read(json_tensors.decode(text)))
+
+    def written_as_json(self, fetched):
+        return list(fetched.values())
+
+    def encode(self, reply):
+        return Reply([json_tensors.encode(reply)], JSON)
+
+
+@pytest.fixture
+def pipeline():
+    pipeline = Pipeline(Engine([CpuBackend(threads=1)]), Settings(threads=1))
+    yield pipeline
+    assert (pipeline.admission.requests, pipeline.admission.held) == (0, 0)
+
+
+def test_a_reply_counts_against_the_limits_until_it_is_closed(pipeline):
+    reply = asyncio.run(pipeline.serve(Trickle({"x": [1, 2], "y": 3}), Json(ADD)))
+    assert json.loads(reply.pieces[0])["out"]["data"] == [4, 5]
+    assert (pipeline.admission.requests, pipeline.admission.held) == (1, reply.size)
+    reply.close()
+
+
+def test_a_bad_request_raises_and_holds_nothing(pipeline):
+    with pytest.raises(InvalidShapeError):
+        asyncio.run(pipeline.serve(Trickle({"x": [1, 2], "y": [1, 2, 3]}), Json(ADD)))
+
+
+def test_the_work_stops_when_the_caller_leaves(pipeline):
+    caller = Trickle(endless_program(), leaves=True)
+    with pytest.raises(CallerLeftError):
+        asyncio.run(pipeline.serve(caller, Json(requests.read_program)))
