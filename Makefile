@@ -7,7 +7,7 @@ BIN := .venv/bin
 comma := ,
 space := $() $()
 
-.PHONY: serve cluster test test-image lint bench bench-peers
+.PHONY: serve cluster test test-image lint bench bench-peers pins
 
 serve: install
 	$(BIN)/opwire serve $(ARGS)
@@ -32,6 +32,17 @@ bench: install-bench
 
 bench-peers: install-bench $(addprefix .peers/,mlserver/installed kserve/installed litserve/installed)
 	$(BIN)/python -m benchmarks peers $(ARGS)
+
+# The versions that the images install. The GPU's are held to the CPU's.
+PIN := $(BIN)/uv pip compile --quiet --upgrade --no-header --no-annotate \
+	--python-version 3.11 --python-platform linux
+pins: install-pins
+	echo hatchling | $(PIN) - --output-file docker/pins/build.txt
+	$(PIN) pyproject.toml --output-file docker/pins/cpu.txt
+	for extra in cuda12 cuda13; do \
+		$(PIN) pyproject.toml --extra $$extra --constraints docker/pins/cpu.txt \
+			--output-file docker/pins/$$extra.txt || exit; \
+	done
 
 .peers/%/installed:
 	$(PYTHON) -m venv .peers/$*

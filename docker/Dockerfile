@@ -9,16 +9,20 @@ WORKDIR /source
 COPY . .
 COPY docker/opwire.sh /usr/local/bin/opwire
 # `check` meets every op and dtype, so it compiles the kernels as well as testing them.
-RUN python3 -m venv /opt/opwire \
-    && /opt/opwire/bin/pip wheel --no-deps --wheel-dir /wheel . \
-    && /opt/opwire/bin/pip install /wheel/*.whl \
+RUN python3 -m venv /opt/build \
+    && /opt/build/bin/pip install --no-deps --requirement docker/pins/build.txt \
+    && /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheel . \
+    && python3 -m venv /opt/opwire \
+    && /opt/opwire/bin/pip install --no-deps --requirement docker/pins/cpu.txt /wheel/*.whl \
+    && /opt/opwire/bin/pip check \
     && NUMBA_CACHE_DIR=/opt/opwire/kernels opwire check --full \
     && chmod -R a+rX /opt/opwire/kernels
 
 # The wheels bring the CUDA runtime and NVRTC, and the host's container toolkit the driver.
 FROM build AS build-cuda
 ARG CUDA_EXTRA=cuda12
-RUN wheel="$(echo /wheel/*.whl)" && /opt/opwire/bin/pip install "${wheel}[${CUDA_EXTRA}]"
+RUN /opt/opwire/bin/pip install --no-deps --requirement "docker/pins/${CUDA_EXTRA}.txt" \
+    && /opt/opwire/bin/pip check
 
 FROM ${BASE} AS runtime
 COPY docker/opwire.sh /usr/local/bin/opwire

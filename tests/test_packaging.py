@@ -1,13 +1,18 @@
-"""What is installed serves on its own, from outside the checkout."""
+"""What is installed serves on its own, from outside the checkout, and says what it needs."""
 
+import ast
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import opwire
 from tests.servers import Server
@@ -16,6 +21,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = "opwire", "opwire_core", "opwire_kernels", "opwire_service", "opwire_cli"
 PIP = sys.executable, "-m", "pip", "--quiet"
 OFFLINE = "--no-deps", "--no-build-isolation", "--no-index"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+DEPENDENCIES = PROJECT["project"]["dependencies"]
+EXTRAS = PROJECT["project"]["optional-dependencies"]
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +81,34 @@ def test_an_install_serves(repository, tmp_path, source, monkeypatch):
     with Server(command=(python, venv / "bin" / "opwire"), cwd=tmp_path) as server:
         gradient = opwire.Client(server.url).backward("cumprod", [3.0, 0.0, 5.0])
     assert gradient["x"].tolist() == [1, 18, 0]
+
+
+def imported_packages():
+    for folder in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from (alias.name.partition(".")[0] for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and not node.level:
+                    yield node.module.partition(".")[0]
+
+
+def test_all_that_we_import_is_declared_with_a_floor():
+    declared = {
+        canonicalize_name(each.name)
+        for each in map(Requirement, DEPENDENCIES + EXTRAS["torch"])
+        if any(bound.operator == ">=" for bound in each.specifier)
+    }
+    providers = packages_distributions()
+    outside = set(imported_packages()) - sys.stdlib_module_names - set(PACKAGES)
+    assert "numpy" in outside
+    assert {canonicalize_name(providers.get(name, [name])[0]) for name in outside} <= declared
+
+
+@pytest.mark.parametrize("image", ["cpu", "cuda12", "cuda13"])
+def test_the_pins_of_the_images_fit_what_is_declared(image):
+    """If this fails, run `make pins`."""
+    lines = (ROOT / "docker" / "pins" / f"{image}.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines)
+    for each in map(Requirement, DEPENDENCIES + EXTRAS.get(image, [])):
+        assert pins[canonicalize_name(each.name)] in each.specifier
