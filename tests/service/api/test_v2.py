@@ -55,8 +55,13 @@ def test_health_and_metadata(remote):
     assert [each["name"] for each in metadata["outputs"]] == ["grad_x", "grad_y"]
 
 
+def is_real(name):
+    """Triton's client has no complex dtypes."""
+    return set(usual_dtypes(MODELS[name].op).values()) <= set(dtypes.REAL)
+
+
 @pytest.mark.parametrize("binary", [True, False], ids=["binary", "json"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", list(filter(is_real, MODELS)))
 def test_every_model_agrees_with_the_client(server, remote, name, binary):
     model = MODELS[name]
     example = json_tensors.decode(json.dumps(model.op.example).encode(), model.op)
