@@ -1,13 +1,14 @@
 """The CUDA source in `source/`. A `.cuh` file is a header, and a `.cu` file a kernel template."""
 
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 
 @cache
 def files_by_name() -> dict[str, str]:
-    folder = files("opwire_kernels.cuda") / "source"
-    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.is_file()}
+    folder = Path(__file__).with_name("source")
+    paths = sorted(folder.rglob("*.cu*"))
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 def headers() -> dict[str, str]:

@@ -5,6 +5,7 @@ import pytest
 
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cuda import kernel_for, tiling
+from opwire_kernels.cuda.scans import tiling as scan_tiling
 from tests.kernels.cuda.emulation import nvrtc
 from tests.kernels.cuda.emulation.stand_in import Machine
 from tests.kernels.cuda.targets import FULL_SWEEP, EmulatedTarget, GpuTarget
@@ -56,8 +57,9 @@ def rng(request):
 @pytest.fixture
 def small_machine(monkeypatch):
     """Tile for a device that few threads fill, so that small tensors take the paths of large."""
-    monkeypatch.setattr(tiling, "ENOUGH_THREADS", 512)
-    monkeypatch.setattr(tiling, "WAVES", 2)
+    for module in tiling, scan_tiling:
+        monkeypatch.setattr(module, "ENOUGH_THREADS", 512)
+        monkeypatch.setattr(module, "WAVES", 2)
     kernel_for.cache_clear()
     yield
     kernel_for.cache_clear()

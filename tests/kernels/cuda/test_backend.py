@@ -11,6 +11,7 @@ from opwire.testing._samples import ordinary, scattered
 from opwire_core.errors import (
     DeadlineExceededError,
     DeviceUnavailableError,
+    DivisionByZeroError,
     LimitExceededError,
     OpwireError,
     OutOfMemoryError,
@@ -136,6 +137,19 @@ def test_the_cache_of_modules_is_bounded_and_spares_queued_kernels(monkeypatch, 
     for _ in range(2):
         assert_same_bits(emulated.execute(*trial), expected)
         assert len(emulated.machine.modules) == 2
+
+
+def test_of_many_divisions_by_zero_the_first_step_is_reported(target):
+    """Whichever thread comes last: one element meets the first step's, and all the second's."""
+    steps = [
+        step("divide", "x", "y", out="a", rounding_mode="floor"),
+        step("divide", "a", "zeros", out="b", rounding_mode="trunc"),
+    ]
+    for place in 0, 2500, 4999:
+        inputs = {name: np.ones(5000, np.int32) for name in "xy"}
+        inputs["y"][place], inputs["zeros"] = 0, np.zeros(5000, np.int32)
+        with pytest.raises(DivisionByZeroError, match=r"^steps\[0\]"):
+            target.execute(steps, inputs, ["b"])
 
 
 def test_a_full_device_is_out_of_memory_and_the_next_program_runs():

@@ -1,6 +1,5 @@
 """NVIDIA's compiler takes our kernels. It needs no GPU and no driver."""
 
-import itertools
 import re
 
 import pytest
@@ -29,7 +28,7 @@ OPS = {
 }
 """The number of operands of each, and the kinds that it works in."""
 
-SHORT, LONG = Layout(9, 5, 1), Layout(1, 1 << 26, 1)
+SHORT, LONG, COLUMNS = Layout(9, 5, 1), Layout(1, 1 << 26, 1), Layout(1, 8192, 8192)
 
 
 def region(dtype):
@@ -55,12 +54,13 @@ def widest_region(dtype, columns):
 def every_task(dtype):
     yield from (region(dtype), widest_region(dtype, 32), widest_region(dtype, 33))
     yield from (Roll((3,) * rank, (1,) * rank, dtype) for rank in (1, 3))
-    for layout, exclusive in itertools.product((SHORT, LONG), (False, True)):
+    for layout, reverse in (SHORT, False), (LONG, True), (COLUMNS, False):
         yield Sum(layout, dtype, dtype if dtype.inexact else dtypes.int64)
         if dtype.inexact or dtype in (dtypes.int32, dtypes.int64):
-            yield Scan("cumprod", layout, dtype, exclusive, False)
+            yield Scan("cumprod", layout, dtype, False, reverse)
+            yield Scan("cumsum", layout, dtype, False, reverse)
         if dtype.inexact:
-            yield Scan("cumprod_gradient", layout, dtype, exclusive, False)
+            yield Scan("cumprod_gradient", layout, dtype, False, reverse)
         if dtype in (dtypes.float64, dtypes.complex128):
             yield Scan("recurrence", layout, dtype, False, False)
 
@@ -71,7 +71,7 @@ def some_tasks():
     yield from (widest_region(dtypes.bfloat16, 32), Roll((3, 3), (1, 1), dtypes.float32))
     yield Sum(SHORT, dtypes.int8, dtypes.int64)
     yield Scan("cumprod", Layout(1, 5000, 1), dtypes.float32, False, False)
-    yield Scan("cumprod_gradient", Layout(1, 100, 1), dtypes.complex128, True, False)
+    yield Scan("cumprod_gradient", Layout(1 << 20, 16, 4), dtypes.complex64, True, False)
     yield Scan("recurrence", SHORT, dtypes.float64, False, False)
 
 
@@ -100,6 +100,15 @@ def test_every_kernel_compiles(dtype, architecture):
         cubin = compiler.compile_cubin(nvrtc, source, architecture)
         assert cubin.startswith(b"\x7fELF")
         assert b".text." in cubin
+
+
+@pytest.mark.skipif(not FULL_SWEEP, reason="it is slow; set FULL_SWEEP=1")
+@pytest.mark.parametrize("dtype", [dtypes.float64, dtypes.complex64], ids=str)
+def test_the_smallest_teams_fit_in_shared_memory(dtype):
+    """They take the most, since each team keeps a total there."""
+    layouts = [Layout(1 << 20, length, inner) for length in (4, 16, 32) for inner in (1, 2, 4)]
+    for source in sources(Scan("cumprod_gradient", each, dtype, False, False) for each in layouts):
+        assert compiler.compile_cubin(nvrtc, source, 90).startswith(b"\x7fELF")
 
 
 class KeepsPtx:

@@ -1,4 +1,4 @@
-"""Scans and sums at sizes that cross warps, blocks and every pass."""
+"""Scans at sizes that cross warps, blocks and every pass."""
 
 import math
 
@@ -6,43 +6,18 @@ import numpy as np
 import pytest
 
 from opwire.testing._case import Case
-from opwire.testing._formats import FORMATS
 from opwire.testing._samples import ordinary
 from opwire.testing._verdict import verify
 from opwire_core import dtypes
-from opwire_kernels.cuda.tiling import tile
+from opwire_kernels.cuda.scans.tiling import tile
 from opwire_kernels.tasks import Layout
+from tests.kernels.cuda.lines import LAYOUTS, exact_factors, scan, small_integers
 from tests.programs import assert_same_bits, step
 
 pytestmark = pytest.mark.usefixtures("small_machine")
 
-# Each is scanned along its middle axis.
-LAYOUTS = {
-    "many rows of three": (300, 3, 1),
-    "rows within a warp": (21, 100, 1),
-    "rows of several warps": (5, 700, 1),
-    "rows that a block loops over": (2, 4500, 1),
-    "one row, cut": (1, 11_000, 1),
-    "few columns, short": (50, 5, 3),
-    "few columns, cut": (1, 2100, 3),
-    "a leading axis, short": (2, 5, 70),
-    "a leading axis, a thread for each column": (1, 19, 520),
-    "a leading axis, with summaries of summaries": (1, 2200, 17),
-}
 SWEEPS = [{"exclusive": e, "reverse": r} for e in (False, True) for r in (False, True)]
 TURNS = [SWEEPS[0], SWEEPS[3]]
-
-
-def exact_factors(rng, dtype, shape):
-    """Powers of two whose running products stay small, so that every order gives the same bits."""
-    heights = rng.integers(-2, 3, shape)
-    units = [1, -1, 1j, -1j] if "complex" in dtype else [1, -1]
-    factors = 2.0 ** np.diff(heights, axis=1, prepend=0) * rng.choice(units, shape)
-    return factors.astype(FORMATS[dtype].numpy)
-
-
-def small_integers(rng, dtype, shape):
-    return rng.integers(-3, 4, shape).astype(FORMATS[dtype].numpy)
 
 
 def both_ways(target, x, g, **sweep):
@@ -61,6 +36,8 @@ def test_the_layouts_reach_every_path():
     def tiling(name, looping=True):
         return tile(Layout(*LAYOUTS[name]), 4, looping=looping)
 
+    assert not tiling("a small tensor").in_rows
+    assert tiling("a small tensor").across == 1
     assert tiling("many rows of three").items == 2
     assert tiling("rows within a warp").along == 16
     assert tiling("rows of several warps").along == 128
@@ -135,13 +112,68 @@ def test_partial_products_far_out_of_range_do_no_harm(target):
     assert_same_bits(target.run("cumprod", swings), np.cumprod(swings))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_mantissas_near_two_do_not_pile_up(target, dtype):
+    """Over a thread's items, over a block's threads, over a chunk's tiles, and over chunks."""
+    for shape in (1, 2048, 1), (1, 4096, 1), (2, 21_000, 1), (1, 40_000, 1):
+        x = np.full(shape, 0.999, dtype)
+        expected = np.cumprod(x, 1, np.float64)
+        np.testing.assert_allclose(scan(target, "cumprod", x), expected, 1e-7)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_running_sums_are_exact_in_every_layout(target, rng, layout):
+    x = small_integers(rng, "float32", LAYOUTS[layout])
+    for sweep in SWEEPS if target.is_thorough else [SWEEPS[0], SWEEPS[2]]:
+        turned = np.flip(x, 1) if sweep["reverse"] else x
+        sums = np.cumsum(turned, 1) - turned * sweep["exclusive"]
+        expected = np.flip(sums, 1) if sweep["reverse"] else sums
+        np.testing.assert_array_equal(scan(target, "cumsum", x, **sweep), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_running_sums_wrap(target, rng, dtype):
+    x = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (1, 4200, 1), dtype)
+    assert_same_bits(scan(target, "cumsum", x), np.cumsum(x, 1, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_running_sum_keeps_the_infinities_of_its_input(target, dtype):
+    x = np.array([1, np.inf, 2, -np.inf, 3], dtype).reshape(1, -1, 1)
+    expected = [1, np.inf, np.inf, np.nan, np.nan]
+    np.testing.assert_array_equal(scan(target, "cumsum", x).ravel(), expected)
+
+
+def test_a_complex_product_starts_with_its_first_factor_unchanged(target):
+    x = np.complex64([complex(np.inf, -0.0), 2]).reshape(1, 2, 1)
+    assert scan(target, "cumprod", x)[:, :1].tobytes() == x[:, :1].tobytes()
+
+
+def test_a_recurrence_takes_infinities_one_element_at_a_time(target, rng):
+    shape = 40, 50, 1
+    a, b = exact_factors(rng, "float64", shape), small_integers(rng, "float64", shape)
+    a[rng.random(shape) < 0.03], a[:20, 0] = -np.inf, np.nan
+    expected = np.zeros(shape)
+    expected[:, 1] = b[:, 0]
+    with np.errstate(invalid="ignore"):
+        for j in range(1, shape[1] - 1):
+            expected[:, j + 1] = b[:, j] + a[:, j] * expected[:, j]
+    np.testing.assert_array_equal(scan(target, "recurrence", a, b), expected)
+
+
+def test_a_nan_factor_reaches_the_gradient_through_zero_weights(target):
+    x, g = np.float32([2, 3, np.nan]), np.float32([1, 0, 0])
+    gradient = target.backward("cumprod", x, grad_out=g)["x"]
+    np.testing.assert_array_equal(gradient, [np.nan, np.nan, 0])
+
+
 def test_an_infinite_factor_keeps_the_sign_of_those_before_it(target):
     gradient = target.backward("cumprod", np.float32([1, 1, -1, np.inf]))["x"]
     assert gradient.tolist() == [-np.inf, -np.inf, np.inf, -1]
 
 
 def test_infinities_and_nans_spread_as_they_do_one_element_at_a_time(target, cpu, rng):
-    for shape, share in ((150, 40, 1), 0.04), ((1, 150, 40), 0.01), ((3, 2300, 1), 0.0007):
+    for shape, share in ((150, 40, 1), 0.04), ((1, 150, 40), 0.01), ((3, 4300, 1), 0.0004):
         x, g = exact_factors(rng, "float32", shape), small_integers(rng, "float32", shape)
         for array, odd in (x, [np.inf, -np.inf] * 4 + [0, np.nan]), (g, [np.inf, -np.inf, 0, 0]):
             places = rng.random(shape) < share
@@ -149,21 +181,6 @@ def test_infinities_and_nans_spread_as_they_do_one_element_at_a_time(target, cpu
         expected = both_ways(cpu, x, g)
         assert np.isinf(expected["x"]).any()
         assert_equal(both_ways(target, x, g), expected)
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_sums_are_exact_in_every_layout(target, rng, layout):
-    for dtype in ["float32", "int8"] + ["bfloat16", "complex128"] * target.is_thorough:
-        x = small_integers(rng, dtype, LAYOUTS[layout])
-        exact = x.astype(dtypes.widest(dtypes.parse(dtype)).numpy).sum(1)
-        expected = exact if dtype == "int8" else exact.astype(x.dtype)
-        assert_same_bits(target.run("sum", x, axis=1), expected)
-
-
-def test_a_sum_is_carried_wide_from_one_pass_to_the_next(target):
-    x = np.ones(11_000, np.float32)
-    x[0], x[-1] = 2.0**40, -(2.0**40)
-    assert target.run("sum", x) == 10_998
 
 
 def test_results_repeat_to_the_bit(target, rng):

@@ -49,9 +49,6 @@ template <int ITEMS> struct Team {
     return next;
   }
 
-  // The position of the first of the items that `read` gives this thread.
-  Index first() const { return position + rank * ITEMS; }
-
   // Adjacent threads must touch adjacent memory. Where other teams do not see to that, a team
   // moves its tile interleaved, and sorts it out in shared memory.
   template <class T> bool interleaves() const {
@@ -75,42 +72,6 @@ template <int ITEMS> struct Team {
       if (inside) items[i] = data[at];
     });
     return items;
-  }
-
-  // From what was fetched to `ITEMS` consecutive elements, or back.
-  template <class T> Array<T, ITEMS> exchange(Array<T, ITEMS> items, Direction direction) const {
-    if constexpr (sizeof(T) <= 16) {
-      if (!interleaves<T>()) return items;
-      __shared__ T stage[THREADS * ITEMS + THREADS * ITEMS / WARP];
-      const int column = threadIdx.x & (across - 1);
-      const int base = (threadIdx.x & -(across * along)) * ITEMS + column;
-      const auto slot = [&](int i, bool interleaved) -> T& {
-        const int at = base + (interleaved ? i * along + rank : rank * ITEMS + i) * across;
-        return stage[at + (at >> 5)];  // a gap after each 32 keeps threads in different banks
-      };
-#pragma unroll
-      for (int i = 0; i < ITEMS; ++i) slot(i, direction == Direction::forward) = items[i];
-      __syncthreads();  // the tile is staged
-#pragma unroll
-      for (int i = 0; i < ITEMS; ++i) items[i] = slot(i, direction == Direction::backward);
-      __syncthreads();  // the stage is free
-    }
-    return items;
-  }
-
-  template <class T> Array<T, ITEMS> arrange(const Array<T, ITEMS>& fetched) const {
-    return exchange(fetched, Direction::forward);
-  }
-
-  template <class T> Array<T, ITEMS> read(const T* data, T padding) const {
-    return arrange(fetch(data, padding));
-  }
-
-  template <class T> void write(T* data, const Array<T, ITEMS>& consecutive) const {
-    const Array<T, ITEMS> items = exchange(consecutive, Direction::backward);
-    for_each_item<T>([&](int i, bool inside, Index at) {
-      if (inside) data[at] = items[i];
-    });
   }
 
   // Gives `carry` and then the `own` of every earlier thread, and takes `carry` past the tile.
@@ -168,10 +129,5 @@ template <int ITEMS> struct Team {
 
   template <class T> void publish(T* results, T result) const {
     if (exists && rank == 0) results[id] = result;
-  }
-
-  // What the chunks before this one come to. There are no `carries` where a line is one chunk.
-  template <class Summary> Summary carry(const Summary* carries) const {
-    return carries && exists ? carries[id].tidy() : Summary::none();
   }
 };
