@@ -11,23 +11,37 @@ from opwire_core.dtypes import Array, DType, Number
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
 from opwire_core.limits import MAX_NESTING, check_shape
 
+NUMBERS = bool, int, float, complex
+
 
 def as_number(value: object) -> Number | None:
     """The value, if it is a weak number. A NumPy scalar is not: it has a dtype."""
-    kinds: tuple[Any, ...] = () if isinstance(value, np.generic) else (bool, int, float, complex)
-    return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
+    if not isinstance(value, NUMBERS) or isinstance(value, np.generic):
+        return None
+    kinds: tuple[Any, ...] = NUMBERS
+    return next(kind(value) for kind in kinds if isinstance(value, kind))  # type: ignore[no-any-return]
 
 
 def as_array(value: Any) -> Array:
     """A C-contiguous, aligned array in native byte order. It is `value`'s own memory if that is."""
+    return np.asarray(as_dense(value), order="C")
+
+
+def as_dense(value: Any) -> Array:
+    """As `as_array`, but the axes may lie in memory in any order, so a transpose is not copied."""
     array = value if type(value) is np.ndarray else _from_foreign(value)
     dtype = dtypes.from_numpy(array.dtype)
     check_shape(array.shape)
     if dtype is dtypes.bool_ and array.base is not None and array.view(np.uint8).max(initial=0) > 1:
         array = array.view(np.uint8).astype(np.bool_)  # a view of a mask of 255s
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+    flags = array.flags
+    if flags.aligned and array.dtype.isnative and (flags.c_contiguous or _has_no_gaps(array)):
         return array
     return np.array(array, dtype.numpy, order="C")
+
+
+def _has_no_gaps(array: Array) -> bool:
+    return array.transpose(np.argsort(array.strides)).flags.f_contiguous
 
 
 def _from_foreign(value: Any) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from opwire._arrays import as_array, as_json, as_number
+from opwire._arrays import NUMBERS, as_array, as_dense, as_json, as_number
 from opwire._refs import Ref
 from opwire._transport import calls
 from opwire._transport.calls import Clock, Deadline, Route, Transport
@@ -18,7 +18,7 @@ from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
 from opwire_core.ops import OPS
 from opwire_core.requests import Document
-from opwire_core.wire.documents import map_tensors
+from opwire_core.wire.documents import map_tensors, map_values
 
 if TYPE_CHECKING:
     from opwire._transport.connections import Verify
@@ -75,7 +75,7 @@ class Client:
         self._url, self._device = url, device
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
         self._options = {"api_key": api_key, "retries": retries, "verify": verify}
-        # Each is imported only if it is used: one loads Numba, and the other TLS and httpx.
+        # Each is imported only if it is used: one loads the engine, and the other TLS and httpx.
         if url:
             from opwire._transport.remote import Remote
 
@@ -141,7 +141,9 @@ class Client:
         >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
         array([4, 6])
         """
-        return cast(Array, self._call(calls.forward_route(op), _fields(op, operands, attrs))["out"])
+        route = calls.forward_route(op)
+        out: Array = self._call(route, _fields(op, operands, attrs), op)["out"]
+        return out
 
     def backward(
         self,
@@ -160,10 +162,11 @@ class Client:
         >>> Client().backward("cumprod", [3.0, 0.0, 5.0], dim=0)
         {'x': array([ 1., 18.,  0.])}
         """
+        route = calls.backward_route(op)
         fields = {**_fields(op, operands, attrs), "wrt": wrt, "return_out": return_out}
         if grad_out is not None:
             fields["grad_out"] = grad_out
-        reply = self._call(calls.backward_route(op), fields)
+        reply = self._call(route, fields, op)
         return {**reply["grads"], **({"out": reply["out"]} if return_out else {})}
 
     def execute(
@@ -246,18 +249,20 @@ class Client:
             body = {"device": self._device, **body}
         return self._transport.send(route, body, deadline or self._deadline())
 
-    def _call(self, route: Route, fields: Document) -> Document:
+    def _call(self, route: Route, fields: Document, op: str = "") -> Document:
         """Send a caller's fields, and make good any stored tensor that the server has lost."""
         refs: dict[str, Ref] = {}
 
-        def as_value(value: object) -> program.Value:
+        def as_value(value: Any) -> program.Value:
+            if type(value) in NUMBERS:
+                return value  # type: ignore[no-any-return]
             if isinstance(value, Ref):
                 refs[value.id] = value
                 return program.StoredId(value.id)
             number = as_number(value)
-            return as_array(value) if number is None else number
+            return as_dense(value) if number is None else number
 
-        body, deadline = map_tensors(fields, as_value, as_json), self._deadline()
+        body, deadline = map_tensors(fields, as_value, as_json, OPS.get(op)), self._deadline()
         try:
             return self._send(route, body, deadline)
         except TensorNotFoundError as error:
@@ -269,7 +274,7 @@ class Client:
                 self._store(ref, deadline)
             return self._send(route, body, deadline)
         # The store can't hold them all at once, so they go with the request.
-        return self._send(route, map_tensors(body, partial(_inline, refs)), deadline)
+        return self._send(route, map_values(body, partial(_inline, refs)), deadline)
 
     def _store(self, ref: Ref, deadline: Deadline) -> None:
         self._send(calls.put_route(ref.id), {"tensor": ref._array}, deadline)
@@ -277,7 +282,7 @@ class Client:
 
 def _fields(op: str, operands: Sequence[ArrayOperand], attrs: Mapping[str, object]) -> Document:
     """The operands under their names. Those of an op that only a newer server has are x and y."""
-    known = OPS.get(op) if isinstance(op, str) else None
+    known = OPS.get(op)
     names = known.operand_names(len(operands)) if known else ("x", "y")
     if len(operands) > len(names):
         raise InvalidArgumentError(
@@ -285,9 +290,11 @@ def _fields(op: str, operands: Sequence[ArrayOperand], attrs: Mapping[str, objec
             "name its attributes"
         )
     fields: Document = dict(zip(names, operands, strict=False))
-    if twice := fields.keys() & attrs.keys():
-        raise InvalidArgumentError(f"{op}: {min(twice)} is given both by position and by name")
-    return {**fields, **attrs}
+    for name, value in attrs.items():
+        if name in fields:
+            raise InvalidArgumentError(f"{op}: {name} is given both by position and by name")
+        fields[name] = value
+    return fields
 
 
 def _checked(ref: object) -> Ref:

@@ -21,7 +21,8 @@ class StoredId(NamedTuple):
 
 
 Value = Array | Number | StoredId
-"""An input. An array is C-contiguous, aligned and in the machine's byte order; a number is weak."""
+"""An input. A number is weak. An array is aligned, in the machine's byte order, and has no gaps in
+memory, where its axes may lie in any order."""
 
 GRAD = "grad"
 

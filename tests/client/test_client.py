@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import itertools
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,19 @@ def test_memory_order_and_byte_order_change_no_bit(server, remote, layout, call,
     with opwire.Client(server.url if remote else "") as client:
         assert client.run(op, *odd, **attrs).tobytes() == client.run(op, *plain, **attrs).tobytes()
     assert all((before == after).all() for before, after in zip(plain, odd, strict=True))
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+def test_a_transpose_reaches_the_transport_uncopied(client, monkeypatch, axes):
+    x = np.arange(24.0).reshape(2, 3, 4).transpose(axes)
+    bodies, send = [], client._transport.send
+    monkeypatch.setattr(
+        client._transport, "send", lambda *call: bodies.append(call[1]) or send(*call)
+    )
+    same(client.divide(x, 2), x / 2)
+    assert bodies[0]["x"] is x
+    same(client.execute([], {"x": x}, "x")["x"], x)
+    same(client.get(client.put(x)), x)
 
 
 def test_results_are_writable_and_share_memory_with_nothing(client):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -29,12 +30,11 @@ PROGRAMS = Route("POST", "/v1/programs", lambda body, _: requests.read_program(b
 
 
 def forward_route(op: str) -> Route:
-    return Route("POST", _op_path(op), lambda body, _: requests.read_forward(op, body))
+    return _op_routes(_op_name(op))[0]
 
 
 def backward_route(op: str) -> Route:
-    path = f"{_op_path(op)}/backward"
-    return Route("POST", path, lambda body, stored: requests.read_backward(op, body, stored))
+    return _op_routes(_op_name(op))[1]
 
 
 def put_route(id: str) -> Route:
@@ -49,10 +49,17 @@ def delete_route(id: str) -> Route:
     return Route("DELETE", f"/v1/tensors/{id}", lambda *_: requests.read_delete(id))
 
 
-def _op_path(op: str) -> str:
+def _op_name(op: str) -> str:
     # A newer server may have more ops than we know, but none by a name like this.
+    return op if isinstance(op, str) and op.isidentifier() else ops.lookup(op).name
+
+
+@lru_cache(256)
+def _op_routes(op: str) -> tuple[Route, Route]:
+    path = f"/v1/ops/{quote(op)}"
     return (
-        f"/v1/ops/{quote(op if isinstance(op, str) and op.isidentifier() else ops.lookup(op).name)}"
+        Route("POST", path, lambda body, _: requests.read_forward(op, body)),
+        Route("POST", f"{path}/backward", partial(requests.read_backward, op)),
     )
 
 

@@ -43,7 +43,7 @@ os.register_at_fork(after_in_child=_forget_engine)
 
 class Embedded:
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document:
-        engine = _shared_engine()
+        engine = _engine or _shared_engine()
         request = route.read(body or {}, engine.stored_types)
         return request.reply(engine.prepare(request.program).run(deadline.check))
 

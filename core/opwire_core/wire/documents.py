@@ -26,14 +26,7 @@ def map_tensors(
     One op's operand may share its name with another's attribute, so give the `op` that a request
     is for. With none, a field that any op has as an operand is taken for a tensor.
     """
-    operands = op.operands if op else {name for each in OPS.values() for name in each.operands}
-    numbering = digits if op is None or op.variadic else ""
-
-    def convert_for(field: str) -> Convert:
-        is_operand = field in operands or field.rstrip(numbering) in operands
-        return convert if is_operand or field in _TENSORS else others
-
-    return _map(document, convert, convert_for)
+    return _map(document, convert, others, op)
 
 
 def map_values(document: Document, convert: Convert) -> Document:
@@ -41,23 +34,35 @@ def map_values(document: Document, convert: Convert) -> Document:
 
     It is for tensors that are decoded already, and so are told from other values by their type.
     """
-    return _map(document, convert, lambda field: convert)
+    return _map(document, convert, convert, None)
 
 
-def _map(document: Document, convert: Convert, convert_for: Callable[[str], Convert]) -> Document:
+def _map(document: Document, convert: Convert, others: Convert, op: Op | None) -> Document:
     result: Document = {}
     for field, value in document.items():
         if field in _MAPS_OF_TENSORS and isinstance(value, dict):
             check_count(len(value), field)
-            result[field] = {name: _at(f"{field}.{name}", convert, x) for name, x in value.items()}
-        else:
-            result[field] = _at(field, convert_for(field), value)
+            result[field] = tensors = {}
+            for name, tensor in value.items():
+                try:
+                    tensors[name] = convert(tensor)
+                except OpwireError as error:
+                    raise _at(f"{field}.{name}", error) from None
+            continue
+        is_tensor = others is convert or field in _TENSORS or _is_operand(field, op)
+        try:
+            result[field] = convert(value) if is_tensor else others(value)
+        except OpwireError as error:
+            raise _at(field, error) from None
     return result
 
 
-def _at(field: str, convert: Convert, value: object) -> object:
-    """Convert, and name the field in any error."""
-    try:
-        return convert(value)
-    except OpwireError as error:
-        raise error.at(field if field.isprintable() and len(field) < 80 else show(field)) from None
+def _is_operand(field: str, op: Op | None) -> bool:
+    if op is None:
+        stem = field.rstrip(digits)
+        return any(field in each.operands or stem in each.operands for each in OPS.values())
+    return (field.rstrip(digits) if op.variadic else field) in op.operands
+
+
+def _at(field: str, error: OpwireError) -> OpwireError:
+    return error.at(field if field.isprintable() and len(field) < 80 else show(field))

@@ -22,12 +22,12 @@ ALIGNMENT = 16
 
 
 def bytes_of(array: Array) -> memoryview:
-    """The memory of a C-contiguous array."""
+    """The elements in row-major order: the array's own memory, if it lies that way."""
     return array.reshape(-1).view(np.uint8).data
 
 
 def encode(document: Document) -> list[bytes | memoryview]:
-    """The pieces of a frame. Those after the first are views of the document's arrays."""
+    """The pieces of a frame. Those after the first are the data of the document's arrays."""
     placed: list[tuple[dict[str, Any], Array]] = []
 
     def describe(value: object) -> object:
