@@ -120,6 +120,12 @@ class DivisionByZeroError(OpwireError, ZeroDivisionError):
     code, status = "division_by_zero", 422
 
 
+class IndexOutOfRangeError(OpwireError, IndexError):
+    """An index is past either end of its axis."""
+
+    code, status = "index_out_of_range", 422
+
+
 class NumberOverflowError(OpwireError, OverflowError):
     """A number does not fit the dtype that it must take."""
 

@@ -8,7 +8,10 @@ from opwire_core.graph import Shape
 
 
 class Axis(NamedTuple):
-    """Index `i` moves `(i + shift) % length * stride` elements, for a shift from 0 below length."""
+    """Index `i` moves `(i + shift) % length * stride` elements, for a shift from 0 below length.
+
+    The stride is 0 in a broadcast, and negative in a flip.
+    """
 
     length: int
     stride: int
@@ -84,3 +87,17 @@ class Access(NamedTuple):
             axis._replace(shift=(axis.shift - shift) % axis.length)
             for axis, shift in zip(self.axes, shifts, strict=True)
         )
+
+    def sliced(self, starts: Sequence[int], steps: Sequence[int], shape: Shape) -> "Access | None":
+        """None if a part of a rolled axis would wrap round."""
+        axes, offset = [], self.offset
+        for axis, start, step, count in zip(self.axes, starts, steps, shape, strict=True):
+            first = (start + axis.shift) % axis.length
+            if count == axis.length and step == 1:
+                axes.append(axis)
+            elif 0 <= first + (count - 1) * step < axis.length:
+                axes.append(Axis(count, axis.stride * step))
+                offset += first * axis.stride
+            else:
+                return None
+        return Access(tuple(axes), offset)

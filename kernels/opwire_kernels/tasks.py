@@ -4,11 +4,12 @@ A task reads and writes flat, contiguous buffers, none of them empty. Tasks hold
 compare by value, so a back end can cache what it compiles for one.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType
-from opwire_core.errors import DivisionByZeroError
+from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError
 from opwire_kernels.access import Access
 from opwire_kernels.formulas import Formula
 
@@ -23,6 +24,10 @@ class Layout(NamedTuple):
     length: int
     inner: int
 
+    @classmethod
+    def along(cls, shape: tuple[int, ...], axis: int) -> "Layout":
+        return cls(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+
     @property
     def size(self) -> int:
         return self.outer * self.length * self.inner
@@ -30,9 +35,9 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """`cumprod`, `cumprod_gradient` or `recurrence`, as `opwire_core.ops.scans` defines them.
+    """`cumsum`, `cumprod`, `cumprod_gradient` or `recurrence`, as `opwire_core.ops` defines them.
 
-    Inputs and output share `dtype`. Integers, int32 and int64 alone, occur only in `cumprod`.
+    Inputs and output share `dtype`. Integers, int32 and int64 alone, occur only in the first two.
     """
 
     op: str
@@ -106,7 +111,79 @@ class Copy:
     windows: tuple[Window, ...]
 
 
-Task = Region | Scan | Copy
+@dataclass(frozen=True, slots=True)
+class Arange:
+    """The int64 numbers from 0 to below `size`. It has no inputs."""
+
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Picks:
+    """Elements of a buffer with this `layout`, picked along its middle axis by int64 indices.
+
+    Pick `[o, c, i]`, for `c` below `count`, is element `[o, k, i]`. Its `k` is the same pick of
+    `index`, which is a merged access to the indices, plus `layout.length` if that is negative.
+    Where `k` is out of range, no memory is touched and the program ends in `out_of_range`.
+    """
+
+    layout: Layout
+    count: int
+    index: Access
+    step: str
+
+    def out_of_range(self, index: int) -> IndexOutOfRangeError:
+        """For any one of the faulty indices, as it was given. That is never 0."""
+        return IndexOutOfRangeError(
+            f"{self.step}: index {index} is out of range for an axis of length {self.layout.length}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """The picks, in row-major order. The inputs are the buffer to pick from, and the indices."""
+
+    dtype: DType
+    picks: Picks
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """Copy a tensor, and write or add a value to each pick of the copy, as if in the order of `c`.
+
+    The inputs are that tensor, the indices and the values. A sum is rounded to `dtype` after each
+    term, and that is then neither bool nor a 16-bit float.
+    """
+
+    dtype: DType
+    picks: Picks
+    start: Copy
+    """What makes the copy, from the first input."""
+    values: Access
+    """Merged, with an element for each pick. It is contiguous or uniform."""
+    adds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Matmul:
+    """`[*batch, rows, depth]` times `[*batch, depth, columns]`, into a row-major buffer.
+
+    `x` and `y` have exactly those axes, and no shifts. A batch axis may have any stride. Each
+    matrix is as BLAS takes it: in one of its axes the stride is 1, and in the other at least the
+    length of the first. `dtype` is neither bool nor a 16-bit float, and integers wrap.
+    """
+
+    dtype: DType
+    x: Access
+    y: Access
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the result."""
+        return tuple(axis.length for axis in (*self.x.axes[:-1], self.y.axes[-1]))
+
+
+Task = Region | Scan | Copy | Arange | Gather | Scatter | Matmul
 
 # Until the CUDA back end takes the new tasks.
 from opwire_kernels.formulas import Instruction as Instruction  # noqa: E402

@@ -27,6 +27,7 @@ class Prod(Reduction):
     """
 
     name = "prod"
+    of_nothing = 1
 
     def __call__(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool) -> Node:
         if not x.dtype.inexact and x.dtype is not dtypes.int32:

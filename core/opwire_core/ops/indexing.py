@@ -2,19 +2,13 @@
 
 from opwire_core import dtypes
 from opwire_core.attributes import INTEGER, Attribute, normalize_axis
-from opwire_core.errors import InvalidDTypeError, InvalidShapeError, OpwireError
+from opwire_core.errors import IndexOutOfRangeError, InvalidDTypeError, InvalidShapeError
 from opwire_core.graph import Node, Op, Shape
 from opwire_core.ops.choices import where
 from opwire_core.ops.comparisons import equal
 from opwire_core.ops.elementwise import as_dtype, full
 from opwire_core.ops.movement import reshape
 from opwire_core.ops.windows import arange, check_tensors, spread, with_length
-
-
-class IndexOutOfRangeError(OpwireError, IndexError):
-    """An index is past either end of its axis."""
-
-    code, status = "index_out_of_range", 422
 
 
 class Indexing(Op):

@@ -1,13 +1,17 @@
 """Reductions: how each carries a stretch of elements, and combines two stretches."""
 
+import math
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
-from opwire_core.ops import sums
+from opwire_core.ops import along_axes, sums
+from opwire_kernels.arithmetic.choices import greater, lesser
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import is_finite
+from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.language import Value, map_parts, where
 
 Carry = Any
@@ -64,4 +68,74 @@ class Mean(Sum):
         return total / count.to(total.dtype)
 
 
-REDUCERS: dict[str, Reducer] = {sums.sum_.name: Sum(), sums.mean.name: Mean()}
+class Product:
+    """Integers wrap. The others are carried as `Scaled` doubles, so none leaves the range."""
+
+    def empty(self, dtype: DType) -> Carry:
+        return self.single(number(1, dtype), number(0, dtypes.int64))
+
+    def single(self, x: Element, position: Value) -> Carry:
+        return Scaled.of(convert(x, dtypes.widest(dtype_of(x)))) if dtype_of(x).inexact else x
+
+    def combine(self, a: Carry, b: Carry) -> Carry:
+        return (a * b).tidy() if isinstance(a, Scaled) else a * b
+
+    def result(self, carry: Carry, count: Value) -> Element:
+        return carry.value(steps=2) if isinstance(carry, Scaled) else carry
+
+
+@dataclass(frozen=True)
+class Extremum:
+    """In 32 bits or more, which every device can compare and exchange."""
+
+    is_greatest: bool
+
+    def empty(self, dtype: DType) -> Carry:
+        wide = _comparable(dtype)
+        ends = (-math.inf, math.inf) if dtype.inexact else dtypes.integer_range(wide)
+        return number(ends[0 if self.is_greatest else -1], wide)
+
+    def single(self, x: Element, position: Value) -> Carry:
+        return convert(x, _comparable(x.dtype))
+
+    def combine(self, a: Carry, b: Carry) -> Carry:
+        return greater(a, b) if self.is_greatest else lesser(a, b)
+
+    def result(self, carry: Carry, count: Value) -> Element:
+        return carry
+
+
+def _comparable(dtype: DType) -> DType:
+    return dtype if dtype.itemsize >= 4 else dtypes.float32 if dtype.inexact else dtypes.int32
+
+
+class Position(Extremum):
+    """It carries the best element and its position. A NaN beats every number."""
+
+    def empty(self, dtype: DType) -> Carry:
+        return super().empty(dtype), number(2**63 - 1, dtypes.int64)
+
+    def single(self, x: Element, position: Value) -> Carry:
+        return super().single(x, position), position
+
+    def combine(self, a: Carry, b: Carry) -> Carry:
+        def rivals(x: Value, y: Value) -> Value:
+            reaches = x >= y if self.is_greatest else x <= y
+            return reaches | (x != x) if x.dtype.inexact else reaches
+
+        (x, own), (y, other) = a, b
+        return where(rivals(x, y) & (~rivals(y, x) | (own < other)), a, b)
+
+    def result(self, carry: Carry, count: Value) -> Element:
+        return carry[1]
+
+
+REDUCERS: dict[str, Reducer] = {
+    sums.sum_.name: Sum(),
+    sums.mean.name: Mean(),
+    along_axes.prod.name: Product(),
+    along_axes.max_.name: Extremum(is_greatest=True),
+    along_axes.min_.name: Extremum(is_greatest=False),
+    along_axes.argmax.name: Position(is_greatest=True),
+    along_axes.argmin.name: Position(is_greatest=False),
+}

@@ -5,14 +5,16 @@ from typing import Any, Protocol
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
-from opwire_core.ops import scans
+from opwire_core.ops import along_axes, scans
 from opwire_kernels.arithmetic.complexes import Complex, Element
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import is_finite
+from opwire_kernels.arithmetic.reductions import Sum
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.language import Value
 
-State = Step = Any
+State = Any
+Step = Any
 """Compounds, whose parts take up to 8 bytes."""
 
 
@@ -97,5 +99,31 @@ class Recurrence(Product):
         return None if isinstance(factor, Complex) else ~is_finite(factor)
 
 
-SCANNERS: dict[str, Scanner] = {scans.cumprod.name: Product(), scans.recurrence.name: Recurrence()}
-"""The gradient of `cumprod` is made of these two."""
+class Total(Product):
+    """Its states and steps are the carries of a sum, so no prefix is lost to an overflow."""
+
+    _sum = Sum()
+
+    def first(self, dtype: DType) -> State:
+        return self._sum.empty(dtype)
+
+    def step(self, *elements: Element) -> Step:
+        (x,) = elements
+        return self._sum.single(x, number(0, dtypes.int64))
+
+    def apply(self, state: State, step: Step) -> State:
+        return self._sum.combine(state, step)
+
+    def then(self, earlier: Step, later: Step) -> Step:
+        return self._sum.combine(earlier, later)
+
+    def result(self, state: State, dtype: DType) -> Element:
+        return convert(self._sum.result(state, number(1, dtypes.int64)), dtype)
+
+
+SCANNERS: dict[str, Scanner] = {
+    along_axes.cumsum.name: Total(),
+    scans.cumprod.name: Product(),
+    scans.recurrence.name: Recurrence(),
+}
+"""The gradient of `cumprod` is made of the last two."""

@@ -9,13 +9,15 @@ from opwire_core.dtypes import Array
 from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
 from opwire_kernels.cpu.compiler import compiled
 from opwire_kernels.cpu.copies import CopyKernel
+from opwire_kernels.cpu.indexing import ArangeKernel, GatherKernel, ScatterKernel
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.matrices import MatmulKernel
 from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
 from opwire_kernels.cpu.threads import Compile, Pool, Workers
 from opwire_kernels.machine import usable_cpus
-from opwire_kernels.tasks import Copy, Region, Scan, Task
+from opwire_kernels.tasks import Arange, Copy, Gather, Matmul, Region, Scan, Scatter, Task
 
 
 class CpuKernel(Protocol):
@@ -30,6 +32,10 @@ _KERNELS: dict[type, Callable[[Any], CpuKernel]] = {
     Region: RegionKernel,
     Scan: ScanKernel,
     Copy: CopyKernel,
+    Arange: ArangeKernel,
+    Gather: GatherKernel,
+    Scatter: ScatterKernel,
+    Matmul: MatmulKernel,
 }
 
 

@@ -11,7 +11,7 @@ from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
 from opwire_core.program import ParsedProgram, Step
 from opwire_core.tracing import Signature
 from opwire_kernels.planning.planner import Particulars, Plan
-from opwire_kernels.tasks import Region, Task
+from opwire_kernels.tasks import Copy, Region, Task
 
 CACHE_BYTES = 128 << 20
 _CODE_BYTES = 32 << 10
@@ -75,7 +75,7 @@ def weigh(key: Key, plan: Plan) -> int:
 
 def _weigh_task(task: Task) -> int:
     if not isinstance(task, Region):
-        return 4096
+        return 4096 * (len(task.windows) if isinstance(task, Copy) else 2)
     inputs, instructions, outputs = task.formula
     own = sum(task.is_fused or sum(each.parameters) > 1 for each in instructions)
     return 1536 * (1 + len(inputs) + len(instructions) + len(outputs)) + _CODE_BYTES * own

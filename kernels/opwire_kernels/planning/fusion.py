@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from opwire_core.graph import Node, Shape, ancestors
 from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.sums import Reduction
-from opwire_kernels.planning.views import storage, view
+from opwire_kernels.planning.views import is_given, placed, storage, view
 
 # A group holds all its inputs and outputs at once.
 MAX_GROUP_NODES = 64
@@ -21,7 +21,7 @@ class _Group:
     nodes: list[Node] = field(default_factory=list)
     inputs: set[Node] = field(default_factory=set)
     followers: list[Node] = field(default_factory=list)
-    """Other ops on its results. They wait, so that a loss's sum does not part the two passes."""
+    """Reductions and scans. They wait, so that a loss's sum does not part the two passes."""
 
     def in_order(self) -> list[list[Node]]:
         """Reductions of its own values join it, as far as they have one layout."""
@@ -48,7 +48,7 @@ def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
                 del waits_in[node]
 
     for node in ancestors(outputs):
-        if not node.args or node.op is view:
+        if node.op is view or is_given(node):
             continue
         if isinstance(node.op, Elementwise):
             for arg in node.args:
@@ -57,6 +57,11 @@ def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
             group = growing.setdefault(node.shape, _Group(node.shape))
             group.nodes.append(node)
             group.inputs.update(arg for arg in node.args if arg not in waits_in)
+        elif node.op is placed:
+            for arg in node.args:
+                close(waits_in.get(arg))
+            done.append([node])
+            continue
         else:
             for arg in node.args[1:]:
                 close(waits_in.get(storage(arg)))

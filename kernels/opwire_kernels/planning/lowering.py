@@ -1,17 +1,17 @@
 """Turning scheduled nodes into tasks."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from opwire_core.graph import Node, Op, Shape, scalar
+from opwire_core.graph import Node, Shape, scalar
 from opwire_core.ops import scans
 from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.sums import Reduction
 from opwire_kernels.access import Access
-from opwire_kernels.arithmetic import DIVIDES_BY_ZERO
+from opwire_kernels.arithmetic.table import DIVIDES_BY_ZERO
 from opwire_kernels.formulas import Formula, Input, Instruction
-from opwire_kernels.planning.views import Assemble, access_of
-from opwire_kernels.tasks import Copy, Guard, Layout, Reduce, Region, Scan, Task
+from opwire_kernels.planning.views import access_of, placed
+from opwire_kernels.tasks import Guard, Layout, Reduce, Region, Scan, Task
 
 
 def is_region(group: Sequence[Node]) -> bool:
@@ -20,24 +20,12 @@ def is_region(group: Sequence[Node]) -> bool:
 
 def lower_single(node: Node) -> Task:
     """The task for a node that is no part of a region."""
-    for kind, lower in _SINGLE.items():
-        if isinstance(node.op, kind):
-            return lower(node)
-    raise NotImplementedError(f"no kind of task runs {node.op}")
-
-
-def _scan(node: Node) -> Scan:
+    if node.op is placed:
+        task: Task = node.attrs
+        return task
+    assert isinstance(node.op, scans.Scan), f"no kind of task runs {node.op}"
     axis, exclusive, reverse = node.attrs
-    layout = Layout(
-        math.prod(node.shape[:axis]), node.shape[axis], math.prod(node.shape[axis + 1 :])
-    )
-    return Scan(node.op.name, layout, node.dtype, exclusive, reverse)
-
-
-_SINGLE: dict[type[Op], Callable[[Node], Task]] = {
-    scans.Scan: _scan,
-    Assemble: lambda node: Copy(node.dtype, node.size, node.attrs),
-}
+    return Scan(node.op.name, Layout.along(node.shape, axis), node.dtype, exclusive, reverse)
 
 
 def lower_region(

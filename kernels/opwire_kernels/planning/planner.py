@@ -9,7 +9,7 @@ from opwire_core.graph import Derived, Node, TensorType, input_, scalar
 from opwire_kernels.planning.fusion import schedule
 from opwire_kernels.planning.lowering import is_region, lower_region, lower_single
 from opwire_kernels.planning.simplify import empty, simplify
-from opwire_kernels.planning.views import storage
+from opwire_kernels.planning.views import is_given, storage
 from opwire_kernels.tasks import Task
 
 Slot = int
@@ -73,7 +73,7 @@ def plan(
         launches.append(Launch(task, slots_of(inputs), slots_of(stored), slots_of(dead)))
         held += sum(node.type.nbytes for node in stored)
         peak = max(peak, held + workspace(task))
-        held -= sum(node.type.nbytes for node in dead if node.args)
+        held -= sum(node.type.nbytes for node in dead if not is_given(node))
 
     placed = [(None if node.op is empty else slots_of([node])[0], node.type) for node in outputs]
     return Plan(

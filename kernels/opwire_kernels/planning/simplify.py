@@ -1,7 +1,9 @@
 """Rewrites of a graph that save work and change no bit of any result."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import accumulate
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Kind
@@ -10,7 +12,8 @@ from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
 from opwire_core.ops.signs import abs_, sign
 from opwire_core.ops.sums import Reduction, mean, sum_
-from opwire_kernels.planning import views
+from opwire_core.ops.windows import put_slice
+from opwire_kernels.planning import placement, views
 from opwire_kernels.planning.views import storage
 from opwire_kernels.tasks import Layout
 
@@ -27,7 +30,7 @@ empty = Empty()
 def simplify(outputs: Sequence[Node], orders: Mapping[str, Sequence[int]]) -> list[Node]:
     """Equivalent outputs, with equal steps merged and steps that do nothing dropped.
 
-    Ops that only move elements become views, and each reduction gets a `Layout` as its `attrs`.
+    Ops that only move elements become views or are placed. A reduction's `attrs` become a `Layout`.
     `orders` has the axes of any input that is not row-major, from its longest stride down.
     """
     replaced: dict[Node, Node] = {}
@@ -43,19 +46,31 @@ def simplify(outputs: Sequence[Node], orders: Mapping[str, Sequence[int]]) -> li
             settled.add(node)
         return node
 
-    for node in ancestors(outputs):
+    nodes = ancestors(outputs)
+    uses = Counter([*outputs, *(arg for node in nodes for arg in node.args)])
+    for node, step in zip(nodes, _steps(nodes), strict=True):
         args = tuple(replaced[arg] for arg in node.args)
-        new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=node.step)
+        new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=step)
         if node.op is input_ and node.attrs in orders:
             replaced[node] = merge(views.in_order(new, orders[node.attrs]))
+        elif node.op is put_slice and node.size:
+            replaced[node] = merge(placement.put_slice(new, uses[node.args[0]] == 1))
         else:
             replaced[node] = merge(_rewrite(new))
     return [merge(views.dense(replaced[node])) for node in outputs]
 
 
+def _steps(nodes: Sequence[Node]) -> list[str]:
+    """A step's result is the last node that it makes, and only that has its label."""
+    labels = [node.step for node in reversed(nodes)]
+    return list(accumulate(labels, lambda later, own: own or later))[::-1]
+
+
 def _rewrite(node: Node) -> Node:
     if 0 in node.shape:
         return Node(empty, (), None, node.dtype, node.shape)
+    if node.op in placement.PLACEMENTS:
+        return placement.PLACEMENTS[node.op](node)
     if not node.args:
         return node
     if node.op in views.MOVES:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from opwire_core.graph import Node, Op, Shape, scalar
-from opwire_core.ops.elementwise import cast
+from opwire_core.graph import Node, Op, Shape, input_, scalar
+from opwire_core.ops.elementwise import as_dtype, cast
 from opwire_core.ops.movement import detach, reshape, roll
-from opwire_kernels.access import Access
-from opwire_kernels.tasks import Window
+from opwire_core.ops.windows import slice_, transpose
+from opwire_kernels.access import Access, Axis
+from opwire_kernels.tasks import Copy, Window
+
+SMALL_SHARE = 16
+"""A slice that is so many times smaller than a temporary is copied, which lets that be freed."""
 
 
 class View(Op):
@@ -15,13 +19,18 @@ class View(Op):
     name = "view"
 
 
-class Assemble(Op):
-    """A new buffer. `attrs` has a `Window` for each argument, and those are no views."""
+class Placed(Op):
+    """`attrs` is the task that makes it from its arguments' buffers. Those are no views."""
 
-    name = "assemble"
+    name = "placed"
 
 
-view, assemble = View(), Assemble()
+view, placed = View(), Placed()
+
+
+def is_given(node: Node) -> bool:
+    """Whether it is there before any task runs."""
+    return not node.args and node.op is not placed
 
 
 def storage(node: Node) -> Node:
@@ -46,7 +55,7 @@ def dense(node: Node) -> Node:
     if is_dense(node):
         return node
     window = Window(node.attrs, Access.dense((node.size,)).merged())
-    return Node(assemble, node.args, (window,), node.dtype, node.shape)
+    return Node(placed, node.args, Copy(node.dtype, node.size, (window,)), *node.type)
 
 
 def rearranged(x: Node, change: Callable[[Access], Access | None], shape: Shape) -> Node:
@@ -86,6 +95,24 @@ def broadcastable(x: Node, shape: Shape) -> Node:
     return dense(x) if is_mixed and x.attrs.fitted(x.shape) is None else x
 
 
+def expanded(x: Node) -> Node:
+    """A broadcast as a view. Any other tensor stays as it is."""
+    if x.op is not cast or x.size == x.args[0].size:
+        return x
+    source = as_dtype(x.args[0], x.dtype)
+    if source.size == 1:
+        buffer = storage(dense(source))
+        return Node(view, (buffer,), Access((Axis(x.size, 0),)), *x.type)
+    return rearranged(source, lambda access: access.broadcast(x.shape), x.shape)
+
+
+def _sliced(x: Node, node: Node) -> Node:
+    part = rearranged(x, lambda access: access.sliced(*node.attrs), node.shape)
+    buffer = storage(part)
+    is_small = buffer.op is not input_ and part.size * SMALL_SHARE <= buffer.size
+    return dense(part) if is_small else part
+
+
 def _relabelled(x: Node, node: Node) -> Node:
     return _view(storage(x), access_of(x), node.shape)
 
@@ -94,9 +121,11 @@ MOVES: dict[Op, Callable[[Node, Node], Node]] = {
     reshape: _relabelled,
     detach: _relabelled,
     roll: lambda x, node: rearranged(x, lambda access: access.rolled(node.attrs), node.shape),
+    transpose: lambda x, node: permuted(x, node.attrs),
+    slice_: _sliced,
 }
 """For each op that only moves elements: its view, from its operand and its own node."""
 
 
 def moved(node: Node) -> Node:
-    return MOVES[node.op](node.args[0], node)
+    return MOVES[node.op](expanded(node.args[0]), node)

@@ -85,19 +85,19 @@ def test_a_fused_chain_holds_little_more_than_its_result():
 
 
 def test_each_value_is_freed_after_its_last_use():
-    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    steps = [step("cumsum", f"v{n}", out=f"v{n + 1}") for n in range(10)]
     x = np.ones(1_000_000, np.float32)
     planned, allocated = planned_and_allocated(steps, {"v0": x}, ["v10"])
-    assert planned == 2 * x.nbytes
+    assert 2 * x.nbytes <= planned < 2.01 * x.nbytes
     assert allocated <= planned + OVERHEAD
 
 
 def test_a_busy_pool_holds_on_to_no_buffer():
-    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    steps = [step("cumsum", f"v{n}", out=f"v{n + 1}", axis=1) for n in range(10)]
     released = threading.Event()
     cpu.engine.backends[0]._pool.submit(released.wait)
     try:
-        assert_plan_bounds_memory(steps, {"v0": np.ones(1_000_000, np.float32)}, ["v10"])
+        assert_plan_bounds_memory(steps, {"v0": np.ones((1000, 1000), np.float32)}, ["v10"])
     finally:
         released.set()
 

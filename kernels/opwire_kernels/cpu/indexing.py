@@ -1,0 +1,178 @@
+"""Ranges, gathers and scatters. Neighbouring picks that share an index move as one run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opwire_core.dtypes import Array, DType, int64
+from opwire_kernels.access import Axis
+from opwire_kernels.cpu.copies import CopyKernel
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.moves import add_move
+from opwire_kernels.cpu.threads import Compile, Pool, Workers
+from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
+from opwire_kernels.cpu.vectors import WORD, Live, lane_numbers, load, store
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    leave_if,
+    loop,
+    minimum,
+    repeat,
+    when,
+    where,
+)
+from opwire_kernels.tasks import Arange, Gather, Picks, Scatter
+
+TILE = 1 << 11
+LONG_PLANE = 1 << 22
+"""The most picks that a thread scatters with no look at the deadline."""
+_PICKED, _INDEX, _VALUES, _FAULT = range(4)
+_ALONE = Pool(1)
+
+
+class ArangeKernel:
+    def __init__(self, task: Arange) -> None:
+        self._size, self._tiles = task.size, TileLoop(Tiling.flat(task.size, TILE))
+        self._tiles.add((_count,), [Pointer(0, 0, WORD)])
+        self._loop = self._tiles.finish(task.size * WORD)
+
+    def workspace(self, threads: int) -> int:
+        return 0
+
+    def compile(self, compile: Compile) -> None:
+        self._tiles.compile(compile)
+
+    def __call__(self, workers: Workers, inputs: Sequence[Array]) -> Sequence[Array]:
+        made = [workers.memory.empty(self._size, int64.numpy)]
+        self._loop(workers, made)
+        return made
+
+
+def _count(target: Target) -> None:
+    stage, lanes = Stage(), target.vector_bytes // WORD
+    out = stage.pointer()
+    for at in loop(0, stage.count, lanes):
+        numbers = stage.start + at + lane_numbers(lanes, int64)
+        store(out + at * WORD, numbers, lanes, Live(0, stage.count - at))
+
+
+class _Kind(NamedTuple):
+    dtype: DType
+    writes: bool = False
+    adds: bool = False
+    is_uniform: bool = False
+    """Whether one value serves every pick."""
+
+
+class _PickLoop:
+    """A loop over runs. Its frame has the tensor that is picked, the indices, and the values."""
+
+    def __init__(self, picks: Picks, kind: _Kind, first_value: int = 0) -> None:
+        (outer, length, inner), size = picks.layout, kind.dtype.itemsize
+        *axes, last = picks.index.axes or [Axis(1, 0)]
+        run = 1 if last.stride else math.gcd(last.length, inner)
+        index = picks.index.with_axes([*axes, last._replace(length=last.length // run)]).merged()
+        plane, tile = picks.count * inner // run, max(TILE // run, 1)
+
+        # Picks that may meet lie in one plane, which one thread must take in order.
+        self._picks, self._is_serial = picks, kind.writes and plane * run > LONG_PLANE
+        if kind.writes and not self._is_serial:
+            self._tiles = TileLoop(Tiling(1, outer, plane, max(tile // plane, 1), plane, tile))
+        else:
+            self._tiles = TileLoop(Tiling.flat(index.size, tile))
+        indices = Pointer(_INDEX, index.offset * WORD, WORD)
+        if not index.is_contiguous:
+            indices = self._tiles.scratch(min(tile, index.size) * WORD)
+            add_move(self._tiles, int64, indices, _INDEX, index)
+        values = Pointer(_VALUES, first_value * size, 0 if kind.is_uniform else run * size)
+        # A row is a stretch of runs whose sources lie a fixed step apart, but for their indices.
+        row, step = (plane, 0) if inner == run else (inner // run, run * size)
+        self._tiles.add(
+            (_pick, kind, run > 1),
+            [Pointer(_PICKED), indices, values, Pointer(_FAULT)],
+            [length, inner * size, run, row, step, plane // row],
+        )
+        self._loop = self._tiles.finish(index.size * (2 * run * size + 2 * WORD))
+
+    def workspace(self, threads: int) -> int:
+        return self._loop.workspace(threads)
+
+    def compile(self, compile: Compile) -> None:
+        self._tiles.compile(compile)
+
+    def run(self, workers: Workers, buffers: Sequence[Array]) -> None:
+        fault = np.zeros(1, np.int64)
+        self._loop(replace(workers, pool=_ALONE) if self._is_serial else workers, [*buffers, fault])
+        if fault[0]:
+            raise self._picks.out_of_range(int(fault[0]))
+
+
+class GatherKernel(_PickLoop):
+    def __init__(self, task: Gather) -> None:
+        super().__init__(task.picks, _Kind(task.dtype))
+        self._size, self._dtype = task.picks.index.size, task.dtype.numpy
+
+    def __call__(self, workers: Workers, inputs: Sequence[Array]) -> Sequence[Array]:
+        out = workers.memory.empty(self._size, self._dtype)
+        self.run(workers, [*inputs, out])
+        return [out]
+
+
+class ScatterKernel(_PickLoop):
+    def __init__(self, task: Scatter) -> None:
+        kind = _Kind(task.dtype, True, task.adds, task.values.is_uniform)
+        super().__init__(task.picks, kind, task.values.offset)
+        self._start = CopyKernel(task.start)
+
+    def workspace(self, threads: int) -> int:
+        return max(super().workspace(threads), self._start.workspace(threads))
+
+    def compile(self, compile: Compile) -> None:
+        super().compile(compile)
+        self._start.compile(compile)
+
+    def __call__(self, workers: Workers, inputs: Sequence[Array]) -> Sequence[Array]:
+        made = self._start(workers, inputs[:1])
+        self.run(workers, [*made, *inputs[1:]])
+        return made
+
+
+def _pick(target: Target, kind: _Kind, has_runs: bool) -> None:
+    stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
+    picked, indices, values, fault = (stage.pointer() for _ in range(4))
+    length, pitch, run, row, step, rows = stage.numbers(6)
+    lanes = max(target.vector_bytes // size, 2) if has_runs else 1
+    uniform = load(dtype, values) if kind.is_uniform else None
+
+    def move(place: Value, own: Value, live: Live | None) -> None:
+        if not kind.writes:
+            store(own, load(dtype, place, lanes, live), lanes, live)
+            return
+        value = load(dtype, own, lanes, live) if uniform is None else uniform
+        store(place, load(dtype, place, lanes, live) + value if kind.adds else value, lanes, live)
+
+    progress = Variable(constant(0, int64))
+    with repeat():
+        done = progress.value
+        leave_if(done >= stage.count)
+        line, column = (stage.start + done) // row, (stage.start + done) % row
+        origin = picked + line // rows * length * pitch + (column - done) * step
+        progress.value = stop = minimum(done + row - column, stage.count)
+        for at in loop(done, stop):
+            index = load(int64, indices + at * WORD)
+            is_inside = (index >= -length) & (index < length)
+            with when(~is_inside, is_rare=True):
+                store(fault, index)
+            leave_if(~is_inside)
+            place = origin + at * step + where(index < 0, index + length, index) * pitch
+            if has_runs:
+                own = values + at * run * size
+                for part in loop(0, run, lanes):
+                    move(place + part * size, own + part * size, Live(0, run - part))
+            else:
+                move(place, values + at * size, None)
