@@ -45,7 +45,7 @@ class CudaBackend:
 
     @property
     def memory_in_use(self) -> int:
-        return int(self.gpu.pool.used_bytes())
+        return self.gpu.pool.used_bytes()
 
     def workspace(self, task: Task) -> int:
         return kernel_for(task).workspace

@@ -6,6 +6,7 @@ from typing import Any
 
 from opwire_core.errors import DeviceUnavailableError, OpwireError, OutOfMemoryError
 from opwire_kernels.cuda.modules import Modules
+from opwire_kernels.cuda.pool import Pool
 
 _NO_MEMORY = 2
 """The status of a failed allocation, in both the runtime's numbering and the driver's."""
@@ -26,8 +27,7 @@ class Gpu:
         self.modules = Modules(cuda, architecture)
         with self._selected():
             self.stream = cuda.Stream(non_blocking=True)
-            # Our own: CuPy's default pool also serves code that works on other streams.
-            self.pool = cuda.memory.SingleDeviceMemoryPool()
+            self.pool = Pool(cuda)
             _, self.capacity = cuda.runtime.memGetInfo()
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from opwire_kernels.cuda.compiler import compile_cubin
+from opwire_kernels.cuda.compiler import cached_cubin
 from opwire_kernels.lru import Lru
 
 CACHE_BYTES = 64 << 20
@@ -32,7 +32,7 @@ class Modules:
 
     def load(self, source: str) -> _Loaded:
         if (loaded := self._loaded.get(source)) is None:
-            cubin = compile_cubin(self._cuda.nvrtc, source, self._architecture)
+            cubin = cached_cubin(self._cuda.nvrtc, source, self._architecture)
             loaded = _Loaded(self._cuda.Module(), {})
             loaded.module.load(cubin)
             self._loaded.add(source, loaded, len(cubin))

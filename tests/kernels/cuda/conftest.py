@@ -30,6 +30,15 @@ def _place_of(item):
     return item.callspec.params.get("target", "") if hasattr(item, "callspec") else ""
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(request, monkeypatch, tmp_path_factory):
+    """Where kernels are kept. A real GPU has the user's folder; the stand-in an empty one."""
+    if _place_of(request.node) != "hardware":
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+        return folder / "opwire" / "cuda"
+    return None
+
+
 @pytest.fixture(params=[*EMULATIONS, "hardware"])
 def target(request):
     """The CUDA back end, wherever its kernels can run."""

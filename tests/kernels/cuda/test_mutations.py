@@ -9,6 +9,7 @@ import pytest
 
 from opwire_core import dtypes
 from opwire_core.errors import OpwireError
+from opwire_kernels.cuda import disk_cache
 from tests.kernels.cuda import test_backend, test_regions, test_rolls, test_scan_range, test_scans
 from tests.kernels.cuda.emulation.stand_in import Nvrtc
 from tests.kernels.cuda.targets import FULL_SWEEP, EmulatedTarget
@@ -80,6 +81,7 @@ def test_a_mutant_fails_a_test(monkeypatch, request, small_machine, name):
     fixtures = {each: request.getfixturevalue(each) for each in wanted}
     test(EmulatedTarget(), **fixtures)
 
+    monkeypatch.setattr(disk_cache, "read", lambda key: None)
     edited = plant(monkeypatch, old, new)
     with pytest.raises((AssertionError, OpwireError)):
         test(EmulatedTarget(), **fixtures)

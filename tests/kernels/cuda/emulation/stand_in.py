@@ -4,9 +4,12 @@ It is as unhelpful as CUDA may be. Queued work is done only once somebody waits 
 is handed out again at once, new memory holds garbage, and an error in a kernel sticks.
 """
 
+import hashlib
+import sys
 import threading
 import weakref
 from collections import defaultdict, deque
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import SimpleNamespace
 
@@ -19,6 +22,8 @@ GAP = 4096
 """Bytes on each side of an allocation, so that a kernel that overruns it lands in no other."""
 GARBAGE = 0x7B
 NO_MEMORY, NO_DEVICE, ILLEGAL_ADDRESS = 2, 100, 700
+
+_RECIPES = {}
 
 
 class CUDARuntimeError(RuntimeError):
@@ -54,10 +59,15 @@ class Machine:
         self.contexts = set()
         self.waits = self.launches = self.compiles = self.copied_to_host = self.pinned_bytes = 0
         self.used = self.peak = 0
+        self.taken = 0
+        """By all pools together, in use or not."""
+        self.pool_limit = 0
+        """What CUPY_GPU_MEMORY_LIMIT would say."""
+        self.idle = defaultdict(list)
+        """Freed memory, by its size."""
         self.modules = weakref.WeakSet()
         self.blocks = weakref.WeakValueDictionary()
         self.pinned = weakref.WeakValueDictionary()
-        self.programs = []
         self.lock = threading.RLock()
         self.cuda = SimpleNamespace(
             runtime=Runtime(self),
@@ -106,7 +116,7 @@ class Runtime:
         self._machine.contexts.add(device)
 
     def memGetInfo(self):
-        return self._machine.capacity - self._machine.used, self._machine.capacity
+        return self._machine.capacity - self._machine.taken, self._machine.capacity
 
     def memcpyAsync(self, dst, src, size, kind, stream):
         machine, to_host = self._machine, kind == self.memcpyDeviceToHost
@@ -142,7 +152,7 @@ def program_of(version, source, headers, options):
 
 
 class Nvrtc:
-    """Its machine code is only the program's number: NVRTC is called once a kernel is needed."""
+    """Its machine code only says what to compile: NVRTC is called once a kernel is needed."""
 
     NVRTCError = NVRTCError
 
@@ -152,19 +162,26 @@ class Nvrtc:
     def getSupportedArchs(self):
         return (75, 80, 86, 89, 90)
 
+    def getVersion(self):
+        return self._machine.version or 13, 99  # no real one's, so none shares our cached kernels
+
     def createProgram(self, src, name, headers, include_names):
-        texts = zip(map(bytes.decode, include_names), map(bytes.decode, headers), strict=True)
-        with self._machine.lock:
-            self._machine.programs.append([self._machine.version, src, frozenset(texts)])
-            return len(self._machine.programs) - 1
+        texts = [sys.intern(each.decode()) for each in headers]  # every recipe holds them
+        return [
+            self._machine.version,
+            src,
+            tuple(zip(map(bytes.decode, include_names), texts, strict=True)),
+        ]
 
     def compileProgram(self, prog, options):
         self._machine.compiles += 1
         self._machine.options = options
-        self._machine.programs[prog].append(tuple(options))
+        prog.append(tuple(options))
 
     def getCUBIN(self, prog):
-        return str(prog).encode().ljust(10_000)
+        name = hashlib.sha256(repr(prog).encode()).hexdigest().encode()
+        _RECIPES[name] = tuple(prog)
+        return name.ljust(10_000)
 
     def getProgramLog(self, prog):
         return ""
@@ -179,7 +196,7 @@ class Module:
 
     def load(self, cubin):
         self.machine.check()
-        self.recipe = self.machine.programs[int(cubin.split()[0])]
+        self.recipe = _RECIPES[cubin.split()[0]]
         self.device = self.machine.device
         self.machine.modules.add(self)
 
@@ -286,38 +303,75 @@ class MemoryPointer:
         self.block, self.ptr = block, block.ptr
 
 
+@dataclass(eq=False)
+class _Allocation:
+    """What a pool got from the driver."""
+
+    size: int
+    free: int
+
+
 class SingleDeviceMemoryPool:
+    """As CuPy's, it cuts from the smallest free piece that fits, and gives back only wholes."""
+
     KEPT = 64
     """Sizes of free blocks. More would only slow the search for an address."""
 
     def __init__(self, machine):
-        self._machine, self._free = machine, defaultdict(list)
+        self._machine, self._allocations, self._limit = machine, [], machine.pool_limit
 
     def malloc(self, size):
         machine = self._machine
         with machine.lock:
-            if machine.used + size > machine.capacity:
-                raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+            fitting = [each for each in self._allocations if each.free >= size]
+            allocation = min(fitting, key=lambda each: each.free, default=None) or self._grow(size)
+            allocation.free -= size
             machine.used += size
             machine.peak = max(machine.peak, machine.used)
-            if len(self._free) > self.KEPT:
-                self.free_all_blocks()
-            block = self._free[size].pop() if self._free[size] else _Block(size)
+            if len(machine.idle) > self.KEPT:
+                machine.idle = defaultdict(list)
+            block = machine.idle[size].pop() if machine.idle[size] else _Block(size)
             machine.blocks[block.ptr] = block.data
             # What an earlier kernel left there might happen to be the right answer.
             (stream,) = machine.streams.values()
             stream.queue(partial(block.data.fill, GARBAGE))
         pointer = MemoryPointer(block)
-        weakref.finalize(pointer, self._release, block)
+        weakref.finalize(pointer, self._release, block, allocation)
         return pointer
 
-    def _release(self, block):
+    def _grow(self, size):
+        def has_room():
+            within_limit = not self._limit or self.total_bytes() + size <= self._limit
+            return within_limit and self._machine.taken + size <= self._machine.capacity
+
+        if not has_room():
+            self.free_all_blocks()
+        if not has_room():
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+        self._machine.taken += size
+        self._allocations.append(_Allocation(size, size))
+        return self._allocations[-1]
+
+    def _release(self, block, allocation):
         with self._machine.lock:
+            allocation.free += block.data.size
             self._machine.used -= block.data.size
-            self._free[block.data.size].append(block)
+            self._machine.idle[block.data.size].append(block)
 
     def used_bytes(self):
-        return self._machine.used
+        return sum(each.size - each.free for each in self._allocations)
+
+    def total_bytes(self):
+        return sum(each.size for each in self._allocations)
+
+    def get_limit(self):
+        return self._limit
+
+    def set_limit(self, size=None, fraction=None):
+        self._limit = size
 
     def free_all_blocks(self, stream=None):
-        self._free = defaultdict(list)
+        with self._machine.lock:
+            self._machine.taken -= self.total_bytes()
+            self._allocations = [each for each in self._allocations if each.free < each.size]
+            self._machine.taken += self.total_bytes()
