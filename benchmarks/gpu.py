@@ -145,7 +145,9 @@ def in_pytorch(contest: Contest, device: str, wide: bool = False) -> Callable[[]
 
     def run() -> list[Any]:
         out = contest.theirs(*operands)
-        return [out] if seed is None else [out, *torch.autograd.grad(out, operands, seed)]
+        gradients = () if seed is None else torch.autograd.grad(out, operands, seed)
+        # For a real sgn it gives a zero that has no memory. We write ours, so it must too.
+        return [out, *(each.clone() if each._is_zerotensor() else each for each in gradients)]
 
     return run
 

@@ -162,23 +162,6 @@ def test_a_full_device_is_out_of_memory_and_the_next_program_runs():
     assert (target.run("divide", np.ones(600), 2.0) == 0.5).all()
 
 
-@pytest.mark.parametrize("target", ["hardware"], indirect=True)
-def test_a_real_gpu_fills_up_and_recovers(target):
-    held = []
-
-    def fill():
-        with target.backend.start(carry_on) as run:
-            while True:
-                held.append(run.allocate(target.backend.gpu.capacity // 4))
-
-    with pytest.raises(OutOfMemoryError):
-        fill()
-    held.clear()
-    target.backend.gpu.pool.free_all_blocks()
-    assert target.backend.healthy
-    assert target.run("divide", np.ones(3), 2.0).tolist() == [0.5] * 3
-
-
 @pytest.mark.parametrize(("status", "code"), [(NO_MEMORY, "out_of_memory"), (1, "internal")])
 def test_an_error_that_does_not_stick_leaves_the_device_healthy(emulated, status, code):
     def refuse(self, cubin):

@@ -1,4 +1,4 @@
-"""Tensors of more than 2**31 elements, and indices past 2**32."""
+"""Tensors of more than 2**31 elements, indices past 2**32, and a full GPU."""
 
 import mmap
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opwire_core import dtypes
+from opwire_core.errors import OutOfMemoryError
 from opwire_kernels.cuda import kernel_for
 from opwire_kernels.cuda.kernel import THREADS, ceil_div
 from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum
@@ -94,3 +95,20 @@ def test_whole_tensors_of_over_two_billion_elements(target):
     g = np.zeros(size, np.float16)
     g[-1] = -1
     assert_signs(target.backward("cumprod", x, grad_out=g)["x"], [flip])
+
+
+@pytest.mark.parametrize("target", ["hardware"], indirect=True)
+def test_a_real_gpu_fills_up_and_recovers(target):
+    held = []
+
+    def fill():
+        with target.backend.start(lambda: None) as run:
+            while True:
+                held.append(run.allocate(target.backend.gpu.capacity // 4))
+
+    with pytest.raises(OutOfMemoryError):
+        fill()
+    held.clear()
+    target.backend.gpu.pool.free_all_blocks()
+    assert target.backend.healthy
+    assert target.run("divide", np.ones(3), 2.0).tolist() == [0.5] * 3

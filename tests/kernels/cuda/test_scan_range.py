@@ -10,7 +10,6 @@ import pytest
 
 from opwire_core import dtypes
 from tests.kernels.cuda.lines import scan
-from tests.kernels.cuda.targets import FULL_SWEEP
 
 pytestmark = pytest.mark.usefixtures("small_machine")
 
@@ -152,7 +151,7 @@ def test_known_answers(target, op, x, expected):
     assert scan(target, op, np.reshape(x, (1, -1, 1))).ravel().tolist() == expected
 
 
-@pytest.mark.skipif(not FULL_SWEEP, reason="it is slow; set FULL_SWEEP=1")
-def test_an_exponent_may_pass_32_bits_and_come_back(target):
-    x = np.repeat([2.0**1000, 2.0**-1000], 2_200_000).reshape(1, -1, 1)
+def test_an_exponent_may_grow_without_limit_and_come_back(target):
+    steps = 2_200_000 if target.is_thorough else 5000  # the first takes it past 32 bits
+    x = np.repeat([2.0**1000, 2.0**-1000], steps).reshape(1, -1, 1)
     assert scan(target, "cumprod", x).ravel()[-3:].tolist() == [np.inf, 2.0**1000, 1]
