@@ -37,7 +37,11 @@ CMD ["serve"]
 FROM runtime AS cuda
 COPY --from=build-cuda /opt/opwire /opt/opwire
 # With no GPU it refuses to start, and does not quietly serve from the CPU.
-ENV OPWIRE_DEVICE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV OPWIRE_DEVICE=cuda
+# NVIDIA's container toolkit reads these two. `--gpus` and Kubernetes narrow the first.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 PATH=/usr/local/nvidia/bin:$PATH
 
 FROM runtime AS cpu
 COPY --from=build /opt/opwire /opt/opwire

@@ -18,5 +18,7 @@ if [ -z "${NUMBA_CACHE_DIR:-}" ]; then
 fi
 # CuPy makes this folder as it is imported, and fails if it can't.
 export CUPY_CACHE_DIR="${CUPY_CACHE_DIR:-$scratch/cupy}"
+# Where compiled GPU kernels are kept. The user has no home.
+export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$scratch}"
 
 exec /opt/opwire/bin/opwire "$@"

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-MOST_BYTES = 256 << 20
+MOST_BYTES = 64 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

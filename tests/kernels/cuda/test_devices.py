@@ -1,10 +1,14 @@
 """`--device`, with CuPy and the driver there, missing or broken."""
 
 import importlib.machinery
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from opwire_core.errors import DeviceUnavailableError, InvalidArgumentError
@@ -93,6 +97,23 @@ def test_a_later_minor_version_runs_the_code_of_an_earlier_one(install):
 def test_an_unknown_device_is_refused(device):
     with pytest.raises(InvalidArgumentError, match="expected 'auto', 'cpu', 'cuda' or 'cuda:N'"):
         open_devices(device)
+
+
+def test_the_image_finds_the_driver_where_gke_mounts_it(tmp_path):
+    dockerfile = (Path(__file__).parents[3] / "docker" / "Dockerfile").read_text()
+    stage = dockerfile.partition(" AS cuda\n")[2].partition("\nFROM ")[0]
+    variables = dict(re.findall(r"(\w+)=(\S+)", "\n".join(re.findall(r"(?m)^ENV .*", stage))))
+    assert variables["NVIDIA_VISIBLE_DEVICES"] == "all"
+    assert "compute" in variables["NVIDIA_DRIVER_CAPABILITIES"].split(",")
+
+    mount = tmp_path / "usr/local/nvidia/lib64"
+    mount.mkdir(parents=True)
+    (mount / "libcuda.so.1").symlink_to(np._core._multiarray_umath.__file__)  # any library will do
+    folders = ":".join(f"{tmp_path}{each}" for each in variables["LD_LIBRARY_PATH"].split(":"))
+    script = "from opwire_kernels.cuda.discovery import has_driver; exit(not has_driver())"
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"LD_LIBRARY_PATH": folders}, check=True
+    )
 
 
 def test_auto_does_not_import_cupy_where_there_is_no_driver():
