@@ -7,16 +7,14 @@ FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1
 WORKDIR /source
 COPY . .
-COPY docker/opwire.sh /usr/local/bin/opwire
-# `check` meets every op and dtype, so it compiles the kernels as well as testing them.
+# `check` tests every op and dtype, with the packages that the image will have.
 RUN python3 -m venv /opt/build \
     && /opt/build/bin/pip install --no-deps --requirement docker/pins/build.txt \
     && /opt/build/bin/pip wheel --no-deps --no-build-isolation --wheel-dir /wheel . \
     && python3 -m venv /opt/opwire \
     && /opt/opwire/bin/pip install --no-deps --requirement docker/pins/cpu.txt /wheel/*.whl \
     && /opt/opwire/bin/pip check \
-    && NUMBA_CACHE_DIR=/opt/opwire/kernels opwire check --full \
-    && chmod -R a+rX /opt/opwire/kernels
+    && /opt/opwire/bin/opwire check --full
 
 # The wheels bring the CUDA runtime and NVRTC, and the host's container toolkit the driver.
 FROM build AS build-cuda

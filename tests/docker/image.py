@@ -71,10 +71,6 @@ def serve(image, **options):
     return Server("--host", "127.0.0.1", command=command)
 
 
-def compiled_kernels(server, scratch):
-    return sorted(Path(f"/proc/{server.process.pid}/root{scratch}").rglob("*.nbc"))
-
-
 def assert_serves_the_five_ops(server):
     x = np.random.default_rng(0).uniform(0.5, 1.5, (64, 1024))
     calls = [("divide", [0.3], {"rounding_mode": "floor"}), ("pow", [1.7], {})]
@@ -87,26 +83,16 @@ def assert_serves_the_five_ops(server):
                     for client in (remote, local)
                 )
                 for name in ("out", "x"):
-                    np.testing.assert_allclose(got[name], expected[name], 4 * np.finfo(dtype).eps)
+                    np.testing.assert_array_equal(got[name], expected[name])
 
 
 @pytest.mark.parametrize("scratch", ["/tmp", "/dev/shm"])
-def test_it_serves_from_a_read_only_root_with_nothing_left_to_compile(image, scratch):
+def test_it_serves_from_a_read_only_root(image, scratch):
     with serve(image, scratch=scratch) as server:
-        ahead = compiled_kernels(server, scratch)
         assert_serves_the_five_ops(server)
-        assert ahead
-        assert compiled_kernels(server, scratch) == ahead
         assert Path(f"/proc/{server.process.pid}").stat().st_uid == 10001
         server.process.terminate()
         assert server.process.wait(60) == 0
-
-
-def test_another_cpu_compiles_for_itself(image):
-    with serve(image, NUMBA_CPU_NAME="generic") as server:
-        ahead = compiled_kernels(server, "/tmp")
-        assert_serves_the_five_ops(server)
-        assert len(compiled_kernels(server, "/tmp")) > len(ahead)
 
 
 def test_the_health_check_follows_the_server(image):

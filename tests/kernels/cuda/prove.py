@@ -4,7 +4,7 @@ Each result is printed and saved as it comes, the most telling first. A test tha
 stage that runs out of time, has failed, and then this exits with 1.
 
 It runs from a bare checkout, with nothing of ours installed and no web stack. It needs CuPy, NumPy,
-ml_dtypes, Numba, mpmath, pytest, pytest-xdist and rich, and for the benchmark PyTorch.
+ml_dtypes, llvmlite, mpmath, pytest, pytest-xdist and rich, and for the benchmark PyTorch.
 """
 
 import argparse
