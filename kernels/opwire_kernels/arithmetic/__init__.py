@@ -6,7 +6,18 @@ from functools import lru_cache
 from opwire_core.dtypes import DType
 
 # Importing these fills the table.
-from opwire_kernels.arithmetic import basics, choices, division, power_derivatives, powers, rounding  # noqa: F401
+from opwire_kernels.arithmetic import (  # noqa: F401
+    basics,
+    choices,
+    division,
+    gaussians,
+    logarithms,
+    power_derivatives,
+    powers,
+    rounding,
+    sigmoids,
+    trigonometry,
+)
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.table import ARITHMETIC, DIVIDES_BY_ZERO

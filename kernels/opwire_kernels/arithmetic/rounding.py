@@ -43,7 +43,7 @@ def remainder(x: Value, y: Value) -> Element:
 def _long_division(x: Value, y: Value) -> Element:
     """`x` less a multiple of `y`, exactly, and smaller than `y`. Each round takes many digits."""
     divisor, digits = Scaled.of(y), format_of(x).fraction_bits - 3
-    rest = Variable(where(y == 0, math.nan, x), y.lanes)
+    rest = Variable(where(abs(y) > 0, x, math.nan), y.lanes)
     with repeat():
         left = rest.value
         goes_on = abs(left) >= abs(y)

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import accumulate
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Kind
@@ -62,8 +61,10 @@ def simplify(outputs: Sequence[Node], orders: Mapping[str, Sequence[int]]) -> li
 
 def _steps(nodes: Sequence[Node]) -> list[str]:
     """A step's result is the last node that it makes, and only that has its label."""
-    labels = [node.step for node in reversed(nodes)]
-    return list(accumulate(labels, lambda later, own: own or later))[::-1]
+    labels = [""]
+    for node in reversed(nodes):
+        labels.append(node.step or labels[-1])
+    return labels[:0:-1]
 
 
 def _rewrite(node: Node) -> Node:
