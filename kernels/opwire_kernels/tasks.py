@@ -107,8 +107,3 @@ class Copy:
 
 
 Task = Region | Scan | Copy
-
-# Until the CUDA back end takes the new tasks.
-from opwire_kernels.formulas import Instruction as Instruction  # noqa: E402
-
-Sum = Roll = Copy

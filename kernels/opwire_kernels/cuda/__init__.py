@@ -4,32 +4,34 @@ Nothing here imports CuPy but `discovery.open_gpu`, which hands `cupy.cuda` to t
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
+from opwire_kernels.cuda.copies import CopyKernel
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import CudaKernel
 from opwire_kernels.cuda.regions import RegionKernel
-from opwire_kernels.cuda.rolls import RollKernel
 from opwire_kernels.cuda.run import CudaRun
 from opwire_kernels.cuda.scans import ScanKernel
-from opwire_kernels.cuda.sums import SumKernel
 from opwire_kernels.cuda.transfers import Transfers
-from opwire_kernels.tasks import Region, Scan, Sum, Task
+from opwire_kernels.tasks import Copy, Region, Scan, Task
 
 IDLE_TRANSFERS = 16
 """How many programs' pinned memory is kept for later ones."""
 
+_KERNELS: dict[type, Callable[[Any], CudaKernel]] = {
+    Region: RegionKernel,
+    Scan: ScanKernel,
+    Copy: CopyKernel,
+}
+
 
 @lru_cache(maxsize=RECENT_KERNELS)
 def kernel_for(task: Task) -> CudaKernel:
-    if isinstance(task, Region):
-        return RegionKernel(task)
-    if isinstance(task, Scan):
-        return ScanKernel(task)
-    return SumKernel(task) if isinstance(task, Sum) else RollKernel(task)
+    return _KERNELS[type(task)](task)
 
 
 class CudaBackend:
@@ -54,6 +56,7 @@ class CudaBackend:
         kernel = kernel_for(task)
         with self.gpu.in_use():
             for source in kernel.sources:
+                check_stop()
                 self.gpu.modules.load(source)
         return kernel
 

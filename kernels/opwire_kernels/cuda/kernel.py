@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from opwire_core.dtypes import Array
-from opwire_kernels.tasks import Instruction
+from opwire_kernels.tasks import Guard
 
 THREADS = 256
 """In every block, as in `indexing.cuh`."""
@@ -27,13 +27,13 @@ class Queue(Protocol):
     def call(self, source: str, name: str, threads: int, *arguments: object) -> None:
         """Launch the kernel `name` of `source`, on at least this many threads."""
 
-    def watch(self, instructions: Sequence[Instruction]) -> tuple[Memory, np.uint32]:
+    def watch(self, guards: Sequence[Guard]) -> tuple[Memory, np.uint32]:
         """Where these are to note a division by zero, and the number that the first goes by."""
 
 
 class CudaKernel(Protocol):
     @property
-    def sources(self) -> Sequence[str]:
+    def sources(self) -> Iterable[str]:
         """All that it calls. They hold no sizes, so tasks of many shapes share them."""
 
     @property
@@ -46,21 +46,19 @@ class CudaKernel(Protocol):
     def __call__(self, queue: Queue, *inputs_then_outputs: Memory) -> None: ...
 
 
-def divisor(value: int) -> tuple[int, int, int]:
-    """A `Divisor`: `n // value == ((n * multiplier >> 64) + n) >> shift` for n below 2**63."""
+def divisor(value: int, bits: int = 64) -> tuple[int, int, int]:
+    """A `Divisor`.
+
+    `n // value == ((n * multiplier >> bits) + n) >> shift`, if n has fewer bits.
+    """
     shift = (value - 1).bit_length()
-    return value, (((1 << shift) - value) << 64) // value + 1, shift
+    return value, (((1 << shift) - value) << bits) // value + 1, shift
 
 
 def struct(fields: Iterable[int]) -> Array:
     """A C struct of 64-bit integers. CuPy passes an array of one element by value."""
     words = np.array(list(fields), np.uint64)
     return words.view(f"V{words.nbytes}")
-
-
-def shape_struct(shape: Sequence[int]) -> Array:
-    """An `Array<Divisor, RANK>`."""
-    return struct(field for length in shape for field in divisor(length))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,114 +1,111 @@
-"""A region as one kernel, written out from the functions in `ops.cuh`.
-
-The source holds only the names of ops and dtypes, and which axes each operand has. Sizes and
-numbers are arguments.
-"""
+"""A region as kernels: one, or several if it is costly, or one for each op if it is small."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
-
-from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Memory, Queue, ceil_div, shape_struct
+from opwire_kernels.access import Access
+from opwire_kernels.arithmetic import cost_of
+from opwire_kernels.cuda.kernel import Memory, Queue
+from opwire_kernels.cuda.packs import Map
+from opwire_kernels.cuda.reductions import Pass
+from opwire_kernels.formulas import Formula, Instruction
 from opwire_kernels.tasks import Region
 
-# Past these, more lanes would only spill registers and slow the compiler.
-MAX_UNROLLED_INSTRUCTIONS = 128
-MAX_BYTES_IN_REGISTERS = 256
+KERNEL_COST = 3000
+"""A costlier formula becomes several kernels, so that none takes long to compile."""
+AXIS_COST = 64
+"""For each axis of an input. It also keeps a kernel's arguments within the 4 KiB allowed."""
+REDUCTION_COST = 200
 
-_KERNEL = """\
-#include "region.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) region(
-    {parameters}) {{
-  for_each_pack<{lanes}>(size, [&](auto pack) {{
-    constexpr int lanes = decltype(pack)::lanes;
-    {loads}
-#pragma unroll
-    for (int i = 0; i < lanes; ++i) {{
-      {work}
-    }}
-    {stores}
-  }});
-}}
-"""
+class _Step(NamedTuple):
+    """One kernel. Its values are numbered as in the whole formula."""
+
+    kernel: Map | Pass
+    reads: tuple[int, ...]
+    makes: tuple[int, ...]
+    passed: dict[int, int]
+    """The bytes of each value that it makes only for later steps."""
+    frees: list[int]
 
 
 class RegionKernel:
-    workspace = 0
-
     def __init__(self, region: Region) -> None:
-        lanes = _lanes(region)
-        self.sources = [_source(region, lanes)]
-        self.outputs = [(region.dtype_of(value).numpy, region.size) for value in region.outputs]
-        self._threads = ceil_div(region.size, lanes)
-        self._geometry = np.int64(region.size), shape_struct(region.shape)
-        self._guarded = [each for each in region.instructions if each.step]
+        self.outputs = [(dtype.numpy, size) for dtype, size in region.outputs]
+        formula = _with_own_values_to_reduce(region)
+        formula = formula if region.is_fused else formula.elementary()
+        self._given = [*range(len(formula.inputs)), *formula.outputs]
+        self._steps = list(_steps(region, formula))
+
+        last_reader = {value: step for step in self._steps for value in step.reads}
+        held: dict[int, int] = {}
+        self.workspace = 0
+        for step in self._steps:
+            held |= step.passed
+            self.workspace = max(self.workspace, sum(held.values()) + step.kernel.workspace)
+            step.frees.extend(value for value in held if last_reader[value] is step)
+            for value in step.frees:
+                del held[value]
+
+    @property
+    def sources(self) -> Iterator[str]:
+        for step in self._steps:
+            yield from step.kernel.sources
 
     def __call__(self, queue: Queue, *inputs_then_outputs: Memory) -> None:
-        fault = queue.watch(self._guarded) if self._guarded else ()
-        arguments = *self._geometry, *inputs_then_outputs, *fault
-        queue.call(self.sources[0], "region", self._threads, *arguments)
+        values = dict(zip(self._given, inputs_then_outputs, strict=True))
+        for kernel, reads, makes, passed, frees in self._steps:
+            values |= {value: queue.allocate(nbytes) for value, nbytes in passed.items()}
+            kernel(queue, [values[each] for each in reads], [values[each] for each in makes])
+            for value in frees:
+                del values[value]
 
 
-def _lanes(region: Region) -> int:
-    """How many adjacent elements a thread takes."""
-    sizes = [dtype.itemsize for dtype, strides in region.operands if strides and any(strides)]
-    sizes += [region.dtype_of(value).itemsize for value in region.outputs]
-    most = min(
-        WIDEST_ACCESS // max(sizes),
-        MAX_UNROLLED_INSTRUCTIONS // len(region.instructions),
-        MAX_BYTES_IN_REGISTERS // sum(sizes),
-    )
-    return 1 << max(most.bit_length() - 1, 0)
+def _with_own_values_to_reduce(region: Region) -> Formula:
+    """Each reduction takes a copy that nothing else uses, so the formula can be cut anywhere."""
+    formula = region.formula
+    instructions, outputs = list(formula.instructions), list(formula.outputs)
+    for n, value in enumerate(formula.outputs):
+        if region.reductions[n]:
+            outputs[n], dtype = len(formula.inputs) + len(instructions), formula.dtype_of(value)
+            instructions.append(Instruction("cast", (value,), dtype, dtype))
+    return Formula(formula.inputs, tuple(instructions), tuple(outputs))
 
 
-def _source(region: Region, lanes: int) -> str:
-    return _KERNEL.format(
-        parameters=",\n    ".join(_parameters(region)),
-        lanes=lanes,
-        loads="\n    ".join(_loads(region, lanes)),
-        work="\n      ".join(_work(region)),
-        stores="\n    ".join(f"pack.store(out{n}, results{n});" for n in region.outputs),
-    )
+def _steps(region: Region, formula: Formula) -> Iterator[_Step]:
+    reductions = dict(zip(formula.outputs, region.reductions, strict=True))
+    accesses, whole = dict(enumerate(region.accesses)), Access.dense((region.size,)).merged()
+    guards = iter(region.guards)
+    for part, reads, makes in formula.split(_lengths(region, formula)):
+        own = Region(
+            region.size,
+            part,
+            tuple(accesses.get(value, whole) for value in reads),
+            tuple(map(reductions.get, makes)),
+            tuple(next(guards) for each in part.instructions if each.is_guarded),
+        )
+        passed = {
+            value: region.size * formula.dtype_of(value).itemsize
+            for value in makes
+            if value not in reductions
+        }
+        yield _Step(Pass(own) if any(own.reductions) else Map(own), reads, makes, passed, [])
 
 
-def _parameters(region: Region) -> Iterator[str]:
-    yield f"Index size, Array<Divisor, {len(region.shape)}> shape"
-    for n, (dtype, strides) in enumerate(region.operands):
-        yield f"{dtype} v{n}" if strides is None else f"const {dtype}* __restrict__ in{n}"
-    for n in region.outputs:
-        yield f"{region.dtype_of(n)}* __restrict__ out{n}"
-    if any(instruction.step for instruction in region.instructions):
-        yield "unsigned* fault, unsigned first_fault"
-
-
-def _loads(region: Region, lanes: int) -> Iterator[str]:
-    """All of them come first, so that they are in flight together."""
-    gather = "gather" if region.shape[-1] % lanes else "gather_in_row"
-    for n, (dtype, strides) in enumerate(region.operands):
-        if strides is None:
-            continue
-        if not any(strides):
-            yield f"const {dtype} v{n} = *in{n};"
-        elif all(strides):
-            yield f"const auto operand{n} = pack.load(in{n});"
-        else:
-            axes = sum(1 << axis for axis, stride in enumerate(strides) if stride)
-            yield f"const auto operand{n} = {gather}<{axes:#b}>(pack, shape, in{n});"
-    for n in region.outputs:
-        yield f"Array<{region.dtype_of(n)}, lanes> results{n};"
-
-
-def _work(region: Region) -> Iterator[str]:
-    for n, (dtype, strides) in enumerate(region.operands):
-        if strides and any(strides):
-            yield f"const {dtype} v{n} = operand{n}[i];"
-    faults = 0
-    for n, (op, args, work, dtype, step) in enumerate(region.instructions, len(region.operands)):
-        call = f"{op}({', '.join(f'convert<{work}>(v{arg})' for arg in args)})"
-        if step:
-            yield f"if (divides_by_zero::{call}) note_fault(fault, first_fault + {faults});"
-            faults += 1
-        yield f"const {dtype} v{n} = convert<{dtype}>(op::{call});"
-    for n in region.outputs:
-        yield f"results{n}[i] = v{n};"
+def _lengths(region: Region, formula: Formula) -> list[int]:
+    """How many instructions go in each kernel."""
+    if not region.is_fused:
+        return [1] * len(formula.instructions)
+    reduced = {value for value, r in zip(formula.outputs, region.reductions, strict=True) if r}
+    axes = {value: len(access.axes) for value, access in enumerate(region.accesses) if access}
+    lengths, spent, read = [0], 0, set[int]()
+    for value, instruction in enumerate(formula.instructions, len(formula.inputs)):
+        work = cost_of(instruction) + REDUCTION_COST * (value in reduced)
+        args = set(instruction.args)
+        addressing = AXIS_COST * sum(axes.get(arg, 0) for arg in args | read)
+        if lengths[-1] and spent + work + addressing > KERNEL_COST:
+            lengths, spent, read = [*lengths, 0], 0, set()
+        lengths[-1] += 1
+        spent += work
+        read |= args
+    return lengths

@@ -12,7 +12,7 @@ from opwire_kernels.backend import StopCheck
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.kernel import THREADS, CudaKernel, Memory, ceil_div
 from opwire_kernels.cuda.transfers import Transfers
-from opwire_kernels.tasks import Instruction
+from opwire_kernels.tasks import Guard
 
 _NO_FAULT = 0xFFFFFFFF
 
@@ -38,7 +38,7 @@ class CudaRun:
         self._is_pending = False
         self._functions: set[Any] = set()
         """Those in the queue, whose modules must stay loaded whatever the cache evicts."""
-        self._watched: list[Instruction] = []
+        self._watched: list[Guard] = []
         self._fault: DeviceBuffer | None = None
 
     def upload(self, array: Array) -> DeviceBuffer:
@@ -82,11 +82,11 @@ class CudaRun:
         # A grid may have 2**31 - 1 blocks, which is more threads than any GPU has bytes.
         function((ceil_div(threads, THREADS),), (THREADS,), arguments, stream=self._gpu.stream)
 
-    def watch(self, instructions: Sequence[Instruction]) -> tuple[Memory, np.uint32]:
+    def watch(self, guards: Sequence[Guard]) -> tuple[Memory, np.uint32]:
         if self._fault is None:
             self._fault = self.upload(np.array([_NO_FAULT], np.uint32))
         first = len(self._watched)
-        self._watched += instructions
+        self._watched += guards
         return self._fault.memory, np.uint32(first)
 
     def _buffer(self, dtype: np.dtype[Any], size: int) -> DeviceBuffer:

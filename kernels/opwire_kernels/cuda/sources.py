@@ -13,15 +13,3 @@ def files_by_name() -> dict[str, str]:
 
 def headers() -> dict[str, str]:
     return {name: text for name, text in files_by_name().items() if name.endswith(".cuh")}
-
-
-@cache
-def instantiate(template: str, **parameters: object) -> str:
-    """A template after definitions of what it needs: integers are constants, and the rest types."""
-    definitions = (
-        f"constexpr int {name} = {value:d};"
-        if isinstance(value, int)
-        else f"using {name} = {value};"
-        for name, value in parameters.items()
-    )
-    return "\n".join(['#include "summaries.cuh"', *definitions, files_by_name()[template]])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cuda import kernel_for, tiling
+from opwire_kernels.cuda import kernel_for, reductions
 from opwire_kernels.cuda.scans import tiling as scan_tiling
 from tests.kernels.cuda.emulation import nvrtc
 from tests.kernels.cuda.emulation.stand_in import Machine
@@ -66,9 +66,9 @@ def rng(request):
 @pytest.fixture
 def small_machine(monkeypatch):
     """Tile for a device that few threads fill, so that small tensors take the paths of large."""
-    for module in tiling, scan_tiling:
+    for module in reductions, scan_tiling:
         monkeypatch.setattr(module, "ENOUGH_THREADS", 512)
-        monkeypatch.setattr(module, "WAVES", 2)
+    monkeypatch.setattr(scan_tiling, "WAVES", 2)
     kernel_for.cache_clear()
     yield
     kernel_for.cache_clear()

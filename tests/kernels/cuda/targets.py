@@ -89,7 +89,7 @@ class _Rehearsal:
     def workspace(self, task):
         return 0
 
-    def compile(self, task):
+    def compile(self, task, check_stop):
         self.sources.update(dict.fromkeys(kernel_for(task).sources))
 
     def start(self, check_stop):

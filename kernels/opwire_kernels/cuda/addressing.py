@@ -1,0 +1,171 @@
+"""How a kernel finds the elements of a view: the form is in its source, the sizes in a table."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from opwire_core import dtypes
+from opwire_core.dtypes import Array, DType
+from opwire_kernels.access import Access
+from opwire_kernels.cuda.intrinsics import declared, expression
+from opwire_kernels.cuda.kernel import divisor
+from opwire_kernels.language import Value, where
+
+SHORT_REACH = 1 << 30
+"""Up to this many elements, indices are int32, and the sum of two still fits."""
+GENERAL_TERMS = 3
+"""A general address has a multiple of this many."""
+
+Slot = int
+"""The place of a number in a kernel's table."""
+
+
+class Divisor(NamedTuple):
+    slot: Slot
+    """Of its value, which its multiplier and its shift follow."""
+    is_whole_packs: bool = False
+    """If so, all the elements of a pack have one quotient."""
+
+
+class Term(NamedTuple):
+    """What one axis adds to an address. Each None is a step that is not needed."""
+
+    inner: Divisor | None
+    """The elements in a step along the axis."""
+    whole: Divisor | None
+    """The elements in all of it."""
+    length: Slot | None
+    stride: Slot | None
+    shift: Slot | None
+
+
+class Address(NamedTuple):
+    offset: Slot
+    terms: tuple[Term, ...]
+    is_packed: bool
+    """Whether a pack is adjacent and aligned in the buffer too, and so moves in one access."""
+
+
+class TableType(NamedTuple):
+    index: DType
+    length: int
+
+
+class Table:
+    """The sizes of one launch, as they are gathered. None may pass `reach`."""
+
+    def __init__(self, reach: int) -> None:
+        self._index = dtypes.int32 if reach <= SHORT_REACH else dtypes.int64
+        self._numbers: list[int] = []
+        self._shared: dict[Hashable, Slot] = {}
+
+    @property
+    def type(self) -> TableType:
+        return TableType(self._index, len(self._numbers))
+
+    @property
+    def argument(self) -> Array:
+        words = np.array([n % 2**64 for n in self._numbers], np.uint64).astype(self._index.numpy)
+        return words.view(f"V{words.nbytes}")
+
+    def add(self, *numbers: int, key: Hashable = None) -> Slot:
+        """Those with one key share a slot, so the kernel does its work on them once."""
+        if key in self._shared:
+            return self._shared[key]
+        slot = len(self._numbers)
+        self._numbers += numbers
+        if key is not None:
+            self._shared[key] = slot
+        return slot
+
+    def divisor(self, value: int, key: Hashable = None) -> Slot:
+        return self.add(*divisor(value, 8 * self._index.itemsize), key=key)
+
+    def address(self, access: Access, pack: int) -> Address:
+        """The shortest, for packs of so many elements that start on a multiple of that."""
+
+        def by(value: int) -> Divisor:
+            return Divisor(self.divisor(value, key=value), value % pack == 0)
+
+        terms, inner, size = [], 1, access.size
+        for length, stride, shift in reversed(access.axes):
+            whole = inner * length
+            if stride:
+                needs_length = shift or whole < size
+                term = Term(
+                    by(inner) if inner > 1 else None,
+                    by(whole) if whole < size else None,
+                    self.add(length, key=(inner, length)) if needs_length else None,
+                    None if stride == 1 else self.add(stride),
+                    self.add(shift) if shift else None,
+                )
+                terms.append(term)
+            inner = whole
+        return Address(self.add(access.offset), tuple(terms), pack > 1 and _is_packed(access, pack))
+
+    def general_address(self, access: Access) -> Address:
+        """One that takes every step, so that nearly all accesses share its form."""
+        axes, inner = [], 1
+        for length, stride, shift in reversed(access.axes):
+            axes += [(inner, length, stride, shift)] * bool(stride)
+            inner *= length
+        axes += [(1, 1, 0, 0)] * (-len(axes) % GENERAL_TERMS if axes else GENERAL_TERMS)
+        terms = (
+            Term(
+                Divisor(self.divisor(inner)),
+                Divisor(self.divisor(inner * length)),
+                *map(self.add, (length, stride, shift)),
+            )
+            for inner, length, stride, shift in axes
+        )
+        return Address(self.add(access.offset), tuple(terms), is_packed=False)
+
+
+def reach_of(access: Access) -> int:
+    """No index into the view, or into its buffer, is as large."""
+    farthest = sum((length - 1) * max(stride, 0) for length, stride, _ in access.axes)
+    return max(access.size, access.offset + farthest + 1)
+
+
+def _is_packed(access: Access, pack: int) -> bool:
+    if not access.axes:
+        return False
+    *outer, (length, stride, shift) = access.axes
+    jumps = [access.offset, shift, *(axis.stride for axis in outer)]
+    jumps += [length] * bool(outer or shift)
+    return stride == 1 and not any(jump % pack for jump in jumps)
+
+
+class Sizes:
+    """A `Table`, as the parameter of the kernel that is being recorded."""
+
+    def __init__(self, type: TableType) -> None:
+        self.index = type.index
+        self._table = declared(f"Array<{type.index}, {type.length}>", type.index)
+
+    def __getitem__(self, slot: Slot) -> Value:
+        return expression(f"{{0}}[{slot}]", self.index, self._table)
+
+    def divide(self, n: Value, slot: Slot) -> tuple[Value, Value]:
+        """The quotient and the remainder. A GPU has no integer divider, so it multiplies."""
+        code = "quotient({0}, {1}, {2})"
+        quotient = expression(code, self.index, n, self[slot + 1], self[slot + 2])
+        return quotient, n - quotient * self[slot]
+
+    def locate(self, address: Address, n: Value, first: Value | None = None) -> Value:
+        """Where element `n` of a view lies in its buffer. Its pack starts at `first`."""
+
+        def over(by: Divisor) -> Value:
+            return self.divide(first if by.is_whole_packs and first is not None else n, by.slot)[0]
+
+        place = self[address.offset]
+        for inner, whole, length, stride, shift in reversed(address.terms):
+            along = over(inner) if inner else n
+            if whole and length is not None:
+                along -= over(whole) * self[length]
+            if shift is not None and length is not None:
+                along += self[shift]
+                along = where(along < self[length], along, along - self[length])
+            place += along if stride is None else along * self[stride]
+        return place

@@ -1,0 +1,218 @@
+"""A formula on a pack, the few adjacent elements that a thread takes at once."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from opwire_core.dtypes import Array
+from opwire_kernels.access import Access
+from opwire_kernels.arithmetic import cost_of, evaluate
+from opwire_kernels.arithmetic.complexes import Element
+from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.backend import RECENT_KERNELS
+from opwire_kernels.cuda.addressing import Address, Sizes, Slot, Table, TableType, reach_of
+from opwire_kernels.cuda.cpp import render
+from opwire_kernels.cuda.intrinsics import Buffer, Faults, number_parameter, thread_number
+from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Memory, Queue, ceil_div
+from opwire_kernels.formulas import Formula
+from opwire_kernels.language import Value, Variable, minimum, recording, when
+from opwire_kernels.tasks import Region
+
+# Past these, a longer pack would only spill registers and slow the compiler.
+MAX_UNROLLED_COST = 1600
+MAX_BYTES_IN_REGISTERS = 256
+TERM_COST = 8
+"""Of each axis of an address, in the units of `cost_of`."""
+
+_NOWHERE = Access(())
+
+
+class Form(NamedTuple):
+    """All that a kernel's source says of a region. No size is part of it."""
+
+    formula: Formula
+    sources: tuple[Address | None, ...]
+    """For each input. None is a Python number."""
+    targets: tuple[Address | None, ...]
+    """For each output. None is not stored."""
+    pack: int
+    is_general: bool
+    """Whether it is made to serve all small work, so that any input may also be a number."""
+
+
+def pack_length(region: Region) -> int:
+    if not region.is_fused:
+        return 1
+    formula = region.formula
+    sizes = [each.dtype.itemsize for each in formula.inputs if not each.is_uniform]
+    sizes += [formula.dtype_of(value).itemsize for value in formula.outputs]
+    cost = sum(map(cost_of, formula.instructions))
+    cost += TERM_COST * sum(len(access.axes) for access in region.accesses if access)
+    most = min(
+        WIDEST_ACCESS // max(sizes),
+        MAX_UNROLLED_COST // max(cost, 1),
+        MAX_BYTES_IN_REGISTERS // sum(sizes),
+    )
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+class Operands:
+    """The host's side of a region's kernel. Its stored outputs go to `target`, or else in order.
+
+    `is_aligned` is whether every pack starts on a multiple of its length.
+    """
+
+    def __init__(
+        self, region: Region, pack: int, is_aligned: bool = True, target: Access | None = None
+    ) -> None:
+        whole = Access.dense((region.size,)).merged()
+        self.table = table = Table(
+            max(map(reach_of, filter(None, (whole, target, *region.accesses))))
+        )
+        self._guards, aligned = region.guards, pack if is_aligned else 1
+
+        def address(access: Access | None) -> Address | None:
+            if not region.is_fused:
+                return table.general_address(access or _NOWHERE)
+            return access and table.address(access, aligned)
+
+        sources = tuple(map(address, region.accesses))
+        stored = address(target) if target else table.address(Access.dense((region.size,)), aligned)
+        targets = tuple(None if reduce else stored for reduce in region.reductions)
+        self.form = Form(region.formula, sources, targets, pack, not region.is_fused)
+        self._zeros = [np.zeros((), each.dtype.numpy) for each in region.formula.inputs]
+
+    def arguments(self, queue: Queue, inputs: Sequence[Memory | Array]) -> Iterator[object]:
+        """Those that come before the outputs."""
+        if self._guards:
+            yield from queue.watch(self._guards)
+        for given, zero in zip(inputs, self._zeros, strict=True):
+            if not self.form.is_general:
+                yield given
+            else:
+                yield from (None, given) if isinstance(given, np.ndarray) else (given, zero)
+
+
+class PackWork:
+    """The kernel's side. It declares the parameters for those arguments and the stored outputs."""
+
+    def __init__(self, form: Form, sizes: Sizes) -> None:
+        self._form, self._sizes, formula = form, sizes, form.formula
+        self._faults = Faults() if any(each.is_guarded for each in formula.instructions) else None
+        self._inputs = [
+            (
+                address and Buffer(each.dtype),
+                number_parameter(each.dtype) if form.is_general or not address else None,
+            )
+            for each, address in zip(formula.inputs, form.sources, strict=True)
+        ]
+        self._outputs = [
+            address and Buffer(formula.dtype_of(value), is_written=True)
+            for value, address in zip(formula.outputs, form.targets, strict=True)
+        ]
+
+    def __call__(self, first: Value, last: Value) -> list[list[Element]]:
+        """For each element of the pack, the outputs that are not stored.
+
+        A pack that would pass `last` repeats that element, so the arithmetic needs no masks.
+        """
+        form = self._form
+        indices = [first, *(minimum(first + n, last) for n in range(1, form.pack))]
+        is_whole = first + (form.pack - 1) <= last
+        results = []
+        for inputs in zip(*self._load(indices, is_whole), strict=True):
+            outputs, faults = evaluate(form.formula, inputs)
+            results.append(outputs)
+            for guard, fault in enumerate(faults):
+                assert self._faults
+                self._faults.note(guard, fault)
+        self._store(indices, is_whole, list(zip(*results, strict=True)))
+        return [[x for x, to in zip(each, form.targets, strict=True) if not to] for each in results]
+
+    def _places(self, address: Address, indices: Sequence[Value]) -> list[Value]:
+        return [self._sizes.locate(address, n, indices[0]) for n in indices]
+
+    def _load(self, indices: Sequence[Value], is_whole: Value) -> list[Sequence[Element]]:
+        """All of them come first, so that they are in flight together."""
+        form, packs, packed = self._form, list[Variable[Sequence[Element]]](), []
+
+        def one_by_one(buffer: Buffer, address: Address) -> Sequence[Element]:
+            return tuple(buffer.load(at)[0] for at in self._places(address, indices))
+
+        for (buffer, given), address in zip(self._inputs, form.sources, strict=True):
+            if not buffer or not address:
+                pack = Variable[Sequence[Element]]((given,) * form.pack)
+            elif form.is_general:
+                pack = Variable((given,))
+                with when(buffer.is_given):
+                    pack.value = one_by_one(buffer, address)
+            elif address.is_packed:
+                pack = Variable((number(0, buffer.dtype),) * form.pack)
+                packed.append((pack, buffer, address))
+            else:
+                pack = Variable(one_by_one(buffer, address))
+            packs.append(pack)
+        with when(is_whole):
+            for pack, buffer, address in packed:
+                pack.value = tuple(buffer.load(self._places(address, indices)[0], form.pack))
+        with when(~is_whole):
+            for pack, buffer, address in packed:
+                pack.value = one_by_one(buffer, address)
+        return [pack.value for pack in packs]
+
+    def _store(
+        self, indices: Sequence[Value], is_whole: Value, packs: Sequence[Sequence[Element]]
+    ) -> None:
+        def one_by_one(buffer: Buffer, address: Address, pack: Sequence[Element]) -> None:
+            for at, element in zip(self._places(address, indices), pack, strict=True):
+                buffer.store(at, [element])
+
+        packed = []
+        for buffer, address, pack in zip(self._outputs, self._form.targets, packs, strict=True):
+            if buffer and address and address.is_packed:
+                packed.append((buffer, address, pack))
+            elif buffer and address:
+                one_by_one(buffer, address, pack)
+        with when(is_whole):
+            for buffer, address, pack in packed:
+                buffer.store(self._places(address, indices)[0], pack)
+        with when(~is_whole):
+            for each in packed:
+                one_by_one(*each)
+
+
+class Map:
+    """A region with no reduction, as one kernel that gives each thread one pack."""
+
+    workspace = 0
+
+    def __init__(self, region: Region, target: Access | None = None) -> None:
+        pack = pack_length(region)
+        self._operands = Operands(region, pack, target=target)
+        table = self._operands.table
+        self._last = table.add(region.size - 1)
+        self._launch = "map", ceil_div(region.size, pack), table.argument
+
+    @cached_property
+    def _source(self) -> str:
+        return _source(self._operands.form, self._operands.table.type, self._last)
+
+    @property
+    def sources(self) -> Iterator[str]:
+        yield self._source
+
+    def __call__(self, queue: Queue, inputs: Sequence[Memory], outputs: Sequence[Memory]) -> None:
+        queue.call(self._source, *self._launch, *self._operands.arguments(queue, inputs), *outputs)
+
+
+@lru_cache(maxsize=RECENT_KERNELS)
+def _source(form: Form, table: TableType, last: Slot) -> str:
+    with recording("map") as kernel:
+        sizes = Sizes(table)
+        work = PackWork(form, sizes)
+        first = thread_number(sizes.index) * form.pack
+        with when(first <= sizes[last]):
+            work(first, sizes[last])
+    return render(kernel)

@@ -1,0 +1,32 @@
+// What the kernels that are rendered from the kernel language call. See intrinsics.py.
+#pragma once
+#include "indexing.cuh"
+
+using uint16 = unsigned short;
+using uint32 = unsigned;
+
+// Adjacent numbers, which move in as few accesses as can be.
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+  T items[N];
+};
+
+template <class P> P load(const void* place) {
+  return *(const P*)__builtin_assume_aligned(place, alignof(P));
+}
+
+template <class P> void store(void* place, P pack) {
+  *(P*)__builtin_assume_aligned(place, alignof(P)) = pack;
+}
+
+// See `divisor` in kernel.py.
+inline int32 quotient(int32 n, int32 multiplier, int32 shift) {
+  return (__umulhi(n, multiplier) + n) >> shift;
+}
+inline int64 quotient(int64 n, int64 multiplier, int64 shift) {
+  return (__umul64hi(n, multiplier) + n) >> shift;
+}
+
+// A program's first fault is the lowest number noted, in whatever order blocks run.
+inline void note_fault(uint32* fault, uint32 number) {
+  if (*(volatile uint32*)fault > number) atomicMin(fault, number);
+}
