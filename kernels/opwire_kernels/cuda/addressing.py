@@ -48,7 +48,7 @@ class Address(NamedTuple):
 
 
 class TableType(NamedTuple):
-    index: DType
+    dtype: DType
     length: int
 
 
@@ -141,8 +141,8 @@ class Sizes:
     """A `Table`, as the parameter of the kernel that is being recorded."""
 
     def __init__(self, type: TableType) -> None:
-        self.index = type.index
-        self._table = declared(f"Array<{type.index}, {type.length}>", type.index)
+        self.index = type.dtype
+        self._table = declared(f"Array<{type.dtype}, {type.length}>", type.dtype)
 
     def __getitem__(self, slot: Slot) -> Value:
         return expression(f"{{0}}[{slot}]", self.index, self._table)

@@ -37,7 +37,9 @@ def small_integers(rng, dtype, shape):
 def scan(target, op, *operands, exclusive=False, reverse=False):
     """Runs one task, which may be one that no op asks for in this dtype."""
     shape, dtype = operands[0].shape, dtypes.parse(operands[0].dtype.name)
-    kernel = target.backend.compile(Scan(op, Layout(*shape), dtype, exclusive, reverse))
+    kernel = target.backend.compile(
+        Scan(op, Layout(*shape), dtype, exclusive, reverse), lambda: None
+    )
     with target.backend.start(lambda: None) as run:
         inputs = [run.upload(each.reshape(-1)) for each in operands]
         return run.finish(run.launch(kernel, inputs))[0].reshape(shape)
