@@ -184,8 +184,3 @@ class Matmul:
 
 
 Task = Region | Scan | Copy | Arange | Gather | Scatter | Matmul
-
-# Until the CUDA back end takes the new tasks.
-from opwire_kernels.formulas import Instruction as Instruction  # noqa: E402
-
-Sum = Roll = Copy
