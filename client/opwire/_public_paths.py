@@ -5,7 +5,7 @@ The private modules are then free to move.
 
 import copyreg
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opwire_core.errors import (
@@ -16,11 +16,11 @@ from opwire_core.errors import (
 )
 
 
-def publish(namespace: Mapping[str, Any]) -> None:
-    """Make a module the home of each function and class in its `__all__` that has no public one."""
-    for name in namespace["__all__"]:
+def publish(namespace: Mapping[str, Any], names: Sequence[str]) -> None:
+    """Make a module the home of each function and class among `names` that has no public one."""
+    for name in names:
         _adopt(namespace[name], namespace["__name__"], name)
-    for name in namespace["__all__"]:
+    for name in names:
         if inspect.isclass(cls := namespace[name]):
             for owner in cls.__mro__:
                 for attribute, member in vars(owner).items():
@@ -30,8 +30,12 @@ def publish(namespace: Mapping[str, Any]) -> None:
 
 def _adopt(member: Any, module: str, path: str) -> None:
     is_named = inspect.isfunction(member) or inspect.isclass(member)
-    if is_named and member.__module__.startswith(("opwire._", "opwire_core.")):
+    if is_named and _is_private(member.__module__):
         member.__module__, member.__qualname__ = module, path
+
+
+def _is_private(module: str) -> bool:
+    return module.startswith(("opwire._", "opwire.nn._", "opwire_core."))
 
 
 def _as_root_error(error: OpwireError) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from opwire._paddle.creation import to_tensor
 from opwire._paddle.dispatch import handle_of
 from opwire._paddle.missing import missing_name
 from opwire._paddle.variables import check_matches
+from opwire.nn import Layer
 from opwire.static import InputSpec
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, show
 
@@ -47,6 +48,8 @@ def to_static(
 ) -> object:
     """The function, with its arguments checked against `input_spec`. It is a decorator too.
 
+    Given a `Layer`, it does that to its `forward`, and gives the layer back.
+
     Its ops join the caller's graph, so gradients flow through it, and Python's control flow works
     as it does outside. Arrays become tensors. The other options have nothing to choose here.
 
@@ -65,6 +68,9 @@ def to_static(
 def _with_checks(function: _F, specs: Sequence[object]) -> _F:
     if not callable(function):
         raise InvalidDTypeError(f"to_static: expected a function, got {show(function)}")
+    if isinstance(function, Layer):
+        function.forward = _with_checks(function.forward, specs)
+        return function
     signature = inspect.signature(function)
 
     @functools.wraps(function)

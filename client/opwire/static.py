@@ -16,7 +16,7 @@ from opwire._graph.value_types import UNKNOWN, ValueType
 from opwire._graph.values import LazyValue, Placeholder
 from opwire._paddle.autograd import Seeds, Tensors, grad
 from opwire._paddle.dispatch import handle_of, read_integers
-from opwire._paddle.dtype import CONSTANTS, DataType, DTypeLike, read_dtype
+from opwire._paddle.dtype import CONSTANTS, DataType, DTypeLike, get_default_dtype, read_dtype
 from opwire._paddle.missing import missing_name
 from opwire._paddle.places import PlaceLike, device_for
 from opwire._paddle.tensor import Tensor
@@ -142,7 +142,7 @@ class InputSpec:
 def data(
     name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
 ) -> Tensor:
-    """Declare an input, float32 unless told. A length of -1 or None is decided by the feed.
+    """Declare an input, of the default dtype unless told. The feed decides a length of -1 or None.
 
     >>> with program_guard(Program()):
     ...     data("x", [-1, 3]).sum(axis=1)
@@ -150,7 +150,9 @@ def data(
     """
     if not isinstance(name, str):
         raise InvalidDTypeError(f"name: expected text, got {show(name)}")
-    value = _main._inputs[name] = Placeholder(name, InputSpec(shape, dtype or "float32")._type)
+    value = _main._inputs[name] = Placeholder(
+        name, InputSpec(shape, dtype or get_default_dtype())._type
+    )
     return Tensor._of(Handle(value))
 
 

@@ -5,12 +5,12 @@ the first, as the engine adds them. So the order of every sum is fixed here, and
 between any two values, at any order of derivative, with no change to a bit.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling
 from opwire._graph.tape import Handle, Leaf, Origin, TapeEntry, record, type_of
-from opwire._graph.value_types import fits
+from opwire._graph.value_types import UNKNOWN, fits
 from opwire._graph.values import LazyValue
 from opwire_core.dtypes import Kind, Number
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
@@ -57,13 +57,9 @@ def gradients(
             contribute(output.origin, term)
     for origin in reversed(order):
         if isinstance(origin, TapeEntry) and origin in found:
-            operands = _operands(origin)
             seed = found[origin] if origin in asked else found.pop(origin)
-            for index, parent in enumerate(origin.parents):
-                if parent is None or parent not in varying:
-                    continue
-                if passed := _pass_back(origin.spelling, index, operands, seed, taping):
-                    contribute(parent, passed)
+            for parent, passed in _pass_back(origin, seed, varying, taping):
+                contribute(parent, passed)
 
     return [
         found.get(handle.origin) or record(spellings.ZEROS, [handle], taping)
@@ -74,6 +70,25 @@ def gradients(
 
 
 def _pass_back(
+    entry: TapeEntry, seed: Handle, varying: Collection[Origin], taping: bool
+) -> Iterator[tuple[Origin, Handle]]:
+    """An op's gradient in each operand that is `varying`, less those that are always zero."""
+    spelling, operands, pullbacks = entry.spelling, _operands(entry), None
+    if spelling.pullbacks:
+        types = [arg.type for arg in entry.args if isinstance(arg, LazyValue)]
+        if not any(UNKNOWN in type.shape for type in types):
+            pullbacks = list(spelling.pullbacks(*spelling.parameters, types))
+    for index, parent in enumerate(entry.parents):
+        if parent is None or parent not in varying:
+            continue
+        if pullbacks:
+            yield parent, record(pullbacks[index], [seed], taping)
+        elif term := _gradient(spelling, index, operands, seed, taping):
+            term.value.site = entry.site or term.value.site
+            yield parent, term
+
+
+def _gradient(
     spelling: Spelling, index: int, operands: list[Handle | Number], seed: Handle, taping: bool
 ) -> Handle | None:
     """An op's gradient in one operand, or None if that is zero whatever the seed."""

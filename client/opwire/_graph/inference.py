@@ -1,10 +1,10 @@
 """Checking an op against the types of its operands, once for each set of types."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 from opwire._graph.fallbacks import FALLBACKS
-from opwire._graph.scripts import Constant, Line, Script, Spelling, Term, checked_attrs
+from opwire._graph.scripts import Constant, Line, Script, Spelling, checked_attrs
 from opwire._graph.value_types import UNKNOWN, ValueType
 from opwire_core.dtypes import Number
 from opwire_core.errors import OpwireError
@@ -15,6 +15,8 @@ from opwire_core.tracing import trace
 OperandType = ValueType | int | Callable[[int], Number]
 """A number stands as its class, and an integer as one that the same dtypes hold."""
 
+_LARGE = 1 << 16
+"""Bytes from which a result may be what passes a limit on memory."""
 _LARGEST = [
     2 ** min(bits for bits in (7, 8, 15, 31, 63) if bits >= length) - 1 for length in range(64)
 ]
@@ -32,17 +34,22 @@ class CheckedOp:
     def __init__(self, spelling: Spelling, operands: Sequence[OperandType]) -> None:
         self.spelling, self._operands = spelling, operands
         self._inputs = [_traced_type(each) for each in operands]
-        self.lines, result = self._write({})
+        script = Script(spelling.name, self._inputs, {})
+        result = script.write(spelling)
+        self.lines, self.can_fail = script.lines, script.can_fail
         tensors = [each for each in operands if isinstance(each, ValueType)]
-        device = next((each.device for each in tensors if each.device), None)
+        device = spelling.device or next((each.device for each in tensors if each.device), None)
         is_variable = any(each.is_variable for each in tensors)
         self.type = ValueType(result.dtype, result.shape, device, is_variable)
+        self.needs_site = self.can_fail or self.type.nbytes >= _LARGE
+        """Whether a read may fail for it, so that it pays to note where it was recorded."""
 
     @cached_property
     def fallback_lines(self) -> list[Line]:
         """The lines for a server of version 0.1."""
-        needs_one = any(line.op in FALLBACKS for line in self.lines)
-        return self._write(FALLBACKS)[0] if needs_one else self.lines
+        script = Script(self.spelling.name, self._inputs, FALLBACKS)
+        script.write(self.spelling)
+        return script.lines
 
     @cached_property
     def uses(self) -> frozenset[int]:
@@ -60,10 +67,6 @@ class CheckedOp:
             steps.append(Step(op, tuple(map(str, args)), checked, str(slot), op))
         nodes = ancestors(trace(inputs, steps, [steps[-1].out]))
         return frozenset(int(node.attrs) for node in nodes if node.op is input_)
-
-    def _write(self, replacements: Mapping[str, Callable[..., Term]]) -> tuple[list[Line], Term]:
-        script = Script(self.spelling.name, self._inputs, replacements)
-        return script.lines, script.write(self.spelling)
 
 
 @lru_cache(maxsize=2048)

@@ -1,7 +1,8 @@
 """Writing an op of the `Tensor` API as steps of a program.
 
 A spelling is a function of terms, written like NumPy code. Each operation on a term checks a step
-and appends it to the script, so `x.op("exp") / 2` writes two.
+and appends it to the script, so `x.op("exp") / 2` writes two. An error in either is
+reported under the function's name.
 """
 
 from __future__ import annotations
@@ -12,12 +13,16 @@ from typing import NamedTuple
 from opwire._arrays import as_json
 from opwire._graph.step_types import Attrs, step_type
 from opwire_core import dtypes
-from opwire_core.dtypes import DType, Kind, Number
+from opwire_core.attributes import normalize_axis
+from opwire_core.dtypes import Array, DType, Kind, Number
 from opwire_core.errors import OpwireError
 from opwire_core.graph import TensorType
 from opwire_core.ops import OPS
 from opwire_core.program import GRAD
 from opwire_core.requests import read_attributes
+
+_TAKE_INDICES = {"gather", "scatter", "scatter_add"}
+_DIVIDE = {"divide", "remainder", "pow"}
 
 
 class Constant(NamedTuple):
@@ -38,14 +43,23 @@ class Spelling(NamedTuple):
     spell: Callable[..., Term]
     """Takes the parameters, and then the operands."""
     parameters: tuple[Hashable, ...] = ()
-    """Never floats, which are operands: as keys of a cache, 0.0 and -0.0 would be the same."""
+    """What decides its steps. Other numbers are operands: as keys, 0.0 and -0.0 are the same."""
+    pullbacks: Callable[..., Iterable[Spelling]] | None = None
+    """For an op of many operands: from the parameters and the operands' types, a spelling of each
+    gradient that needs only the result's. Without it, each gradient writes the whole op again."""
+    on_host: Callable[..., Array] | None = None
+    """From the parameters and its one operand's data, the result, for a read to need no request."""
+    device: str | None = None
+    """Where it runs, if not where its operands are."""
+    called: str = ""
+    """Its public name, if that is not the name of `spell`."""
 
     @property
     def name(self) -> str:
         """What an error calls it."""
         if self.spell is one_step:
             return str(self.parameters[0])
-        return self.spell.__name__.strip("_")
+        return self.called or self.spell.__name__.strip("_")
 
     def __call__(self, *operands: Term) -> Term:
         return self.spell(*self.parameters, *operands)
@@ -80,6 +94,8 @@ class Script:
         self.name, self._replacements = name, replacements
         self.operands = [Term(self, slot, each) for slot, each in enumerate(operands)]
         self.lines: list[Line] = []
+        self.can_fail = False
+        """Whether some data would make a step fail."""
 
     def write(self, spelling: Spelling) -> Term:
         """Its result is that of the last line."""
@@ -97,8 +113,16 @@ class Script:
             type = step_type(op, [term.type for term in terms], checked, self.name)
         if op in self._replacements:
             return self._replacements[op](type, *terms, **attrs)
+        self.can_fail |= op in _TAKE_INDICES or (op in _DIVIDE and not type.dtype.inexact)
         self.lines.append(Line(op, tuple(term.slot for term in terms), given))
         return Term(self, len(self.operands) + len(self.lines) - 1, type)
+
+    def arange(self, length: int) -> Term:
+        return self.step("arange", length=length)
+
+    def axis(self, axis: int, rank: int) -> int:
+        """A caller's axis, counted from 0."""
+        return normalize_axis(axis, rank, f"{self.name}: axis")
 
 
 _NEGATIVE_ZEROS: dict[Kind, Number] = {
@@ -120,6 +144,15 @@ class Term:
         self.dtype = type.dtype if isinstance(type, TensorType) else dtypes.of_number(type)
         self.shape = type.shape if isinstance(type, TensorType) else ()
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def inexact_dtype(self) -> DType:
+        """The dtype of a function of it: its own, or float32 for integers and bools."""
+        return self.dtype if self.dtype.inexact else dtypes.float32
+
     def op(self, name: str, *others: Term | Number, **attrs: object) -> Term:
         """One of the server's ops, with this as its first operand."""
         return self.script.step(name, self, *others, **attrs)
@@ -132,7 +165,27 @@ class Term:
         return self if dtype is self.dtype and not self.is_number else self.op("cast", dtype=dtype)
 
     def reshape(self, shape: Iterable[int]) -> Term:
-        return self.op("reshape", shape=tuple(shape))
+        lengths = tuple(shape)
+        return self if lengths == self.shape else self.op("reshape", shape=lengths)
+
+    def expand(self, shape: Iterable[int]) -> Term:
+        lengths = tuple(shape)
+        return self if lengths == self.shape else self.op("expand", shape=lengths)
+
+    def transpose(self, perm: Iterable[int]) -> Term:
+        order = tuple(perm)
+        return self if order == tuple(range(self.rank)) else self.op("transpose", perm=order)
+
+    def widen(self) -> Term:
+        """In the dtype that arithmetic is done in, so that a 16-bit result is rounded once."""
+        return self.cast(dtypes.computed_as(self.inexact_dtype))
+
+    def double(self) -> Term:
+        """In float64, or complex128."""
+        return self.cast(dtypes.promote(self.dtype, dtypes.float64))
+
+    def detach(self) -> Term:
+        return self if self.is_number else self.op("detach")
 
     def __add__(self, other: Term | Number) -> Term:
         return self.op("add", other)
@@ -152,3 +205,29 @@ class Term:
     def __neg__(self) -> Term:
         # -0.0 - x flips the sign of a zero, and, unlike -1 * x, makes no NaN of a complex infinity.
         return _NEGATIVE_ZEROS[self.dtype.kind] - self
+
+    def __rtruediv__(self, other: Number) -> Term:
+        return self.script.step("divide", other, self)
+
+    def __lt__(self, other: Term | Number) -> Term:
+        return self.op("less", other)
+
+    def __le__(self, other: Term | Number) -> Term:
+        return self.op("less_equal", other)
+
+    def __gt__(self, other: Term | Number) -> Term:
+        return self.script.step("less", other, self)
+
+    def __and__(self, other: Term) -> Term:
+        return self.op("bitwise_and", other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.op("bitwise_or", other)
+
+    def __invert__(self) -> Term:
+        """Whether it is zero, or false."""
+        return self.op("equal", False)
+
+
+def where(condition: Term, x: Term | Number, y: Term | Number) -> Term:
+    return condition.op("where", x, y)

@@ -7,6 +7,9 @@ from contextlib import suppress
 
 from opwire._refs import new_id
 
+INLINE_BYTES = 512
+"""A tensor up to this size travels for little more than its ID, and is never stored."""
+
 
 class StoreLedger:
     """The IDs to release in one store, however many connections lead to it."""

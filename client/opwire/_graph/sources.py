@@ -1,20 +1,22 @@
-"""Values that start from the caller's data."""
+"""Values that no op makes: the caller's data, constants and ranges."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opwire._arrays import as_array
-from opwire._graph.tape import Handle
+from opwire._graph.scripts import Spelling, Term, where
+from opwire._graph.server_copies import INLINE_BYTES
+from opwire._graph.tape import Handle, check
 from opwire._graph.value_types import ValueType
-from opwire._graph.values import LazyValue
+from opwire._graph.values import Generated, LazyValue
 from opwire_core import conversion, dtypes
 from opwire_core.dtypes import Array, DType, Kind, Number
 from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
 from opwire_core.ops.elementwise import check_fits
-
-_NARROWED = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
 
 
 def is_python_data(data: object) -> bool:
@@ -24,8 +26,8 @@ def is_python_data(data: object) -> bool:
     )
 
 
-def private_array(data: Any, dtype: DType | None) -> Array:
-    """A copy that nobody else can change. Python floats become float32, as in Paddle."""
+def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32) -> Array:
+    """A copy that nobody else can change. With no `dtype`, Python floats become `floats`."""
     array = as_array(data)
     found = dtypes.from_numpy(array.dtype)
     if not is_python_data(data):
@@ -34,18 +36,74 @@ def private_array(data: Any, dtype: DType | None) -> Array:
     if dtype and found.kind is dtype.kind is Kind.INTEGER and array.size:
         check_fits(int(array.min()), dtype)
         check_fits(int(array.max()), dtype)
-    return conversion.convert(array, dtype or _NARROWED.get(found, found))
+    if dtype is None and found in (dtypes.float64, dtypes.complex128):
+        dtype = dtypes.promote_weak(floats, found.kind)
+    return conversion.convert(array, dtype or found)
 
 
 def from_array(array: Array, device: str | None) -> Handle:
-    return Handle(
-        LazyValue(ValueType(dtypes.from_numpy(array.dtype), array.shape, device), array=array)
-    )
+    type = ValueType(dtypes.from_numpy(array.dtype), array.shape, device)
+    return Handle(LazyValue(type, array=array))
+
+
+def element(number: Number, dtype: DType) -> Array:
+    """A number as a 0-d array. An integer that `dtype` would wrap is refused."""
+    if dtype is not dtypes.bool_:
+        check_fits(number, dtype)
+    return conversion.scalar(number, dtype)
 
 
 def constant(number: Number, dtype: DType, shape: Shape, device: str | None) -> Handle:
-    """One number throughout. It takes no memory on the client."""
+    """One number throughout."""
     check_shape(shape)
-    if dtype is not dtypes.bool_:
-        check_fits(number, dtype)
-    return from_array(np.broadcast_to(conversion.scalar(number, dtype), shape), device)
+    one = element(number, dtype)
+    make = partial(np.broadcast_to, one, shape)
+    return _generated(Spelling(_full, (shape,)), [from_array(one, None).value], make, device)
+
+
+def _full(shape: Shape, one: Term) -> Term:
+    return one.expand(shape)
+
+
+def ramp(
+    length: int, dtype: DType, start: float, step: float, last: float, device: str | None
+) -> Handle:
+    """`start + i * step`, ending in `last`. It is worked out in int64 or float64, as those are."""
+
+    check_shape((length,))
+
+    def make() -> Array:
+        with np.errstate(all="ignore"):
+            values = np.arange(length, dtype=np.result_type(step)) * step + start
+        values[-1:] = last
+        return conversion.convert(values, dtype)
+
+    return _generated(Spelling(_range, (length, dtype)), [start, step, last], make, device)
+
+
+def _range(length: int, dtype: DType, start: Term, step: Term, last: Term) -> Term:
+    counts = start.script.arange(length)
+    values = counts.cast(step.dtype) * step + start
+    return where(counts < length - 1, values, last).cast(dtype)
+
+
+def identity(rows: int, columns: int, dtype: DType, device: str | None) -> Handle:
+    make = partial(np.eye, rows, columns, dtype=dtype.numpy)
+    return _generated(Spelling(_eye, (rows, columns, dtype)), [0], make, device)
+
+
+def _eye(rows: int, columns: int, dtype: DType, diagonal: Term) -> Term:
+    row, column = map(diagonal.script.arange, (rows, columns))
+    return (column - row.reshape([rows, 1])).op("equal", diagonal).cast(dtype)
+
+
+def _generated(
+    spelling: Spelling,
+    args: list[LazyValue | Number],
+    make: Callable[[], Array],
+    device: str | None,
+) -> Handle:
+    op = check(spelling, args)
+    if op.type.nbytes <= INLINE_BYTES:
+        return from_array(make(), device)
+    return Handle(Generated(op.type._replace(device=device), op, tuple(args), make))

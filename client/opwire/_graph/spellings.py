@@ -1,12 +1,19 @@
 """The spellings that the tape and the operators need. The rest stand beside their public names."""
 
+from functools import cache
+
 from opwire._graph.scripts import Spelling, Term, checked_attrs, one_step
 from opwire_core.program import GRAD
 
 
 def single(op: str, **attrs: object) -> Spelling:
     """The spelling of an op that the server has."""
-    return Spelling(one_step, (op, checked_attrs(op, attrs, op)))
+    return Spelling(one_step, (op, checked_attrs(op, attrs, op))) if attrs else _plain(op)
+
+
+@cache
+def _plain(op: str) -> Spelling:
+    return Spelling(one_step, (op, checked_attrs(op, {}, op)))
 
 
 def gradient(spelling: Spelling, index: int, *operands: Term) -> Term:
@@ -43,8 +50,6 @@ def _zeros(like: Term) -> Term:
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POW = map(single, ("add", "subtract", "multiply", "divide", "pow"))
 FLOOR_DIVIDE = single("divide", rounding_mode="floor")
 MULTIPLY_ADD = single("multiply_add")
-EXP, LOG, SQRT = map(single, ("exp", "log", "sqrt"))
-SGN, SIGN, ABS, CONJ = map(single, ("sgn", "sign", "abs", "conj"))
 EQUAL, LESS, LESS_EQUAL = map(single, ("equal", "less", "less_equal"))
 NOT_EQUAL, NEGATIVE, SQUARE = Spelling(_not_equal), Spelling(_neg), Spelling(_square)
 CLONE = Spelling(Term.twin)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from opwire._graph.value_types import UNKNOWN
+from opwire._graph.value_types import UNKNOWN, fits
+from opwire_core import dtypes
 from opwire_core.dtypes import Number
 from opwire_core.errors import InvalidShapeError
 from opwire_core.graph import Shape, TensorType
+from opwire_core.limits import MAX_RANK
 from opwire_core.ops import OPS
 from opwire_core.ops.elementwise import Elementwise
 from opwire_core.program import Step
@@ -35,7 +37,10 @@ def step_type(op: str, args: Sequence[TensorType | Number], attrs: Attrs, label:
         step = Step(op, tuple(inputs), tuple({**dict(attrs), **changes}.items()), "out", label)
         return trace(inputs, [step], ["out"])[0].type
 
-    if not any(UNKNOWN in shape for shape in shapes):
+    if op == "arange" and attrs == (("length", UNKNOWN),):
+        return TensorType(dtypes.int64, (UNKNOWN,))
+    target = [dict(attrs)["shape"]] if op == "expand" else []
+    if not any(UNKNOWN in shape for shape in shapes + target):
         return traced(int)
     if rule := _broadcast if isinstance(OPS[op], Elementwise) else _RULES.get(op):
         dtype = traced(lambda _: 1, **_ATTRS_FOR_ONES.get(op, {})).dtype
@@ -68,11 +73,64 @@ def _reshape(x: Shape, shape: Shape) -> Shape:
     return shape
 
 
+def _expand(x: Shape, shape: Shape) -> Shape:
+    if not fits(result := _broadcast(x, shape), shape):
+        raise _mismatch([x, shape], "do not broadcast")
+    return result
+
+
+def _slice(x: Shape, axes: Shape, starts: Shape, stops: Shape, steps: Shape) -> Shape:
+    cuts = dict(zip(axes, map(slice, starts, stops, steps), strict=True))
+    return tuple(
+        len(range(length)[cuts[axis]]) if axis in cuts and length != UNKNOWN else length
+        for axis, length in enumerate(x)
+    )
+
+
+def _concat(*parts: Shape, axis: int) -> Shape:
+    result = []
+    for each, lengths in enumerate(zip(*parts, strict=True)):
+        if each == axis:
+            result.append(UNKNOWN if UNKNOWN in lengths else sum(lengths))
+        elif len(set(lengths) - {UNKNOWN}) > 1:
+            raise _mismatch(parts, f"differ off axis {axis}")
+        else:
+            result.append(max(lengths))
+    return tuple(result)
+
+
+def _gather(x: Shape, index: Shape, axis: int) -> Shape:
+    return (*x[:axis], index[axis], *x[axis + 1 :])
+
+
+def _matmul(x: Shape, y: Shape) -> Shape:
+    if not fits(x[-1:], y[-2:][:1]):
+        raise _mismatch([x, y], "can't be multiplied")
+    return (*_broadcast(x[:-2], y[:-2]), *x[-2:-1], *y[1:][-1:])
+
+
+def _first(x: Shape, *others: Shape, **attrs: object) -> Shape:
+    return x
+
+
 def _mismatch(shapes: Sequence[Shape], fault: str) -> InvalidShapeError:
     listed = " and ".join(str(list(shape)) for shape in shapes)
     return InvalidShapeError(f"shapes {listed} {fault}, whatever the feed")
 
 
-_RULES: dict[str, Callable[..., Shape]] = {"reshape": _reshape}
-_ATTRS_FOR_ONES: dict[str, dict[str, object]] = {"reshape": {"shape": ()}}
+_RULES: dict[str, Callable[..., Shape]] = {
+    "reshape": _reshape,
+    "expand": _expand,
+    "slice": _slice,
+    "concat": _concat,
+    "gather": _gather,
+    "matmul": _matmul,
+    "put_slice": _first,
+    "scatter": _first,
+}
+"""They take axes counted from 0, as the spellings give them."""
+_ATTRS_FOR_ONES: dict[str, dict[str, object]] = {
+    "reshape": {"shape": ()},
+    "expand": {"shape": (1,) * MAX_RANK},
+}
 """Attributes that hold lengths, as they suit operands whose lengths are all 1."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from opwire._graph.call_sites import call_site
 from opwire._graph.inference import CheckedOp, OperandType, check_op, integer_type
 from opwire._graph.scripts import Spelling
 from opwire._graph.values import LazyValue, next_serial
@@ -55,7 +56,7 @@ class TapeEntry:
     from them: fused, that costs less than storing them.
     """
 
-    __slots__ = ("args", "inputs", "parents", "serial", "spelling")
+    __slots__ = ("args", "inputs", "parents", "serial", "site", "spelling")
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class TapeEntry:
         self.spelling = spelling
         self.args = result.args
         self.serial = result.serial
+        self.site = result.site
         self.parents = parents
         self.inputs = inputs
 
@@ -116,6 +118,8 @@ def record(spelling: Spelling, operands: list[Handle | Number], taping: bool) ->
         op = None
     op = op or check(spelling, args)
     result = LazyValue(op.type, op, tuple(args))
+    if op.needs_site:
+        result.site = call_site()
     if op.type.is_variable:
         result.constants = [
             each

@@ -10,6 +10,7 @@ import itertools
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 from opwire._graph.inference import CheckedOp
 from opwire._graph.server_copies import ServerCopy
@@ -49,6 +50,7 @@ class LazyValue:
         "handles",
         "op",
         "serial",
+        "site",
         "stored",
         "type",
     )
@@ -68,6 +70,8 @@ class LazyValue:
         self.args = args
         self.array = array
         self.stored: ServerCopy | None = None
+        self.site: str | None = None
+        """The line of the user's code that recorded it, if a read may fail for it."""
         self.handles = 0
         """How many `Handle`s claim it. With none, it is only history."""
         self.serial = next_serial()
@@ -77,6 +81,25 @@ class LazyValue:
         """Take the data, and forget the history."""
         self.array = array
         self.args = ()  # second, so that another thread always finds one or the other
+
+
+class Generated(LazyValue):
+    """A constant or a range. Each program that needs it makes it anew, and so can the client.
+
+    So it never crosses the wire, and takes no room on either side of it.
+    """
+
+    __slots__ = ("make",)
+
+    def __init__(
+        self,
+        type: ValueType,
+        op: CheckedOp,
+        args: tuple[LazyValue | Number, ...],
+        make: Callable[[], Array],
+    ) -> None:
+        super().__init__(type, op, args)
+        self.make = make
 
 
 class Placeholder(LazyValue):

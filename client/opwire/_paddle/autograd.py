@@ -1,19 +1,16 @@
-"""`grad` and `no_grad`."""
+"""`grad`."""
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import _GeneratorContextManager, contextmanager
-from typing import Literal, TypeVar, overload
+from collections.abc import Iterable, Sequence
+from typing import Literal, overload
 
 from opwire._graph import backward
-from opwire._graph.tape import TAPING, Handle
+from opwire._graph.tape import Handle
 from opwire._paddle.dispatch import handle_of
 from opwire._paddle.tensor import Tensor
 from opwire_core.errors import InvalidArgumentError
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
-F = TypeVar("F", bound=Callable[..., object])
 
 
 @overload
@@ -57,7 +54,6 @@ def grad(
         allow_unused: Give None, and no error, for an input that no output was made from.
         no_grad_vars: Tensors to treat as constants.
 
-    >>> import opwire
     >>> x = opwire.to_tensor(2.0, stop_gradient=False)
     >>> (slope,) = opwire.grad(x**3, x, create_graph=True)
     >>> slope.item(), opwire.grad(slope, x)[0].item()
@@ -94,34 +90,3 @@ def _listed(given: object) -> list[object]:
 
 def _handles(given: object, field: str) -> list[Handle]:
     return [handle_of(each, field) for each in _listed(given)]
-
-
-@contextmanager
-def _untaped() -> Iterator[None]:
-    token = TAPING.set(False)
-    try:
-        yield
-    finally:
-        TAPING.reset(token)
-
-
-@overload
-def no_grad() -> _GeneratorContextManager[None]: ...
-@overload
-def no_grad(function: F, /) -> F: ...
-def no_grad(function: Callable[..., object] | None = None, /) -> object:
-    """Record no gradients in this block, or in this decorated function. It holds for one thread.
-
-    >>> import opwire
-    >>> w = opwire.to_tensor([1.0], stop_gradient=False)
-    >>> with opwire.no_grad():
-    ...     (w * 2).stop_gradient
-    True
-    """
-    if function is None:
-        return _untaped()
-    if inspect.isgeneratorfunction(function):
-        raise InvalidArgumentError(
-            "no_grad: a generator runs after its call has ended; use with blocks inside it"
-        )
-    return _untaped()(function)

@@ -1,31 +1,67 @@
-"""Making tensors. The data is made on the client, and crosses when an op first needs it.
+"""Making tensors. Constants and ranges are made on the server, and other data crosses once.
 
 The keywords `device` and `requires_grad` are Paddle's other spellings of `to_tensor`'s `place`
 and `not stop_gradient`.
 """
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, cast, overload
 
 import numpy as np
 
-from opwire._arrays import as_number
+from opwire._arrays import as_array
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling, Term
-from opwire._graph.sources import constant, from_array, private_array
-from opwire._graph.tape import Handle, record
+from opwire._graph.sources import constant, from_array, identity, private_array, ramp
+from opwire._graph.tape import Handle, Leaf, record
 from opwire._graph.value_types import UNKNOWN
-from opwire._paddle.dispatch import Integers, aliases, handle_of, read_integers
-from opwire._paddle.dtype import DTypeLike, read_dtype, read_optional_dtype
+from opwire._paddle.dispatch import (
+    Integers,
+    aliases,
+    deliver,
+    handle_of,
+    read_integers,
+    read_number,
+)
+from opwire._paddle.dtype import DTypeLike, default_float, read_optional_dtype
 from opwire._paddle.places import PlaceLike, device_for, place_of
 from opwire._paddle.tensor import Tensor
 from opwire_core import conversion, dtypes
-from opwire_core.dtypes import Array, DType, Kind, Number
+from opwire_core.dtypes import Array, DType
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
 from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
+from opwire_core.ops.elementwise import check_fits
 
 Scalar = complex | np.generic | Tensor
+P = ParamSpec("P")
+
+
+class Maker(Protocol[P]):
+    @overload
+    def __call__(self, *args: P.args, **keywords: P.kwargs) -> Tensor: ...
+    @overload
+    def __call__(
+        self,
+        *lengths: int,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor: ...
+
+
+def lengths_one_by_one(make: Callable[P, Tensor]) -> Maker[P]:
+    """Let `zeros(2, 3)` stand for `zeros([2, 3])`."""
+
+    @functools.wraps(make)
+    def with_lengths(*args: Any, **keywords: Any) -> Tensor:
+        if len(args) > 1 and all(isinstance(each, int | np.integer | Tensor) for each in args):
+            args = (args,)
+        return make(*args, **keywords)
+
+    return cast(Maker[P], with_lengths)
 
 
 def to_tensor(
@@ -36,7 +72,7 @@ def to_tensor(
 ) -> Tensor:
     """A tensor with a copy of `data`: a number, nested lists, an array or a tensor.
 
-    Python data gives bool, int64, float32 or complex64. An array keeps its dtype.
+    Python data gives bool, int64, or by default float32 or complex64. An array keeps its dtype.
 
     >>> to_tensor([1, 2], "float64", "cpu")
     Tensor(shape=[2], dtype=float64, place=Place(cpu), stop_gradient=True,
@@ -46,7 +82,9 @@ def to_tensor(
     if isinstance(data, Tensor) and (place is None or data.place == place_of(device)):
         handle = Handle((data if dtype is None else data.astype(dtype))._handle.value)
     else:
-        handle = from_array(private_array(data, read_optional_dtype(dtype)), device)
+        handle = from_array(
+            private_array(data, read_optional_dtype(dtype), default_float()), device
+        )
     return new_tensor(handle, not stop_gradient)
 
 
@@ -74,20 +112,21 @@ def full(
     device: PlaceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """One number throughout. With no `dtype`, an integer gives float32, as in Paddle.
+    """One number throughout. With no `dtype`, an integer gives a float, as in Paddle.
 
     >>> full([2], 7).tolist()
     [7.0, 7.0]
     """
-    number = _number(fill_value, "fill_value")
+    number = read_number(fill_value, "fill_value")
     found = dtypes.of_number(number)
-    default = dtypes.float32 if found.kind in (Kind.INTEGER, Kind.FLOAT) else found
+    default = found if found is dtypes.bool_ else dtypes.promote_weak(default_float(), found.kind)
     handle = constant(
         number, read_optional_dtype(dtype) or default, read_shape(shape), device_for(device)
     )
     return new_tensor(handle, requires_grad)
 
 
+@lengths_one_by_one
 @aliases(size="shape")
 def zeros(
     shape: Integers,
@@ -97,7 +136,7 @@ def zeros(
     device: PlaceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Zeros, in float32 unless told.
+    """Zeros, in the default dtype unless told.
 
     >>> zeros([2]).tolist()
     [0.0, 0.0]
@@ -105,6 +144,7 @@ def zeros(
     return full(shape, 0, dtype, device=device, requires_grad=requires_grad)
 
 
+@lengths_one_by_one
 @aliases(size="shape")
 def ones(
     shape: Integers,
@@ -114,7 +154,7 @@ def ones(
     device: PlaceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Ones, in float32 unless told.
+    """Ones, in the default dtype unless told.
 
     >>> ones([2]).tolist()
     [1.0, 1.0]
@@ -139,7 +179,7 @@ def full_like(
     """
     like = handle_of(x, "x")
     own_dtype, lengths, own_device, _ = like.value.type
-    number, wanted = _number(fill_value, "fill_value"), read_optional_dtype(dtype) or own_dtype
+    number, wanted = read_number(fill_value, "fill_value"), read_optional_dtype(dtype) or own_dtype
     if UNKNOWN in lengths:
         operands = [like, conversion.scalar(number, wanted).item()]
         return new_tensor(record(Spelling(_full_like, (wanted,)), operands, False), requires_grad)
@@ -185,7 +225,7 @@ def ones_like(
     return full_like(x, 1, dtype, device=device, requires_grad=requires_grad)
 
 
-# Zeros cost no memory on the client, so there is nothing to gain by leaving data undefined.
+# Zeros cost no memory, so there is nothing to gain by leaving data undefined.
 empty, empty_like = zeros, zeros_like
 
 
@@ -199,18 +239,27 @@ def arange(
     requires_grad: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """From `start` to just short of `end`. Integers give int64, and any float gives float32.
+    """From `start` to just short of `end`. Integers give int64, and any float the default dtype.
 
     >>> arange(1, 7, 2).tolist()
     [1, 3, 5]
     """
     given = (0, start, step) if end is None else (start, end, step)
-    bounds: list[Any] = [_number(each, "arange") for each in given]
+    bounds: list[Any] = [read_number(each, "arange") for each in given]
     if not bounds[2] or not all(isinstance(n, int | float) and math.isfinite(n) for n in bounds):
         raise InvalidArgumentError(f"arange: got {bounds}; expected finite reals, and a step not 0")
-    array = np.arange(*bounds)
-    default = "float32" if array.dtype.kind == "f" else "int64"
-    return from_numbers(array, dtype or default, device, requires_grad)
+    first, stop, stride = bounds
+    is_whole = all(isinstance(each, int) for each in bounds)
+    if is_whole:
+        first, stride, length = int(first), int(stride), max(-((first - stop) // stride), 0)
+    else:
+        length = math.ceil(min(max((stop - first) / stride, 0), 2.0**63))
+        first, stride = float(first), float(first + stride) - first  # as NumPy rounds it
+    last = first + max(length - 1, 0) * stride
+    for each in (first, stride, last) if is_whole else ():
+        check_fits(each, dtypes.int64)
+    wanted = read_optional_dtype(dtype) or (dtypes.int64 if is_whole else default_float())
+    return new_tensor(ramp(length, wanted, first, stride, last, device_for(device)), requires_grad)
 
 
 @aliases(end="stop", steps="num")
@@ -224,14 +273,51 @@ def linspace(
     device: PlaceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`num` evenly spaced numbers, both ends included, in float32 unless told.
+    """`num` evenly spaced numbers, both ends included, in the default dtype unless told.
 
     >>> linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
     """
     (count,) = read_shape([num], "num")
-    array = np.linspace(_number(start, "start"), _number(stop, "stop"), count)
-    return from_numbers(array, dtype or "float32", device, requires_grad)
+    first, last = (read_number(x, name) * 1.0 for x, name in ((start, "start"), (stop, "stop")))
+    wanted = read_optional_dtype(dtype) or default_float()
+    if isinstance(first, complex) or isinstance(last, complex):
+        return from_numbers(np.linspace(first, last, count), wanted, device, requires_grad)
+    step, last = ((last - first) / (count - 1), last) if count > 1 else (0.0, first)
+    return new_tensor(ramp(count, wanted, first, step, last, device_for(device)), requires_grad)
+
+
+@aliases(n="num_rows", m="num_columns")
+def eye(
+    num_rows: int | Tensor,
+    num_columns: int | Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: PlaceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Ones on the diagonal and zeros off it, in the default dtype unless told.
+
+    >>> eye(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    rows, columns = read_shape([num_rows, num_rows if num_columns is None else num_columns], "eye")
+    wanted = read_optional_dtype(dtype) or default_float()
+    return new_tensor(identity(rows, columns, wanted, device_for(device)), requires_grad)
+
+
+def assign(x: object, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor, through which gradients flow, or of what `np.array` takes.
+
+    >>> assign([0.1]).dtype
+    opwire.float64
+    """
+    result = x.clone() if isinstance(x, Tensor) else to_tensor(as_array(x))
+    if output is not None and isinstance(handle_of(output, "output").origin, Leaf):
+        output.set_value(result)  # A parameter stays one.
+        return output
+    return deliver(result, output)
 
 
 def shape(input: Tensor) -> Tensor:
@@ -253,10 +339,10 @@ def new_tensor(handle: Handle, requires_grad: bool) -> Tensor:
 
 
 def from_numbers(
-    array: Array, dtype: DTypeLike, place: PlaceLike | None, requires_grad: bool
+    array: Array, dtype: DType, place: PlaceLike | None, requires_grad: bool
 ) -> Tensor:
     """A tensor of an array that was made for it, and so needs no copy."""
-    converted = conversion.convert(array, read_dtype(dtype))
+    converted = conversion.convert(array, dtype)
     return new_tensor(from_array(converted, device_for(place)), requires_grad)
 
 
@@ -266,10 +352,3 @@ def read_shape(given: object, field: str = "shape") -> Shape:
         raise InvalidShapeError(f"{field}: got {list(lengths)}, expected lengths from 0 up")
     check_shape(lengths)
     return lengths
-
-
-def _number(given: object, field: str) -> Number:
-    number = as_number(given.item() if isinstance(given, Tensor | np.generic) else given)
-    if number is None:
-        raise InvalidDTypeError(f"{field}: expected a number, got {show(given)}")
-    return number

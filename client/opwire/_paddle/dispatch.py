@@ -1,57 +1,51 @@
 """From a caller's arguments to a recorded op, and from its result to a tensor."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from opwire._arrays import as_number
 from opwire._graph.scripts import Spelling
-from opwire._graph.sources import from_array, private_array
+from opwire._graph.sources import element, from_array, private_array
 from opwire._graph.tape import TAPING, Handle, Leaf, record
-from opwire._graph.value_types import fits
-from opwire_core.dtypes import Array, Number
+from opwire._graph.value_types import ValueType, fits
+from opwire._paddle.state import T, TensorState
+from opwire._paddle.storage import Storage
+from opwire._paddle.views import View
+from opwire_core.dtypes import Array, DType, Number
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
 
 F = TypeVar("F", bound=Callable[..., object])
-
-
-class TensorState:
-    """What a `Tensor` holds. The ops are written on this, as `Tensor` imports them."""
-
-    __slots__ = ("__weakref__", "_cleared", "_grad", "_handle")
-
-    _handle: Handle
-    _grad: Any
-    _cleared: Handle | None
-    """The zeros that `clear_grad` left, which the next gradient need not be added to."""
-
-    @classmethod
-    def _of(cls, handle: Handle) -> Self:
-        tensor = object.__new__(cls)
-        tensor._handle = handle
-        tensor._grad = tensor._cleared = None
-        return tensor
-
-
-T = TypeVar("T", bound=TensorState)
-"""`Tensor`, in the files that it imports."""
 Plain = complex | Array | np.generic
 """What may stand beside a tensor in an op."""
+Integer = int | TensorState
 Integers = int | Sequence[int | TensorState] | TensorState | Array
 
 
-def handle_of(tensor: object, field: str) -> Handle:
+def checked(tensor: T, field: str) -> T:
     if not isinstance(tensor, TensorState):
         raise InvalidDTypeError(
             f"{field}: expected a Tensor, got {type(tensor).__name__}; "
             "make one with opwire.to_tensor"
         )
-    return tensor._handle
+    return tensor
+
+
+def handle_of(tensor: Any, field: str) -> Handle:
+    handle: Handle = checked(tensor, field)._handle
+    return handle
+
+
+def type_of(tensor: TensorState, field: str = "x") -> ValueType:
+    return checked(tensor, field)._type
+
+
+def without_gradient(tensor: T, field: str) -> T:
+    value = handle_of(tensor, field).value
+    return tensor._of(Handle(value))
 
 
 def call(spelling: Spelling, *operands: T | Plain) -> T:
@@ -60,18 +54,20 @@ def call(spelling: Spelling, *operands: T | Plain) -> T:
     for operand in operands:
         if isinstance(operand, TensorState):
             tensor = operand
-            handles.append(operand._handle)
+            handles.append(operand._own or operand._handle)
         else:
-            handles.append(_plain_operand(operand))
+            handles.append(operand_of(operand))
     if tensor is None:
         handle_of(operands[0], "x")
     result: T = tensor._of(record(spelling, handles, TAPING.get()))
     return result
 
 
-def _plain_operand(operand: object) -> Handle | Number:
+def operand_of(operand: object) -> Handle | Number:
     if type(operand) is float or type(operand) is int:
         return operand
+    if isinstance(operand, TensorState):
+        return operand._handle
     if isinstance(operand, np.ndarray):
         return from_array(private_array(operand, None), None)
     # A NumPy scalar is weak too, as in Paddle.
@@ -88,31 +84,28 @@ def deliver(result: T, out: T | None) -> T:
     """The result, in `out` if there is one."""
     if out is None:
         return result
-    old, new = handle_of(out, "out"), result._handle
-    if not TAPING.get() and isinstance(old.origin, Leaf) and old.value.type == new.value.type:
-        out._handle = Handle(new.value, old.origin)
+    old, new, taping = handle_of(out, "out"), result._handle, TAPING.get()
+    stays_a_leaf = not taping and isinstance(old.origin, Leaf) and old.value.type == new.value.type
+    if stays_a_leaf or isinstance(out._link, View):
+        out._write(new, taping)
+        return out
+    if isinstance(out._link, Storage) and old.value.type[:2] == new.value.type[:2]:
+        out._link.replace(new)
     else:
-        out._handle, out._grad = new, None
+        out._rebind(new)
+    out._grad = None
     return out
 
 
-def overwrite(x: T, result: T, flattens: bool = False) -> T:
-    """Rebind `x` to the result of an op in place."""
-    old, new = handle_of(x, "x"), result._handle
-    before, after = old.value.type, new.value.type
-    keeps_shape = fits(before.shape, after.shape)
-    is_leaf = isinstance(old.origin, Leaf)
-    if not keeps_shape and (is_leaf or not flattens):
+def overwrite(x: T, result: T, reshapes: bool = False) -> T:
+    """Give `x` the result of an op in place."""
+    before, after = type_of(x).shape, result._type.shape
+    if not fits(before, after) and (not reshapes or isinstance(x._handle.origin, Leaf)):
         raise InvalidShapeError(
-            f"an op in place can't change the shape from {list(before.shape)} to "
-            f"{list(after.shape)}; use the form without the underscore"
+            f"an op in place can't change the shape from {list(before)} to {list(after)}; "
+            "use the form without the underscore"
         )
-    if TAPING.get() and is_leaf:
-        raise InvalidArgumentError(
-            "a leaf that needs a gradient can't be changed in place; do it under opwire.no_grad()"
-        )
-    stays_taped = not TAPING.get() and keeps_shape and (is_leaf or before.dtype is after.dtype)
-    x._handle = Handle(new.value, old.origin) if stays_taped else new
+    x._write(result._handle, TAPING.get())
     return x
 
 
@@ -124,6 +117,37 @@ def read_integers(given: object, field: str) -> tuple[int, ...]:
         return tuple(map(operator.index, items))
     except TypeError:
         raise InvalidDTypeError(f"{field}: expected integers, got {show(plain)}") from None
+
+
+def read_integer(given: object, field: str) -> int:
+    if len(integers := read_integers(given, field)) != 1:
+        raise InvalidArgumentError(f"{field}: expected one integer, got {show(list(integers))}")
+    return integers[0]
+
+
+def read_axes(given: object, op: str) -> tuple[int, ...] | None:
+    """None stands for all of them, and so does an empty list."""
+    return None if given is None else read_integers(given, f"{op}: axis") or None
+
+
+def read_number(given: object, field: str) -> Number:
+    """A tensor is read now."""
+    number = as_number(given.item() if hasattr(given, "item") else given)
+    if number is None:
+        raise InvalidDTypeError(f"{field}: expected a number, got {show(given)}")
+    return number
+
+
+def as_element(given: object, dtype: DType) -> Number:
+    """A number as `dtype` holds it, so that beside such a tensor it leaves the dtype alone."""
+    number: Number = element(read_number(given, "value"), dtype).item()
+    return number
+
+
+def one_by_one(first: object, more: Sequence[object], field: str) -> tuple[int, ...]:
+    """Integers that are given as a list, or as arguments of their own. A `name` may follow."""
+    rest = [each for each in more if not isinstance(each, str | None)]
+    return read_integers([first, *rest] if rest else first, field)
 
 
 def aliases(**names: str) -> Callable[[F], F]:
@@ -147,3 +171,4 @@ def aliases(**names: str) -> Callable[[F], F]:
 
 unary = aliases(input="x")
 binary = aliases(input="x", other="y")
+along_axes = aliases(input="x", dim="axis")

@@ -91,6 +91,33 @@ def is_compiled_with_cuda() -> bool:
     return any(device.startswith("cuda") for device in current().info["devices"])
 
 
+def is_compiled_with_rocm() -> bool:
+    """No server has such a device.
+
+    >>> is_compiled_with_rocm()
+    False
+    """
+    return False
+
+
+def is_compiled_with_xpu() -> bool:
+    """No server has such a device.
+
+    >>> is_compiled_with_xpu()
+    False
+    """
+    return False
+
+
+def get_all_custom_device_type() -> list[str]:
+    """No server has a device from a plug-in.
+
+    >>> get_all_custom_device_type()
+    []
+    """
+    return []
+
+
 def get_device() -> str:
     """Where new tensors go, `"cpu"` or `"gpu:0"`. Until `set_device`, that is the server's choice.
 
@@ -103,7 +130,7 @@ def get_device() -> str:
 def set_device(device: PlaceLike) -> Place:
     """Put new tensors on this device. An op runs where its operands are.
 
-    >>> with device_guard("cpu"):
+    >>> with device.device_guard("cpu"):
     ...     set_device("cpu")
     Place(cpu)
     """

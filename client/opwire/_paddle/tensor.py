@@ -2,48 +2,63 @@
 
 from __future__ import annotations
 
-import math
+import builtins
 import operator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from opwire._graph import backward, spellings
+from opwire._graph.scripts import Spelling, Term
 from opwire._graph.sources import constant, from_array, private_array
+from opwire._graph.spellings import single
 from opwire._graph.tape import Handle, Leaf, TapeEntry, record
-from opwire._graph.value_types import UNKNOWN, fits
+from opwire._graph.value_types import UNKNOWN, fits, product
 from opwire._graph.values import Placeholder
 from opwire._paddle import (
     arithmetic,
     complex_numbers,
+    exponential_sums,
     five,
     functions,
     in_place,
+    logic,
+    norms,
+    picking,
+    pieces,
+    products,
     reductions,
+    repeats,
+    rounding,
     shapes,
 )
-from opwire._paddle.dispatch import Integers, Plain, TensorState, call, handle_of
-from opwire._paddle.dtype import CONSTANTS, DataType
+from opwire._paddle.dispatch import Integers, call, handle_of, type_of
+from opwire._paddle.dtype import CONSTANTS, DataType, DTypeLike, is_dtype, read_dtype
 from opwire._paddle.missing import missing_name
-from opwire._paddle.places import Place, device_for, place_of
+from opwire._paddle.operators import Operators
+from opwire._paddle.places import Place, PlaceLike, device_for, place_of
+from opwire._paddle.printing import elements_as_text
+from opwire._paddle.views import WHOLE_VIEW
 from opwire._residency.materialize import materialize
-from opwire_core.dtypes import Array
+from opwire_core import dtypes
+from opwire_core.dtypes import Array, Kind
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 
+_CALL_METHODS = {
+    *("all", "any", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "cumsum", "var"),
+    *("std", "clip", "round", "around", "real", "imag", "squeeze", "transpose", "moveaxis"),
+    "rollaxis",
+}
+"""NumPy's functions that would call a method of ours, and expect NumPy's own rules of it."""
 
-def _is_comparable(other: object) -> bool:
-    return isinstance(
-        other, TensorState | complex | float | int | np.ndarray | np.generic | list | tuple
-    )
 
-
-class Tensor(TensorState):
+class Tensor(Operators):
     """An array that is computed when it is read. Make one with `to_tensor`.
 
     An op checks shapes and dtypes at once, and sends nothing. A read, such as `numpy()`, `item()`
     or `print`, sends all that was recorded as one program.
 
-    >>> import opwire
     >>> x = opwire.to_tensor([0.5, 0.0, 2.0], stop_gradient=False)
     >>> opwire.cumprod(x**2, dim=0).sum().backward()
     >>> x.grad.numpy()
@@ -52,10 +67,9 @@ class Tensor(TensorState):
 
     __slots__ = ()
     _grad: Tensor | None
-    __array_priority__ = 100  # so that `array / tensor` comes to `__rtruediv__`
 
     def __init__(self, data: object) -> None:
-        self._handle = from_array(private_array(data, None), device_for(None))
+        self._rebind(from_array(private_array(data, None), device_for(None)))
         self._grad = self._cleared = None
 
     # What is known without a request
@@ -63,7 +77,7 @@ class Tensor(TensorState):
     @property
     def shape(self) -> list[int]:
         """The lengths. In a static graph, -1 is one that the feed decides."""
-        return list(self._handle.value.type.shape)
+        return list(self._type.shape)
 
     @property
     def ndim(self) -> int:
@@ -72,16 +86,16 @@ class Tensor(TensorState):
     @property
     def size(self) -> int:
         """The number of elements, or -1 if a feed decides it."""
-        return UNKNOWN if UNKNOWN in self.shape else math.prod(self.shape)
+        return product(self._type.shape)
 
     @property
     def dtype(self) -> DataType:
-        return CONSTANTS[self._handle.value.type.dtype]
+        return CONSTANTS[self._type.dtype]
 
     @property
     def place(self) -> Place:
         """The server's device that computes it."""
-        return place_of(self._handle.value.type.device)
+        return place_of(self._type.device)
 
     @property
     def name(self) -> str:
@@ -89,13 +103,27 @@ class Tensor(TensorState):
         value = self._handle.value
         return value.name if isinstance(value, Placeholder) else f"tensor_{value.serial}"
 
-    def __len__(self) -> int:
-        if not self.shape or self.shape[0] == UNKNOWN:
-            raise InvalidDTypeError(f"a tensor of shape {self.shape} has no len()")
-        return self.shape[0]
+    @property
+    def device(self) -> Place:
+        """`place`."""
+        return self.place
 
-    def __hash__(self) -> int:
-        return id(self)
+    def dim(self) -> int:
+        """`ndim`."""
+        return self.ndim
+
+    def numel(self) -> Tensor:
+        """`size`, as an int64 tensor."""
+        return numel(self)
+
+    def is_floating_point(self) -> bool:
+        return self._type.dtype.kind is Kind.FLOAT
+
+    def is_complex(self) -> bool:
+        return self._type.dtype.kind is Kind.COMPLEX
+
+    def is_tensor(self) -> bool:
+        return True
 
     # Reading
 
@@ -124,27 +152,27 @@ class Tensor(TensorState):
     def __int__(self) -> int:
         return int(self.item())
 
-    def __float__(self) -> float:
+    def __float__(self) -> builtins.float:
         return float(self.item())
 
     def __complex__(self) -> complex:
         return complex(self.item())
 
     def __index__(self) -> int:
-        if self._handle.value.type.dtype.inexact or self.size != 1:
+        if self._type.dtype.inexact or self.size != 1:
             raise InvalidDTypeError(f"{self.dtype.name} {self.shape} is not one integer")
         return operator.index(self.item())
 
     def __format__(self, spec: str) -> str:
-        is_number = spec or not (self.shape or self._handle.value.type.is_variable)
+        is_number = spec or not (self.shape or self._type.is_variable)
         return format(self.item(), spec) if is_number else repr(self)
 
     def __repr__(self) -> str:
         about = f"shape={self.shape}, dtype={self.dtype.name}"
-        if self._handle.value.type.is_variable:
+        if self._type.is_variable:
             return f"Variable({about}, stop_gradient={self.stop_gradient})"
         indent = " " * len("Tensor(")
-        data = np.array2string(self._data(), separator=", ", prefix=indent)
+        data = elements_as_text(self, indent)
         return (
             f"Tensor({about}, place={self.place}, stop_gradient={self.stop_gradient},\n"
             f"{indent}{data})"
@@ -155,6 +183,17 @@ class Tensor(TensorState):
             raise ValueError("a Tensor shares its memory with no array; allow a copy")
         return np.array(self._data(), dtype, order="C")
 
+    def __array_function__(
+        self, function: Callable[..., object], types: object, args: Any, keywords: Any
+    ) -> object:
+        if function.__name__ in _CALL_METHODS:
+            args = tuple(x.numpy() if isinstance(x, Tensor) else x for x in args)
+            keywords = {
+                key: x.numpy() if isinstance(x, Tensor) and key != "out" else x
+                for key, x in keywords.items()
+            }
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, keywords)
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)
 
@@ -163,12 +202,6 @@ class Tensor(TensorState):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self._data(),), (None, {"stop_gradient": self.stop_gradient})
-
-    def __getitem__(self, index: object) -> Any:
-        raise InvalidDTypeError("a Tensor can't be indexed or iterated over; use x.numpy()[i]")
-
-    def __setitem__(self, index: object, value: object) -> None:
-        raise InvalidDTypeError("a Tensor can't be indexed; change x.numpy(), then x.set_value it")
 
     # Gradients
 
@@ -180,7 +213,16 @@ class Tensor(TensorState):
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
         if bool(stop) != self.stop_gradient:
-            self._handle = Handle(self._handle.value, None if stop else Leaf(self))
+            self._set_origin(None if stop else Leaf(self))
+
+    @property
+    def requires_grad(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        self.stop_gradient = not required
 
     @property
     def is_leaf(self) -> bool:
@@ -196,7 +238,11 @@ class Tensor(TensorState):
     def grad(self, gradient: Tensor | None) -> None:
         if gradient is not None:
             self._check_shape(handle_of(gradient, "grad"), "grad")
-        self._grad = None if gradient is None else gradient.detach().astype(self.dtype)
+        self._grad = (
+            None
+            if gradient is None
+            else Tensor._of(Handle(gradient.astype(self.dtype)._handle.value))
+        )
 
     def gradient(self) -> Array | None:
         """`grad`, as an array."""
@@ -234,25 +280,78 @@ class Tensor(TensorState):
 
     def detach(self) -> Tensor:
         """A new tensor with this value, through which no gradient flows."""
-        return Tensor._of(Handle(self._handle.value))
+        return Tensor._of(Handle(self._handle.value))._as_copy_of(self, "detach")
+
+    @property
+    def data(self) -> Tensor:
+        """A view through which no gradient flows. Setting it replaces the contents."""
+        return self._view(WHOLE_VIEW, follows=False)
+
+    @data.setter
+    def data(self, contents: Tensor) -> None:
+        origin = self._handle.origin if self.is_leaf else None
+        self._rebind(Handle(handle_of(contents, "data").value, origin))
 
     def clone(self) -> Tensor:
         """A new tensor with this value, whose gradient flows to this one."""
-        return self.detach() if self.stop_gradient else call(spellings.CLONE, self)
+        if self.stop_gradient:
+            return Tensor._of(Handle(self._handle.value))
+        return call(spellings.CLONE, self)
 
     def set_value(self, value: object) -> None:
         """Take new data of the same shape, in this tensor's dtype. A leaf stays a leaf."""
-        dtype, _, device, _ = self._handle.value.type
+        dtype, _, device, _ = self._type
         if isinstance(value, Tensor):
             new = (value if value.dtype is self.dtype else value.astype(self.dtype))._handle
         else:
             new = from_array(private_array(value, dtype), device)
         self._check_shape(new, "set_value")
-        self._handle = Handle(new.value, self._handle.origin)
+        self._write(new, taping=False)
 
     def _check_shape(self, other: Handle, field: str) -> None:
-        if not fits(shape := other.value.type.shape, self._handle.value.type.shape):
+        if not fits(shape := other.value.type.shape, self._type.shape):
             raise InvalidShapeError(f"{field}: got shape {list(shape)}, expected {self.shape}")
+
+    # Conversions. Each gives this tensor itself if there is nothing to do, as in Paddle.
+
+    def to(
+        self,
+        *targets: DTypeLike | PlaceLike | Tensor | bool | None,
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        other: Tensor | None = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
+    ) -> Tensor:
+        """On a place, in a dtype, or both, or with those of another tensor. Gradients pass."""
+        wanted, where = self._type.dtype, self._type.device
+        for target in (*targets, device, dtype, other):
+            if isinstance(target, Tensor):
+                wanted, where = target._type.dtype, target._type.device or where
+            elif isinstance(target, Place) or (isinstance(target, str) and not is_dtype(target)):
+                where = device_for(target)
+            elif not isinstance(target, bool | None):
+                wanted = read_dtype(target)
+        stays = where == self._type.device or place_of(where) == self.place
+        if wanted is self._type.dtype and stays:
+            return self
+        return call(single("cast", dtype=wanted)._replace(device=where), self)
+
+    def cpu(self) -> Tensor:
+        """On the server's CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device_id: int | None = None, blocking: bool = True) -> Tensor:
+        """On the server's GPU."""
+        return self.to(f"gpu:{device_id or 0}")
+
+    def float(self) -> Tensor:
+        """In float32."""
+        return self.to("float32")
+
+    def contiguous(self) -> Tensor:
+        """No layout in memory can be seen."""
+        return self
 
     # Ops
 
@@ -267,91 +366,123 @@ class Tensor(TensorState):
     subtract = arithmetic.subtract
     multiply = arithmetic.multiply
     neg = arithmetic.neg
-    sum = reductions.sum
-    mean = reductions.mean
     square = arithmetic.square
-    sqrt = functions.sqrt
-    exp = functions.exp
-    log = functions.log
     abs = arithmetic.abs
     sign = arithmetic.sign
-    conj = complex_numbers.conj
-    unsqueeze = shapes.unsqueeze
     cast = astype = arithmetic.cast
+    remainder = mod = arithmetic.remainder
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    reciprocal = arithmetic.reciprocal
+    lerp = arithmetic.lerp
+    scale = arithmetic.scale
+    clip = clamp = arithmetic.clip
+    floor = rounding.floor
+    ceil = rounding.ceil
+    round = rounding.round
+    trunc = rounding.trunc
+    sqrt = functions.sqrt
+    rsqrt = functions.rsqrt
+    exp = functions.exp
+    expm1 = functions.expm1
+    log = functions.log
+    log1p = functions.log1p
+    log2 = functions.log2
+    sin = functions.sin
+    cos = functions.cos
+    asin = functions.asin
+    acos = functions.acos
+    atan = functions.atan
+    atan2 = functions.atan2
+    tanh = functions.tanh
+    erf = functions.erf
+    sigmoid = functions.sigmoid
+    conj = complex_numbers.conj
+    real = complex_numbers.real
+    imag = complex_numbers.imag
+    angle = complex_numbers.angle
+    equal = logic.equal
+    not_equal = logic.not_equal
+    less_than = logic.less_than
+    less_equal = logic.less_equal
+    greater_than = logic.greater_than
+    greater_equal = logic.greater_equal
+    logical_and = logic.logical_and
+    logical_or = logic.logical_or
+    logical_xor = logic.logical_xor
+    logical_not = logic.logical_not
+    isnan = logic.isnan
+    isinf = logic.isinf
+    isfinite = logic.isfinite
+    isclose = logic.isclose
+    allclose = logic.allclose
+    all = logic.all
+    any = logic.any
+    sum = reductions.sum
+    mean = reductions.mean
+    prod = reductions.prod
+    cumsum = reductions.cumsum
+    max = reductions.max
+    min = reductions.min
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    var = reductions.var
+    std = reductions.std
+    logsumexp = exponential_sums.logsumexp
+    norm = norms.norm
+    matmul = products.matmul
+    mm = products.mm
+    bmm = products.bmm
+    addmm = products.addmm
+    outer = products.outer
+    dot = products.dot
+    where = picking.where
+    masked_fill = picking.masked_fill
+    gather = picking.gather
+    gather_nd = picking.gather_nd
+    index_select = picking.index_select
+    take_along_axis = picking.take_along_axis
+    tril = picking.tril
+    triu = picking.triu
+    unsqueeze = shapes.unsqueeze
+    squeeze = shapes.squeeze
+    flatten = shapes.flatten
+    transpose = shapes.transpose
+    t = shapes.t
+    flip = shapes.flip
+    expand = repeats.expand
+    expand_as = repeats.expand_as
+    broadcast_to = repeats.broadcast_to
+    tile = repeats.tile
+    repeat_interleave = repeats.repeat_interleave
+    split = pieces.split
+    chunk = pieces.chunk
+    unbind = pieces.unbind
+    slice = pieces.slice
     divide_ = div_ = in_place.divide_
     pow_ = in_place.pow_
     cumprod_ = in_place.cumprod_
     add_ = in_place.add_
     subtract_ = in_place.subtract_
     multiply_ = in_place.multiply_
+    clip_ = in_place.clip_
+    masked_fill_ = in_place.masked_fill_
+    fill_ = in_place.fill_
+    zero_ = in_place.zero_
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
+        return shapes.transpose(self, range(self.ndim)[::-1])
+
+    def softmax(self, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        """`nn.functional.softmax`. With no `dim` it is Paddle's guess: 0 or 1, by the rank."""
+        guess = 0 if self.ndim in (0, 1, 3) else 1
+        return exponential_sums.softmax(self, guess if dim is None else dim, dtype)
 
     def reshape(self, shape: Integers, *more: int, name: str | None = None) -> Tensor:
         """`opwire.reshape`. The lengths may also be given one by one."""
         return shapes.reshape(self, [shape, *more] if more else shape)  # type: ignore[list-item]
-
-    def __add__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.ADD, self, other)
-
-    def __radd__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.ADD, other, self)
-
-    def __sub__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.SUBTRACT, self, other)
-
-    def __rsub__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.SUBTRACT, other, self)
-
-    def __mul__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.MULTIPLY, self, other)
-
-    def __rmul__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.MULTIPLY, other, self)
-
-    def __truediv__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.DIVIDE, self, other)
-
-    def __rtruediv__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.DIVIDE, other, self)
-
-    def __floordiv__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.FLOOR_DIVIDE, self, other)
-
-    def __rfloordiv__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.FLOOR_DIVIDE, other, self)
-
-    def __pow__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.POW, self, other)
-
-    def __rpow__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.POW, other, self)
-
-    def __neg__(self) -> Tensor:
-        return call(spellings.NEGATIVE, self)
-
-    def __abs__(self) -> Tensor:
-        return call(spellings.ABS, self)
-
-    def __lt__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.LESS, self, other)
-
-    def __le__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.LESS_EQUAL, self, other)
-
-    def __gt__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.LESS, other, self)
-
-    def __ge__(self, other: Tensor | Plain) -> Tensor:
-        return call(spellings.LESS_EQUAL, other, self)
-
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        if not _is_comparable(other):
-            return NotImplemented
-        return call(spellings.EQUAL, self, other)
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        if not _is_comparable(other):
-            return NotImplemented
-        return call(spellings.NOT_EQUAL, self, other)
 
     if not TYPE_CHECKING:  # or a type checker would let every misspelling pass
 
@@ -359,10 +490,33 @@ class Tensor(TensorState):
             raise missing_name("Tensor", name, dir(Tensor))
 
 
+def is_tensor(x: object) -> TypeGuard[Tensor]:
+    """Whether it is a `Tensor`.
+
+    >>> is_tensor([1])
+    False
+    """
+    return isinstance(x, Tensor)
+
+
+def numel(x: Tensor, name: str | None = None) -> Tensor:
+    """The number of elements, as an int64 tensor.
+
+    >>> numel(ones([2, 3])).item()
+    6
+    """
+    if (size := product(type_of(x).shape)) == UNKNOWN:
+        return call(Spelling(_numel), x)
+    return Tensor._of(constant(size, dtypes.int64, (), x._type.device))
+
+
+def _numel(x: Term) -> Term:
+    return x.cast(dtypes.bool_).op("add", True).op("sum")
+
+
 def fetch(*tensors: Tensor) -> list[Array]:
     """Read several tensors with one request.
 
-    >>> import opwire
     >>> x = opwire.to_tensor([1, 2])
     >>> opwire.fetch(x + 1, x * 3)
     [array([2, 3]), array([3, 6])]

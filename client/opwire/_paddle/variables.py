@@ -66,6 +66,7 @@ def bind(
             args = tuple(bound.get(x, x) if isinstance(x, LazyValue) else x for x in value.args)
             op = check(value.op.spelling, args)
             bound[value] = LazyValue(op.type, op, args)
+            bound[value].site = value.site
     return [bound.get(value, value) for value in outputs]
 
 

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
-from opwire._graph.values import LazyValue, by_serial, next_serial, this_thread
+from opwire._graph.values import Generated, LazyValue, by_serial, next_serial, this_thread
 from opwire._residency import checkpoints
 from opwire._residency.connection import current
 from opwire._residency.scheduling import Schedule, Trust
@@ -37,7 +37,9 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
             "this tensor is a variable of a static graph, and has no data; "
             "get it with Executor().run(feed={...}, fetch_list=[tensor])"
         )
-    if wanted := {value for value in values if value.array is None}:
+    for value in values:
+        _settle_on_host(value)
+    if wanted := {value for value in values if value.array is None and not _is_generated(value)}:
         others = _worth_computing([v for v in list(this_thread.backlog.pending) if v not in wanted])
         if not (others and _succeeds(wanted, others, release=True)):
             _compute_alone(wanted, release=not others)
@@ -46,7 +48,21 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
     elif _is_overdue():
         with suppress(*_UNREACHABLE):
             _compute_what_can_be(list(this_thread.backlog.pending), release=True)
-    return [value.array for value in values if value.array is not None]
+    return [_data(value) for value in values]
+
+
+def _settle_on_host(value: LazyValue) -> None:
+    """A part of an array that is here already need not go to the server and back."""
+    if value.op and (on_host := value.op.spelling.on_host):
+        for arg in value.args:
+            if isinstance(arg, LazyValue) and arg.array is not None:
+                value.settle(on_host(*value.op.spelling.parameters, arg.array))
+
+
+def _data(value: LazyValue) -> Array:
+    array = value.make() if isinstance(value, Generated) else value.array
+    assert array is not None
+    return array
 
 
 def _is_overdue() -> bool:
@@ -161,4 +177,8 @@ def _history(values: list[LazyValue]) -> set[LazyValue]:
 
 
 def _lacks_data(value: LazyValue) -> bool:
-    return value.array is None and value.stored is None
+    return value.array is None and value.stored is None and not _is_generated(value)
+
+
+def _is_generated(value: LazyValue) -> bool:
+    return isinstance(value, Generated)

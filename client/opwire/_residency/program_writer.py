@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opwire._graph.values import LazyValue
+from opwire._graph.values import Generated, LazyValue
 from opwire_core import program
 from opwire_core.dtypes import Array, Number
 from opwire_core.requests import Document
@@ -33,6 +33,8 @@ class ProgramWriter:
 
     def read(self, value: LazyValue) -> str:
         """The name of a value, which becomes an input unless the program has it already."""
+        if isinstance(value, Generated) and not self._uses_fallbacks and value not in self.names:
+            self.compute(value, value.args)
         if (name := self.names.get(value)) is None:
             given = self._source(value)
             name = self.names[value] = self._input(given)

@@ -1,23 +1,27 @@
 """One attempt at computing some values, in as few programs as the server's limits allow."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
 from opwire._arrays import as_array
-from opwire._graph.server_copies import ServerCopy
-from opwire._graph.values import LazyValue, by_serial
+from opwire._graph.server_copies import INLINE_BYTES, ServerCopy
+from opwire._graph.values import Generated, LazyValue, by_serial
 from opwire._residency.checkpoints import CheckpointChoice
 from opwire._residency.connection import Connection
 from opwire._residency.program_writer import RELEASE_TEXT, ProgramWriter
 from opwire_core import program
 from opwire_core.dtypes import Array, Number
-from opwire_core.errors import LimitExceededError, TensorNotFoundError
+from opwire_core.errors import (
+    DivisionByZeroError,
+    LimitExceededError,
+    OpwireError,
+    TensorNotFoundError,
+)
 from opwire_core.limits import MAX_STEPS
+from opwire_core.ops.indexing import IndexOutOfRangeError
 
-INLINE_BYTES = 512
-"""Bytes. A tensor up to this size travels for little more than its ID, and is never stored."""
 FEW_TASKS = 32
 """So many small values are sent without asking the server for its limits."""
 
@@ -51,11 +55,13 @@ class Schedule:
         self,
         connection: Connection,
         wanted: Collection[LazyValue],
-        others: Iterable[LazyValue],
+        others: Collection[LazyValue],
         trust: Trust,
     ) -> None:
         self._connection, self._ledger = connection, connection.ledger
         self.uses_fallbacks = connection.lacks_new_ops
+        self._locates_errors = bool(wanted) and not others
+        """Only then does an error reach the user."""
         self._arrays: dict[LazyValue, Array] = {}
         self._stored: dict[LazyValue, ServerCopy] = {}
         self._args: dict[LazyValue, tuple[LazyValue | Number, ...]] = {}
@@ -78,12 +84,12 @@ class Schedule:
         return value in self._stored
 
     def run(self) -> None:
-        start, most = 0, len(self._tasks)
+        start, most, until = 0, len(self._tasks), sys.maxsize
         while start < len(self._tasks):
-            writer, stop, device = self._write(start, start + most)
+            writer, stop, device = self._write(start, min(start + most, until))
             try:
                 self._send(writer, stop, device)
-                start = stop
+                start, until = stop, sys.maxsize
             except TensorNotFoundError as error:
                 for value, stored in self._stored.items():
                     if stored.id in error.missing:
@@ -97,7 +103,17 @@ class Schedule:
                 elif stop - start > 1:
                     most = (stop - start) // 2
                 else:
+                    raise _located(error, self._tasks[start]) from None
+            except (DivisionByZeroError, IndexOutOfRangeError) as error:
+                suspects = [at for at in range(start, stop) if self._can_fail(self._tasks[at])]
+                if not (suspects and self._locates_errors):
                     raise
+                if len({self._tasks[at].site for at in suspects}) == 1:
+                    raise _located(error, self._tasks[suspects[0]]) from None
+                until = suspects[len(suspects) // 2]  # Halve them, to find the one at fault.
+
+    def _can_fail(self, value: LazyValue) -> bool:
+        return value in self._args and value.op is not None and value.op.can_fail
 
     def _explore(self, stack: list[LazyValue], trust: Trust) -> None:
         """Walk back to the values whose data is at hand, here or on the server."""
@@ -106,6 +122,10 @@ class Schedule:
             if value in self._args:
                 continue
             args, array, stored = value.args, value.array, value.stored
+            if isinstance(value, Generated):
+                if not self.uses_fallbacks:
+                    continue
+                array = value.make()
             if stored and stored.ledger is self._ledger and trust > Trust.WRITE_ONLY:
                 self._stored[value] = stored
             if array is not None:
@@ -165,14 +185,14 @@ class Schedule:
     def _source(self, value: LazyValue) -> Array | program.StoredId:
         if value in self._stored:
             return program.StoredId(self._stored[value].id)
-        # A constant takes no memory until it is written out here.
+        # A constant for an older server takes no memory until it is written out here.
         size, limits = value.type.nbytes, self._limits
         most, limit = min((limits.max_body, "max_body"), (limits.max_memory, "max_memory"))
         if size > most:
             raise LimitExceededError.past(
                 limit, f"a tensor of {size} bytes is past the limit of {most}"
             )
-        return as_array(self._arrays[value])
+        return as_array(self._arrays.get(value, value.array))
 
     def _send(self, writer: ProgramWriter, stop: int, device: str | None) -> None:
         fetch, keep = self._choose_outputs(writer, stop)
@@ -200,6 +220,8 @@ class Schedule:
         """What must outlast the program stays on the server if it can, and else comes here."""
         fetch, keep, room = [], {}, self._room
         for value in writer.names:
+            if isinstance(value, Generated) and not self.uses_fallbacks:
+                continue
             is_needed = value.handles or self._last_use.get(value, -1) >= stop
             is_homeless = is_needed and value not in self._stored
             if is_homeless and INLINE_BYTES < value.type.nbytes <= room:
@@ -214,7 +236,8 @@ class Schedule:
         """Give the values their results, and let go of what no later program needs."""
         for value in writer.names:
             array, stored = self._arrays.get(value), self._stored.get(value)
-            if array is not None and (value.handles or value in self._to_fetch):
+            is_held = value.handles and not isinstance(value, Generated)
+            if array is not None and (is_held or value in self._to_fetch):
                 value.settle(array)
             if stored and value.handles:
                 value.stored = stored
@@ -225,3 +248,7 @@ class Schedule:
                 self._arrays.pop(value, None)
                 if self._stored.pop(value, None) and not value.stored:
                     self._room += value.type.nbytes
+
+
+def _located(error: OpwireError, value: LazyValue) -> OpwireError:
+    return error.at(value.site) if value.site else error

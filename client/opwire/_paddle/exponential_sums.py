@@ -1,0 +1,104 @@
+"""`logsumexp` and the softmaxes.
+
+Each subtracts the greatest element first, so that no exponential overflows.
+"""
+
+import math
+
+from opwire._graph.scripts import Spelling, Term, where
+from opwire._paddle.dispatch import Integers, along_axes, call, deliver, read_axes, read_integer
+from opwire._paddle.dtype import DTypeLike, read_optional_dtype
+from opwire._paddle.positions import Axes
+from opwire._paddle.state import T
+from opwire_core.dtypes import DType
+
+
+@along_axes
+def logsumexp(
+    x: T,
+    axis: Integers | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    out: T | None = None,
+) -> T:
+    """`log(sum(exp(x)))` over some axes or all. It neither overflows nor loses small terms.
+
+    >>> logsumexp(to_tensor([1000.0, -inf])).item()
+    1000.0
+    """
+    return deliver(
+        call(Spelling(_logsumexp, (read_axes(axis, "logsumexp"), bool(keepdim))), x), out
+    )
+
+
+def _logsumexp(axes: Axes | None, keepdim: bool, x: Term) -> Term:
+    if 0 in x.shape:
+        return x.op("exp").op("sum", axis=axes, keepdim=keepdim).op("log")
+    wide = x.double()  # The last sum cancels when the result is near 0, as for log-probabilities.
+    top = wide.op("max", axis=axes, keepdim=True).detach()
+    total = where(top.op("abs") < math.inf, top + _log_of_sum(wide, top, axes), top)
+    return (total if keepdim else total.op("sum", axis=axes)).cast(x.inexact_dtype)
+
+
+@along_axes
+def softmax(
+    x: T,
+    axis: int = -1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    out: T | None = None,
+) -> T:
+    """`exp(x) / sum(exp(x))` along `axis`. `dtype` casts first.
+
+    >>> softmax(opwire.to_tensor([1000.0, 1000.0, -1000.0])).tolist()
+    [0.5, 0.5, 0.0]
+    """
+    spelling = Spelling(_softmax, (read_integer(axis, "softmax: axis"), read_optional_dtype(dtype)))
+    return deliver(call(spelling, x), out)
+
+
+def _softmax(axis: int, dtype: DType | None, x: Term) -> Term:
+    x = x.cast(dtype or x.dtype)
+    wide = x.widen()
+    if 0 not in x.shape:
+        wide = _exp_of_difference(wide, wide.op("max", axis=axis, keepdim=True).detach())
+    return (wide / wide.op("sum", axis=axis, keepdim=True)).cast(x.inexact_dtype)
+
+
+@along_axes
+def log_softmax(x: T, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> T:
+    """`log(softmax(x))`, exact also where the softmax rounds to 0 or 1.
+
+    >>> log_softmax(opwire.to_tensor([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
+    along = read_integer(axis, "log_softmax: axis")
+    return call(Spelling(_log_softmax, (along, read_optional_dtype(dtype))), x)
+
+
+def _log_softmax(axis: int, dtype: DType | None, x: Term) -> Term:
+    if 0 in x.shape:
+        return _softmax(axis, dtype, x)
+    x = x.cast(dtype or x.dtype)
+    wide = x.widen()
+    # `top` is not detached: by way of it, its gradient is a sum of small terms, not 1 less a sum.
+    top = wide.op("max", axis=axis, keepdim=True)
+    return (wide - top - _log_of_sum(wide, top, (axis,))).cast(x.inexact_dtype)
+
+
+def _log_of_sum(x: Term, top: Term, axes: Axes | None) -> Term:
+    """`log(sum(exp(x - top)))`. The 1 that `top` adds stays out of the sum, for `log1p` to add."""
+    is_top = x.op("equal", top).cast(x.dtype)
+    others = (_exp_of_difference(x, top) - is_top).op("sum", axis=axes, keepdim=True)
+    return (others + (is_top.op("sum", axis=axes, keepdim=True) - 1)).op("log1p")
+
+
+def _exp_of_difference(x: Term, y: Term) -> Term:
+    """`exp(x - y)`, with the rounding of the difference made good: `exp` would magnify it."""
+    difference = x - y
+    minus_y = difference - x  # Knuth's two-sum
+    lost = (x - (difference - minus_y)) - (y + minus_y)
+    power = difference.op("exp")
+    return power.op("multiply_add", where(power > 0, lost, 0).detach(), power)
