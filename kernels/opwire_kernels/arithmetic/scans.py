@@ -1,101 +1,37 @@
-"""Scans: the state that each carries along a line, and the steps that change it."""
+"""Scans: the state that each carries along a line, and the steps that change it.
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+They are written in `*` and `+`, and so run on integers, on doubles and on `Scaled` doubles alike.
+"""
 
-from opwire_core import dtypes
-from opwire_core.dtypes import DType
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from opwire_core.ops import scans
-from opwire_kernels.arithmetic.complexes import Complex, Element
-from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
-from opwire_kernels.arithmetic.floats import is_finite
-from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.language import Value
 
-State = Step = Any
-"""Compounds, whose parts take up to 8 bytes."""
+State = Any
+Step = tuple[Any, ...]
+"""An element of each operand."""
 
 
-class Scanner(Protocol):
-    def first(self, dtype: DType) -> State:
-        """The state before any element."""
-
-    def step(self, *elements: Element) -> Step: ...
-
-    def apply(self, state: State, step: Step) -> State: ...
-
-    def then(self, earlier: Step, later: Step) -> Step:
-        """Two steps as one."""
-
-    def resists_joining(self, step: Step) -> Value | None:
-        """Where `then` would go wrong, so that steps must be applied one by one."""
-
-    def tidy(self, state: State) -> State:
-        """The same state, fit for 128 more steps."""
-
-    def result(self, state: State, dtype: DType) -> Element: ...
+class Scanner(NamedTuple):
+    first: int
+    """The state before any element."""
+    apply: Callable[..., State]
+    """The state after a step, which is given spread out."""
+    then: Callable[[Step, Step], Step]
+    """Two steps as one."""
+    roles: tuple[str, ...]
+    """For each operand, whether it is a "factor" of the state or a "term" that is added to it."""
 
 
-def _scaled(x: Element) -> Scaled:
-    return Scaled.of(convert(x, dtypes.widest(dtype_of(x))))
+def _join_affine(earlier: Step, later: Step) -> Step:
+    return later[0] * earlier[0], later[0] * earlier[1] + later[1]
 
 
-def round_scaled(x: Scaled, dtype: DType) -> Element:
-    return convert(x.value(steps=2 if dtypes.real_part(dtype) is dtypes.float64 else 1), dtype)
+PRODUCT = Scanner(1, operator.mul, lambda a, b: (a[0] * b[0],), ("factor",))
+SUM = Scanner(0, operator.add, lambda a, b: (a[0] + b[0],), ("term",))
+RECURRENCE = Scanner(0, lambda state, a, b: a * state + b, _join_affine, ("factor", "term"))
 
-
-class Product:
-    """Integers wrap. The others are carried as `Scaled` doubles, so no prefix is ever lost."""
-
-    def first(self, dtype: DType) -> State:
-        return self.step(number(1, dtype))
-
-    def step(self, *elements: Element) -> Step:
-        (x,) = elements
-        return _scaled(x) if dtype_of(x).inexact else x
-
-    def apply(self, state: State, step: Step) -> State:
-        return state * step
-
-    def then(self, earlier: Step, later: Step) -> Step:
-        return earlier * later
-
-    def resists_joining(self, step: Step) -> Value | None:
-        return None
-
-    def tidy(self, state: State) -> State:
-        return state.tidy() if isinstance(state, Scaled) else state
-
-    def result(self, state: State, dtype: DType) -> Element:
-        return round_scaled(state, dtype) if dtype.inexact else state
-
-
-@dataclass(frozen=True)
-class Affine:
-    """The step from `s` to `factor * s + term`."""
-
-    factor: Scaled
-    term: Scaled
-
-
-class Recurrence(Product):
-    def first(self, dtype: DType) -> State:
-        return _scaled(number(0, dtype))
-
-    def step(self, *elements: Element) -> Step:
-        return Affine(*map(_scaled, elements))
-
-    def apply(self, state: State, step: Step) -> State:
-        return step.factor * state + step.term
-
-    def then(self, earlier: Step, later: Step) -> Step:
-        return Affine(later.factor * earlier.factor, self.apply(earlier.term, later))
-
-    def resists_joining(self, step: Step) -> Value | None:
-        """`inf * (2 - 1)` is inf, but `inf * 2 - inf * 1` is NaN."""
-        factor = step.factor.mantissa
-        return None if isinstance(factor, Complex) else ~is_finite(factor)
-
-
-SCANNERS: dict[str, Scanner] = {scans.cumprod.name: Product(), scans.recurrence.name: Recurrence()}
-"""The gradient of `cumprod` is made of these two."""
+SCANNERS = {scans.cumprod.name: PRODUCT, scans.recurrence.name: RECURRENCE, "cumsum": SUM}
+"""The gradient of `cumprod` is made of a product and a recurrence."""

@@ -228,11 +228,14 @@ class _Renderer:
     # Control
 
     def _when(self, x: Statement, weights: str = "") -> None:
-        inside, after = f"inside{x.number}", f"after{x.number}"
-        branch = f"br {_typed(x.args[0])}, label %{inside}, label %{after}{weights}"
-        self._lines += [branch, f"{inside}:"]
-        self._body(x.attr)
-        self._lines += [f"br label %{after}", f"{after}:"]
+        inside, other, after = (f"{label}{x.number}" for label in ("inside", "other", "after"))
+        cut = next((at for at, each in enumerate(x.attr) if each.op == "otherwise"), len(x.attr))
+        self._lines.append(f"br {_typed(x.args[0])}, label %{inside}, label %{other}{weights}")
+        for label, body in (inside, x.attr[:cut]), (other, x.attr[cut + 1 :]):
+            self._lines.append(f"{label}:")
+            self._body(body)
+            self._lines.append(f"br label %{after}")
+        self._lines.append(f"{after}:")
 
     def _rarely(self, x: Statement) -> None:
         self._when(x, ", !prof !0")

@@ -18,7 +18,7 @@ SIZES = range(1 << 20, (32 << 20) + 1)
 """In bytes. Smaller blocks stay in the heap anyway, and larger ones are too much to hold idle."""
 
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
 
 
 def address_of(array: Array) -> int:
@@ -51,6 +51,7 @@ class Recycler:
                 if (block := self._idle.pop()).size == size:
                     return block
                 self._idle.appendleft(block)
-        # From the start of a cache line, so that no vector is stored across two.
-        block = np.empty(size + CACHE_LINE, np.uint8)
-        return block[-address_of(block) % CACHE_LINE :][:size]
+        # From the start of a page. So no vector is stored across two cache lines, or just ahead
+        # of where an operand is read in its own page, which the CPU takes for a clash.
+        block = np.empty(size + PAGE, np.uint8)
+        return block[-address_of(block) % PAGE :][:size]

@@ -18,6 +18,7 @@ from opwire_kernels.language import (
     minimum,
     parts_of,
     when,
+    where,
 )
 from opwire_kernels.language.recording import current
 from opwire_kernels.language.values import add
@@ -26,14 +27,14 @@ WORD = 8
 
 
 class Live(NamedTuple):
-    """The lanes from `low` to below `high`. No memory is touched for the others, which read 0."""
+    """The lanes from `low` to below `high`. No memory is touched for the others."""
 
     low: Value | Literal[0]
     high: Value
 
 
 def lane_numbers(lanes: int, dtype: DType = int32) -> Value:
-    return current().once(("lanes", lanes, dtype), lambda: add("lane_numbers", dtype, lanes))
+    return current().add_pure(Value("lane_numbers", dtype, lanes), ("lanes", lanes, dtype))
 
 
 def shuffle(compound: Any, picks: Sequence[int]) -> Any:
@@ -43,23 +44,35 @@ def shuffle(compound: Any, picks: Sequence[int]) -> Any:
 
 def pick(x: Value, y: Value, picks: Sequence[int]) -> Value:
     """Of two vectors, where the lanes of `y` are numbered after those of `x`."""
-    return add("shuffle", x.dtype, len(picks), x, y, attr=picks)
+    return add("shuffle", x.dtype, len(picks), x, _vector(y, x.lanes), attr=picks)
 
 
-def load(dtype: DType, address: Value, lanes: int = 1, live: Live | None = None) -> Element:
+def pack(compounds: Sequence[Any]) -> Any:
+    """A power of two of single values, as the lanes of one."""
+    if (half := len(compounds) // 2) == 0:
+        return compounds[0]
+    low, high = pack(compounds[:half]), pack(compounds[half:])
+    return map_parts(lambda x, y: pick(x, y, range(2 * half)), low, high)
+
+
+def load(
+    dtype: DType, address: Value, lanes: int = 1, live: Live | None = None, fill: int = 0
+) -> Element:
+    """The lanes that are not live get `fill`."""
     if dtype is dtypes.bool_:
-        return load(dtypes.uint8, address, lanes, live) != 0
+        return load(dtypes.uint8, address, lanes, live, fill) != 0
     if dtype.kind is Kind.COMPLEX:
         both = load(dtypes.real_part(dtype), address, 2 * lanes, _doubled(live))
-        return Complex(*(shuffle(both, range(part, 2 * lanes, 2)) for part in (0, 1)))
+        real, imag = (shuffle(both, range(part, 2 * lanes, 2)) for part in (0, 1))
+        return Complex(where(_mask(live, lanes), real, fill) if live and fill else real, imag)
     if live is None:
         return add("load", dtype, lanes, address)
     result = Variable(constant(0, dtype), lanes)
-    is_whole = _is_whole(live, lanes)
-    with when(is_whole):
+    with when(~_is_whole(live, lanes), is_rare=True):
+        some = add("load", dtype, lanes, address, mask := _mask(live, lanes))
+        result.value = where(mask, some, fill) if fill else some
+        _otherwise()
         result.value = load(dtype, address, lanes)
-    with when(~is_whole):
-        result.value = add("load", dtype, lanes, address, _mask(live, lanes))
     return result.value
 
 
@@ -73,11 +86,10 @@ def store(address: Value, x: Element, lanes: int = 1, live: Live | None = None) 
     if live is None:
         _effect("store", address, x)
         return
-    is_whole = _is_whole(live, lanes)
-    with when(is_whole):
-        _effect("store", address, x)
-    with when(~is_whole):
+    with when(~_is_whole(live, lanes), is_rare=True):
         _effect("store", address, x, _mask(live, lanes))
+        _otherwise()
+        _effect("store", address, x)
 
 
 def words(address: Value, count: int) -> list[Value]:
@@ -110,12 +122,22 @@ def invoke(address: Value, *args: Value) -> None:
     _effect("invoke", address, *args)
 
 
+def _otherwise() -> None:
+    """Begin the `else` of a `when`."""
+    current().blocks[-1].needs.append(add("otherwise", dtypes.bool_, 1))
+    current().forget_block()
+
+
 def _effect(op: str, *args: Value) -> Value:
     return current().add(Value(op, int64, 1, args), has_effect=True)
 
 
 def _vector(x: Value, lanes: int) -> Value:
-    return x if x.lanes == lanes else add("spread", x.dtype, lanes, x)
+    return (
+        x
+        if x.lanes == lanes
+        else current().add_pure(Value("spread", x.dtype, lanes, (x,)), ("spread", lanes, x.number))
+    )
 
 
 def _doubled(live: Live | None) -> Live | None:

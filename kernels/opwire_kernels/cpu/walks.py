@@ -1,108 +1,182 @@
-"""The two ways that a scan's vectors lie: along one line, or across lines that are side by side.
+"""The ways that a scan's vectors lie: across lines that are side by side or short, or along one.
 
-Positions count in the direction of the scan. Neither way depends on the CPU for its bits.
+Positions count in the direction of the scan. The layout picks the way, and the CPU has no say in
+the order of the arithmetic.
 """
 
 from typing import Protocol
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
-from opwire_kernels.arithmetic.scans import Scanner, State, Step
-from opwire_kernels.cpu.vectors import Live, lane_numbers, load, shuffle, store
-from opwire_kernels.language import Value, Variable, any_lane, constant, loop, when, where
+from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.arithmetic.floats import is_finite
+from opwire_kernels.arithmetic.scaled import Scaled
+from opwire_kernels.arithmetic.scans import RECURRENCE, Scanner, State, Step
+from opwire_kernels.cpu.vectors import Live, lane_numbers, load, pack, pick, shuffle, store
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    any_lane,
+    constant,
+    loop,
+    map_parts,
+    maximum,
+    minimum,
+    when,
+    where,
+)
 
 LINE_LANES = 8
 
 
 class Walk(Protocol):
+    """`at` is the first position of a vector."""
+
     lanes: int
-    stride: int
-    """The positions in one vector."""
 
-    def positions(self, first: Value) -> Value: ...
+    def positions(self, at: Value) -> Value: ...
 
-    def place(self, first: Value, start: Value | None, stop: Value) -> tuple[Value, Live]:
-        """The index of the vector at `first`, and its lanes with positions from start to stop."""
+    def read(
+        self,
+        dtype: DType,
+        buffer: Value,
+        at: Value,
+        start: int | None,
+        stop: Value | None,
+        fill: int = 0,
+    ) -> Element:
+        """Positions before `start`, or from `stop` on, give `fill`. With None, `at` is within."""
 
-    def advance(
-        self, scanner: Scanner, state: State, step: Step, backward: bool = False
-    ) -> tuple[State, State]:
-        """The state after each position of a vector, and the one to carry on with."""
-
-
-def read(
-    walk: Walk, dtype: DType, buffer: Value, first: Value, start: Value | None, stop: Value
-) -> Element:
-    """Positions before `start`, or from `stop` on, give 0."""
-    index, live = walk.place(first, start, stop)
-    return load(dtype, buffer + index * dtype.itemsize, walk.lanes, live)
-
-
-def write(walk: Walk, dtype: DType, buffer: Value, first: Value, stop: Value, x: Element) -> None:
-    index, live = walk.place(first, None, stop)
-    store(buffer + index * dtype.itemsize, x, walk.lanes, live)
-
-
-class Across:
-    stride = 1
-
-    def __init__(self, lanes: int, origin: Value, pitch: Value, columns: Value) -> None:
-        self.lanes, self._origin, self._pitch, self._columns = lanes, origin, pitch, columns
-
-    def positions(self, first: Value) -> Value:
-        return first
-
-    def place(self, first: Value, start: Value | None, stop: Value) -> tuple[Value, Live]:
-        is_inside = first < stop if start is None else (first >= start) & (first < stop)
-        return self._origin + first * self._pitch, Live(0, where(is_inside, self._columns, 0))
+    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None: ...
 
     def advance(
-        self, scanner: Scanner, state: State, step: Step, backward: bool = False
+        self, scanner: Scanner, state: State, step: Step, idle: Step, backward: bool
     ) -> tuple[State, State]:
-        after = scanner.apply(state, step)
+        """The state after each position of a vector, and the one to carry on with.
+
+        `idle` is the step that changes nothing.
+        """
+
+
+class _Sideways:
+    """Each lane has a line of its own."""
+
+    def positions(self, at: Value) -> Value:
+        return at
+
+    def advance(
+        self, scanner: Scanner, state: State, step: Step, idle: Step, backward: bool
+    ) -> tuple[State, State]:
+        after = scanner.apply(state, *step)
         return after, after
 
+    def read(
+        self,
+        dtype: DType,
+        buffer: Value,
+        at: Value,
+        start: int | None,
+        stop: Value | None,
+        fill: int = 0,
+    ) -> Element:
+        inside = at if start is None else maximum(at, start)
+        inside = inside if stop is None else minimum(inside, stop - 1)
+        if inside is at:
+            return self._load(dtype, buffer, at)
+        loaded = self._load(dtype, buffer, maximum(inside, 0))
+        return where((inside == at) & (at >= (start or 0)), loaded, number(fill, dtype))
 
-class Along:
-    lanes = stride = LINE_LANES
+    def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
+        raise NotImplementedError
 
-    def __init__(self, origin: Value, reverse: bool) -> None:
-        self._origin, self._reverse = origin, reverse
 
-    def positions(self, first: Value) -> Value:
-        return first + self._ranks(self._reverse)
+class Columns(_Sideways):
+    def __init__(self, lanes: int, origin: Value, pitch: Value, columns: Value) -> None:
+        self.lanes, self._origin, self._pitch, self._live = lanes, origin, pitch, Live(0, columns)
 
-    def place(self, first: Value, start: Value | None, stop: Value) -> tuple[Value, Live]:
-        if not self._reverse:
-            return self._origin + first, Live(0 if start is None else start - first, stop - first)
-        end = first + self.lanes
-        high = constant(self.lanes, int64) if start is None else end - start
-        return self._origin - (end - 1), Live(end - stop, high)
+    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
+        store(self._address(dtype, buffer, at), x, self.lanes, self._live)
+
+    def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
+        return load(dtype, self._address(dtype, buffer, at), self.lanes, self._live)
+
+    def _address(self, dtype: DType, buffer: Value, at: Value) -> Value:
+        return buffer + (self._origin + at * self._pitch) * dtype.itemsize
+
+
+class Rows(_Sideways):
+    """Elements move one by one. Lanes past the last row do that row again."""
+
+    def __init__(self, lanes: int, origin: Value, pitch: Value, rows: Value, length: Value) -> None:
+        self.lanes, self._origin, self._pitch = lanes, origin, pitch
+        self._offsets = [minimum(rows - 1, lane) * length for lane in range(lanes)]
+
+    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
+        for lane, address in enumerate(self._addresses(dtype, buffer, at)):
+            store(address, shuffle(x, [lane]))
+
+    def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
+        return pack([load(dtype, address) for address in self._addresses(dtype, buffer, at)])
+
+    def _addresses(self, dtype: DType, buffer: Value, at: Value) -> list[Value]:
+        first = buffer + (self._origin + at * self._pitch) * dtype.itemsize
+        return [first + offset * dtype.itemsize for offset in self._offsets]
+
+
+class Line:
+    lanes = LINE_LANES
+
+    def __init__(self, origin: Value, length: Value, reverse: bool) -> None:
+        self._origin, self._length, self._reverse = origin, length, reverse
+
+    def positions(self, at: Value) -> Value:
+        numbers = lane_numbers(self.lanes, int64)
+        return at + (self.lanes - 1 - numbers if self._reverse else numbers)
+
+    def read(
+        self,
+        dtype: DType,
+        buffer: Value,
+        at: Value,
+        start: int | None,
+        stop: Value | None,
+        fill: int = 0,
+    ) -> Element:
+        index, live = self._place(at, start, self._length if stop is None else stop)
+        return load(dtype, buffer + index * dtype.itemsize, self.lanes, live, fill)
+
+    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
+        index, live = self._place(at, None, self._length)
+        store(buffer + index * dtype.itemsize, x, self.lanes, live)
 
     def advance(
-        self, scanner: Scanner, state: State, step: Step, backward: bool = False
+        self, scanner: Scanner, state: State, step: Step, idle: Step, backward: bool
     ) -> tuple[State, State]:
-        """Each round joins every lane's step to those twice as far back."""
+        """Each round joins every lane's step to the one twice as far back."""
         descends, last = self._reverse != backward, self.lanes - 1
-        ranks = self._ranks(descends)
 
-        def earlier(compound: Step, distance: int) -> Step:
-            shift = distance if descends else -distance
-            return shuffle(compound, [(lane + shift) % self.lanes for lane in range(self.lanes)])
+        def earlier(compound: Step, distance: int, first: Step) -> State:
+            sources = (lane + (distance if descends else -distance) for lane in range(self.lanes))
+            picks = [
+                lane if 0 <= lane <= last else lane % self.lanes + self.lanes for lane in sources
+            ]
+            return map_parts(lambda x, y: pick(x, y, picks), compound, first)
 
         joined = step
         for distance in (1 << k for k in range(last.bit_length())):
-            joined = where(
-                ranks >= distance, scanner.then(earlier(joined, distance), joined), joined
-            )
-        after = Variable(scanner.apply(state, joined))
-        if (resists := scanner.resists_joining(step)) is not None:
-            with when(any_lane(resists), is_rare=True):
+            joined = scanner.then(earlier(joined, distance, idle), joined)
+        after = Variable(scanner.apply(state, *joined))
+        factor = step[0].mantissa if isinstance(step[0], Scaled) else None
+        if scanner is RECURRENCE and isinstance(factor, Value):
+            # Joining goes wrong here: inf * (2 - 1) is inf, but inf * 2 - inf * 1 is NaN.
+            with when(any_lane(~is_finite(factor)), is_rare=True):
                 for _ in loop(0, constant(self.lanes, int64)):  # each round settles one more lane
-                    before = where(ranks == 0, state, earlier(after.value, 1))
-                    after.value = scanner.apply(before, step)
+                    after.value = scanner.apply(earlier(after.value, 1, state), *step)
         return after.value, shuffle(after.value, [0 if descends else last] * self.lanes)
 
-    def _ranks(self, descends: bool) -> Value:
-        numbers = lane_numbers(self.lanes, int64)
-        return self.lanes - 1 - numbers if descends else numbers
+    def _place(self, at: Value, start: int | None, stop: Value) -> tuple[Value, Live]:
+        if not self._reverse:
+            return self._origin + at, Live(0 if start is None else start - at, stop - at)
+        end = at + self.lanes
+        high = constant(self.lanes, int64) if start is None else end - start
+        return self._origin - (end - 1), Live(end - stop, high)

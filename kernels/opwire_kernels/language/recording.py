@@ -26,7 +26,7 @@ class Statement:
     - The rest are the operations of `values`, and those that a back end adds for its own loops.
     """
 
-    __slots__ = ("args", "attr", "dtype", "lanes", "needs", "number", "op")
+    __slots__ = ("args", "attr", "depth", "dtype", "lanes", "needs", "number", "op")
 
     def __init__(
         self, op: str, dtype: DType, lanes: int, args: tuple[Statement, ...] = (), attr: Any = None
@@ -34,6 +34,8 @@ class Statement:
         self.op, self.dtype, self.lanes, self.args, self.attr = op, dtype, lanes, args, attr
         self.number = current().next_number()
         """Its name within its function."""
+        self.depth = 0
+        """The number of blocks that it is in."""
         self.needs: list[Statement] = []
         """What must run if it does, beside its arguments: its block, or a variable's `set`s."""
 
@@ -47,6 +49,7 @@ class Function:
         self.body: list[Statement] = []
         self.results: list[Statement] = []
 
+        self.constants: dict[Hashable, Any] = {}
         self.next_number = itertools.count().__next__
         self.blocks: list[Statement] = []
         """The branches and loops that are being recorded, outermost first."""
@@ -54,17 +57,32 @@ class Function:
         self._known: ChainMap[Hashable, Any] = ChainMap()
 
     def add(self, statement: S, has_effect: bool = False) -> S:
-        (self.blocks[-1].attr if self.blocks else self.body).append(statement)
-        statement.needs += self.blocks[-1:]
         if has_effect:
             self._effects.append(statement)
-        return statement
+        return self._insert(statement, len(self.blocks))
+
+    def add_pure(self, statement: S, key: Hashable) -> S:
+        """One that depends on its arguments alone. It goes before any loop that leaves those be."""
+        depth, least = len(self.blocks), max((arg.depth for arg in statement.args), default=0)
+        while depth > least and self.blocks[depth - 1].op == "repeat":
+            depth -= 1
+        scope = self._known.maps[len(self.blocks) - depth]
+        if (found := self._known.get(key)) is None:
+            found = scope[key] = self._insert(statement, depth)
+        return found
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` records, unless that is in scope already. So equal work is done once."""
         if (found := self._known.get(key)) is None:
             found = self._known[key] = make()
         return found
+
+    def _insert(self, statement: S, depth: int) -> S:
+        body = self.blocks[depth - 1].attr if depth else self.body
+        body.insert(len(body) - (depth < len(self.blocks)), statement)  # before the open block
+        statement.depth = depth
+        statement.needs += self.blocks[:depth][-1:]
+        return statement
 
     @contextmanager
     def inside(self, block: Statement) -> Iterator[None]:
@@ -73,6 +91,10 @@ class Function:
         yield
         self._known = self._known.parents
         self.blocks.pop()
+
+    def forget_block(self) -> None:
+        """Take what the innermost block has recorded so far out of scope."""
+        self._known.clear()
 
     def statements(self) -> Iterator[Statement]:
         """All of them, those within blocks too."""

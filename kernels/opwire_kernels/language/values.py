@@ -48,7 +48,7 @@ class Value(Statement):
     __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
     __floordiv__, __mod__ = _binary("quotient"), _binary("remainder")
-    """Of int64, toward zero as in C. The divisor must not be 0, nor the quotient overflow."""
+    """Of int64, toward zero as in C. The divisor must never be 0, nor the quotient overflow."""
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lshift__, __rshift__ = _binary("shift_left"), _binary("shift_right")
     """Of signed integers, by less than their width. `>>` keeps the sign."""
@@ -91,7 +91,7 @@ class Value(Statement):
             return self
         assert self.lanes == 1
         key = "spread", lanes, self.number
-        return current().once(key, lambda: add("spread", self.dtype, lanes, self))
+        return current().add_pure(Value("spread", self.dtype, lanes, (self,)), key)
 
 
 def add(op: str, dtype: DType, lanes: int, *args: Statement, attr: Any = None) -> Value:
@@ -102,9 +102,9 @@ def add(op: str, dtype: DType, lanes: int, *args: Statement, attr: Any = None) -
 def apply(op: str, dtype: DType, *args: Value, attr: Any = None) -> Value:
     """Record an operation that works lane by lane, and depends on nothing but its arguments."""
     lanes = max(arg.lanes for arg in args)
-    spread = [arg.spread(lanes) for arg in args]
+    spread = tuple(arg.spread(lanes) for arg in args)
     key = op, dtype, attr, *(arg.number for arg in spread)
-    return current().once(key, lambda: add(op, dtype, lanes, *spread, attr=attr))
+    return current().add_pure(Value(op, dtype, lanes, spread, attr), key)
 
 
 def parameter(dtype: DType, lanes: int = 1) -> Value:
@@ -116,8 +116,9 @@ def parameter(dtype: DType, lanes: int = 1) -> Value:
 def constant(number: Any, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
         scalar = np.array(number).astype(dtype.numpy)[()]
-    key = "constant", dtype, scalar.tobytes()
-    return current().once(key, lambda: Value("constant", dtype, 1, attr=scalar))
+    made = Value("constant", dtype, 1, attr=scalar)
+    first: Value = current().constants.setdefault((dtype, scalar.tobytes()), made)
+    return first
 
 
 def _alike(*operands: Value | float) -> list[Value]:
