@@ -5,6 +5,9 @@ import numpy as np
 from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind, Number
 
+_ROUND_ONCE = frozenset({dtypes.float32, dtypes.float64})
+"""NumPy itself converts a moderate number to these rightly, and far sooner."""
+
 
 def convert(values: Array, dtype: DType) -> Array:
     """`values` as `dtype`; the same array if it has that dtype already."""
@@ -24,6 +27,12 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def scalar(number: Number, dtype: DType) -> Array:
     """A Python number as a 0-d array of `dtype`."""
+    if (
+        dtype in _ROUND_ONCE
+        and type(number) is not complex
+        and (not number or 1e-30 < abs(number) < 1e15)
+    ):
+        return np.array(number, dtype.numpy)
     if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
         if dtypes.real_part(dtype) is not dtypes.float64:  # see `_round_to_odd_float32`
             excess = number.bit_length() - 53

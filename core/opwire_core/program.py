@@ -37,7 +37,7 @@ class Step(NamedTuple):
     """What error messages call this step."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ParsedProgram:
     inputs: Mapping[str, Value]
     steps: tuple[Step, ...]

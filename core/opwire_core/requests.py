@@ -6,6 +6,7 @@ A request is a document as it stands in JSON, but with its tensors already decod
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", defau
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     program: ParsedProgram
     reply: Callable[[dict[str, Array]], Document]
@@ -139,7 +140,7 @@ def describe_operands(op: Op) -> str:
 
 
 def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
-    return tuple((attribute.name, attribute.read(fields)) for attribute in op.attributes)
+    return tuple([(attribute.name, attribute.read(fields)) for attribute in op.attributes])
 
 
 def check_count(count: int, field: str) -> None:
@@ -151,19 +152,28 @@ def check_count(count: int, field: str) -> None:
 
 
 def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value], Step]:
-    names = [attribute.name for attribute in op.attributes]
     try:
-        numbered = _numbered_operands(op, document) if op.variadic else []
-        operands = op.operand_names(len(numbered))
-        check_fields(document, dict.fromkeys((*operands, *numbered, *names, *extra, "device")))
-        for operand in operands:
-            if operand not in document:
-                raise InvalidArgumentError(f"{operand}: this operand is required")
-        attrs = read_attributes(op, document)
+        check = _operands_among.__wrapped__ if op.variadic else _operands_among
+        operands = check(op, extra, *document)
+        attrs = read_attributes(op, document) if op.attributes else ()
     except OpwireError as error:
         raise error.at(op.name) from None
     inputs = {operand: document[operand] for operand in operands}
     return inputs, Step(op.name, operands, attrs, "out", op.name)
+
+
+@lru_cache(maxsize=512)
+def _operands_among(op: Op, extra: tuple[str, ...], *fields: str) -> tuple[str, ...]:
+    """Check the names of a request's fields. Those of a variadic op may be too many to cache."""
+    document = dict.fromkeys(fields)
+    names = [attribute.name for attribute in op.attributes]
+    numbered = _numbered_operands(op, document) if op.variadic else []
+    operands = op.operand_names(len(numbered))
+    check_fields(document, dict.fromkeys((*operands, *numbered, *names, *extra, "device")))
+    for operand in operands:
+        if operand not in document:
+            raise InvalidArgumentError(f"{operand}: this operand is required")
+    return operands
 
 
 def _numbered_operands(op: Op, document: Document) -> list[str]:

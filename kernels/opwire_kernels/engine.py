@@ -1,7 +1,7 @@
 """The engine: check a program, plan it for a device, and hand back a job to run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -69,46 +69,62 @@ class Engine:
         Planning can take long. With `if_planned`, a program that needs it gives None.
         """
         backend = self._backend(program.device)
-        refs = {
-            name: value.id for name, value in program.inputs.items() if isinstance(value, StoredId)
-        }
-        stored = dict(zip(refs, self.store.get(owner, list(refs.values())), strict=True))
-        signature: Signature = {
-            name: type_of(value)
-            if isinstance(value, np.ndarray)
-            else (stored[name].type if isinstance(value, StoredId) else value)
-            for name, value in program.inputs.items()
-        }
-        wanted = program.fetch + tuple(name for name, _ in program.keep)
-        particulars = cache.particulars_of(program)
-        key = cache.key_of(backend.device, signature, particulars, program.steps, wanted)
+        refs, peak_bytes = {}, 0
+        for name, value in program.inputs.items():
+            if isinstance(value, np.ndarray):
+                peak_bytes += value.nbytes
+            elif isinstance(value, StoredId):
+                refs[name] = value.id
+        stored, types, wanted = {}, {}, program.fetch
+        if refs:
+            stored = dict(zip(refs, self.store.get(owner, list(refs.values())), strict=True))
+            types = {name: each.type for name, each in stored.items()}
+        if program.keep:
+            wanted += tuple(name for name, _ in program.keep)
+
+        key = cache.key_of(backend.device, program, types, wanted)
         executable = self._plans.get(key)
         # With an integer that is out of range, tracing again raises the error.
-        if executable is None or not executable.takes(program.inputs):
+        if executable is None or (executable.ranges and not executable.takes(program.inputs)):
             if if_planned:
                 return None
-            outputs, ranges = trace_with_ranges(signature, program.steps, wanted)
-            made = plan(outputs, particulars, backend.workspace)
-            executable = Executable(
-                made, backend, cache.weigh(key, made), ranges, particulars.orders
-            )
+            executable = _planned(program, types, wanted, backend, key)
             self._plans.add(key, executable, executable.nbytes)
 
-        arrays = (value for value in program.inputs.values() if isinstance(value, np.ndarray))
-        peak_bytes = executable.plan.peak_bytes + sum(array.nbytes for array in arrays)
+        peak_bytes += executable.plan.peak_bytes
         if peak_bytes > self.max_memory:
             raise LimitExceededError.past(
                 "max_memory",
                 f"this needs {peak_bytes} bytes at its peak, past the limit of {self.max_memory}",
                 "send smaller tensors, or check what they broadcast to",
             )
-        kept = zip(program.keep, executable.plan.outputs[len(program.fetch) :], strict=True)
-        self.store.check_fits({id: type for (_, id), (_, type) in kept})
+        if program.keep:
+            kept = zip(program.keep, executable.plan.outputs[len(program.fetch) :], strict=True)
+            self.store.check_fits({id: type for (_, id), (_, type) in kept})
         return Job(program, executable, stored, peak_bytes, self.store, owner, self._isolate)
 
     def _backend(self, device: str | None) -> Backend:
         for backend in self.backends:
-            if device in (None, backend.device, backend.device.partition(":")[0]):
+            if device is None or device in (backend.device, backend.device.partition(":")[0]):
                 return backend
         devices = " and ".join(backend.device for backend in self.backends)
         raise DeviceUnavailableError(f"device: there is no {device} here, only {devices}")
+
+
+def _planned(
+    program: ParsedProgram,
+    stored: Mapping[str, TensorType],
+    wanted: Sequence[str],
+    backend: Backend,
+    key: cache.Key,
+) -> Executable:
+    signature: Signature = {
+        name: type_of(value)
+        if isinstance(value, np.ndarray)
+        else (stored[name] if isinstance(value, StoredId) else value)
+        for name, value in program.inputs.items()
+    }
+    outputs, ranges = trace_with_ranges(signature, program.steps, wanted)
+    particulars = cache.particulars_of(program)
+    made = plan(outputs, particulars, backend.workspace)
+    return Executable(made, backend, cache.weigh(key, made), ranges, particulars.orders)

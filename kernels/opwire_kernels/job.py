@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,12 @@ INSTANT = 0.001
 """Seconds. Work this short is not worth handing to another thread."""
 
 
+class Downloads(NamedTuple):
+    slots: list[Slot]
+    places: list[tuple[int | None, bool]]
+    """For each fetched value: which of the slots it is, and whether others see that memory too."""
+
+
 @dataclass
 class Executable:
     """A plan for a back end. Its outputs are the fetched values, and then the kept ones."""
@@ -36,9 +42,25 @@ class Executable:
     """The order in memory of the axes of these inputs."""
     kernels: list[Kernel] | None = None
     last_duration: float = math.inf
+    _downloads: Downloads | None = None
 
     def takes(self, inputs: Mapping[str, Any]) -> bool:
         return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
+
+    def downloads(self, count: int) -> Downloads:
+        """For when the first `count` outputs are fetched, and the rest kept."""
+        known = self._downloads
+        if known is None or len(known.places) != count:
+            outputs = [slot for slot, _ in self.plan.outputs]
+            shared = {*self.plan.tensors, *outputs[count:]}
+            slots: dict[Slot, int] = {}
+            places = []
+            for slot in outputs[:count]:
+                place = None if slot is None else slots.setdefault(slot, len(slots))
+                places.append((place, slot in shared))
+                shared.add(slot)
+            known = self._downloads = Downloads(list(slots), places)
+        return known
 
     def compiled(self, check_stop: StopCheck) -> list[Kernel]:
         if self.kernels is None:
@@ -50,7 +72,7 @@ class Executable:
         return self.kernels
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Job:
     """A checked and planned program. Its input arrays need hold their data only when it runs."""
 
@@ -78,12 +100,13 @@ class Job:
 
     def run(self, check_stop: StopCheck = lambda: None) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded."""
-        kernels = self.executable.compiled(check_stop)
+        executable = self.executable
+        kernels = executable.kernels or executable.compiled(check_stop)
         started = time.perf_counter()
         try:
-            with self.executable.backend.start(check_stop) as run:
+            with executable.backend.start(check_stop) as run:
                 values = self._execute(run, kernels, check_stop)
-                kept = self._kept(run, values)
+                kept = self._kept(run, values) if self.program.keep else {}
                 arrays = self._fetched(run, values)
         except MemoryError:
             raise OutOfMemoryError(
@@ -91,32 +114,36 @@ class Job:
             ) from None
         if kept or self.program.release:
             self.store.update(self.owner, kept, self.program.release)
-        self.executable.last_duration = time.perf_counter() - started
-        return dict(zip(self.program.fetch, arrays, strict=True))
+        executable.last_duration = time.perf_counter() - started
+        return arrays
 
     def _execute(
         self, run: Run, kernels: list[Kernel], check_stop: StopCheck
     ) -> dict[Slot, Buffer]:
-        plan = self.executable.plan
-        inputs: Mapping[str, Any] = self.program.inputs
-        values: dict[Slot, Buffer] = {
-            slot: conversion.scalar(self._number(given), dtype)
-            for slot, (given, dtype) in plan.scalars.items()
-        }
+        plan, values = self.executable.plan, {}
+        for slot, (given, dtype) in plan.scalars.items():
+            values[slot] = conversion.scalar(self._number(given), dtype)
         for slot, name in plan.tensors.items():
             if name in self.stored:
                 values[slot] = self._resident(run, self.stored[name], check_stop)
             else:
-                array, order = inputs[name], self.executable.orders.get(name)
-                values[slot] = run.upload((array.transpose(order) if order else array).ravel())
-        for kernel, launch in zip(kernels, plan.launches, strict=True):
+                values[slot] = run.upload(self._flat(name))
+        for index, launch in enumerate(plan.launches):
             check_stop()
-            results = run.launch(kernel, [values[slot] for slot in launch.inputs])
-            values.update(zip(launch.outputs, results, strict=True))
+            results = run.launch(kernels[index], list(map(values.__getitem__, launch.inputs)))
+            for place, slot in enumerate(launch.outputs):
+                values[slot] = results[place]
             del results
             for slot in launch.frees:
                 del values[slot]
         return values
+
+    def _flat(self, name: str) -> Array:
+        """An input array, as it lies in memory."""
+        array: Any = self.program.inputs[name]
+        order = self.executable.orders.get(name)
+        flat: Array = (array.transpose(order) if order else array).ravel()
+        return flat
 
     def _number(self, given: Number | str | Derived) -> Any:
         if isinstance(given, Derived):
@@ -135,22 +162,19 @@ class Job:
         outputs = plan.outputs[len(self.program.fetch) :]
         for (_, id), (slot, type) in zip(self.program.keep, outputs, strict=True):
             buffer = None if slot is None else values[slot]
-            given = self.program.inputs[plan.tensors[slot]] if slot in plan.tensors else None
-            if self.isolate and isinstance(given, np.ndarray):
-                buffer = run.upload(given.flatten())
+            if self.isolate and slot in plan.tensors and plan.tensors[slot] not in self.stored:
+                buffer = run.upload(self._flat(plan.tensors[slot]).copy())
             kept[id] = StoredTensor(type, self.executable.backend, buffer)
         return kept
 
-    def _fetched(self, run: Run, values: Mapping[Slot, Buffer]) -> list[Array]:
-        plan, count = self.executable.plan, len(self.program.fetch)
-        slots = list({slot for slot, _ in plan.outputs[:count] if slot is not None})
-        flat = dict(zip(slots, run.finish([values[slot] for slot in slots]), strict=True))
-        shared = {*plan.tensors, *(slot for slot, _ in plan.outputs[count:])}
-        arrays = []
-        for slot, type in plan.outputs[:count]:
-            array = np.empty(0, type.dtype.numpy) if slot is None else flat[slot]
-            arrays.append(
-                (array.copy() if self.isolate and slot in shared else array).reshape(type.shape)
+    def _fetched(self, run: Run, values: Mapping[Slot, Buffer]) -> dict[str, Array]:
+        plan, names = self.executable.plan, self.program.fetch
+        slots, places = self.executable.downloads(len(names))
+        flat, arrays = run.finish(list(map(values.__getitem__, slots))), {}
+        for index, (place, is_shared) in enumerate(places):
+            dtype, shape = plan.outputs[index][1]
+            array = np.empty(0, dtype.numpy) if place is None else flat[place]
+            arrays[names[index]] = (array.copy() if self.isolate and is_shared else array).reshape(
+                shape
             )
-            shared.add(slot)
         return arrays

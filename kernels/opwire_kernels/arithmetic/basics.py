@@ -98,7 +98,7 @@ def sgn_gradient(g: Complex, z: Complex) -> Element:
     return where(equals(z, 0) | c.is_infinite(z), 0, c.in_range(_turning, g, z))
 
 
-def _turning(g: Complex, z: Complex) -> Complex:
+def _turning(g: Complex, z: Complex) -> Element:
     """`i * z * Im(conj(z) * g) / abs(z) ** 3`."""
     across = c.dot(z.real, g.imag, -z.imag, g.real)
     return Complex(-z.imag, z.real) * (across / (c.norm(z) * c.modulus(z)))

@@ -73,7 +73,7 @@ def norm(z: Complex) -> Any:
     return fma(z.real, z.real, z.imag * z.imag)
 
 
-def quotient(x: Complex, y: Complex) -> Complex:
+def quotient(x: Complex, y: Complex) -> Any:
     """A real divisor divides each part on its own, as real division would."""
     is_real = mantissa_of(y.imag) == 0
     numerator: Complex = where(is_real, x, product(x, y.conjugate()))

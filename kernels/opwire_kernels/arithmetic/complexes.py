@@ -21,7 +21,7 @@ class Complex:
     def __neg__(self) -> "Complex":
         return Complex(-self.real, -self.imag)
 
-    def __mul__(self, other: Any) -> "Complex":
+    def __mul__(self, other: object) -> "Complex":
         """The quick product, whose error is small beside its modulus. See also `product`."""
         if not isinstance(other, Complex):
             return Complex(self.real * other, self.imag * other)
@@ -30,7 +30,7 @@ class Complex:
             fma(self.real, other.imag, self.imag * other.real),
         )
 
-    def __truediv__(self, real: Any) -> "Complex":
+    def __truediv__(self, real: object) -> "Complex":
         return Complex(self.real / real, self.imag / real)
 
     def conjugate(self) -> "Complex":

@@ -36,6 +36,9 @@ from opwire_kernels.language import (
     where,
 )
 
+_POLE = complex(math.inf, math.nan)
+"""Complex zero to a negative power."""
+
 
 @arithmetic_of(powers.exp)
 def exp(x: Element) -> Element:
@@ -118,7 +121,7 @@ def _complex_fourth(z: Complex) -> Complex:
     return _complex_square(_complex_square(z))
 
 
-def _complex_reciprocal_root(z: Complex) -> Complex:
+def _complex_reciprocal_root(z: Complex) -> Element:
     return c.root(z).conjugate() / c.modulus(z)
 
 
@@ -195,9 +198,6 @@ def scaled_real_power(x: Value, y: Value, n: Value) -> Scaled:
 
 def _any_real_power(x: Value, y: Value) -> Element:
     return call(scaled_real_power, x, y, like(x, 0)).value(steps=2)
-
-
-_POLE = complex(math.inf, math.nan)
 
 
 def complex_exponent(x: Complex, y: Complex) -> Complex:

@@ -45,11 +45,12 @@ def economized(
     # The polynomials of the interval, scaled so that their highest coefficient is 1.
     ends = [Fraction(end).limit_denominator(1024) for end in (low, high)]
     middle, spread = (ends[0] + ends[1]) / 2, (ends[1] - ends[0]) ** 2 / 16
+    zero = Fraction(0)
     chebyshev = [[Fraction(1)], [-middle, Fraction(1)]]
     for k in range(2, len(coefficients)):
         last, before = chebyshev[-1], chebyshev[-2]
         weight = 2 * spread if k == 2 else spread
-        columns = zip([0, *last], [*last, 0], [*before, 0, 0], strict=True)
+        columns = zip([zero, *last], [*last, zero], [*before, zero, zero], strict=True)
         chebyshev.append([a - middle * b - weight * c for a, b, c in columns])
     while len(coefficients) > degree + 1:
         top = coefficients.pop()

@@ -1,7 +1,7 @@
 """The CPU back end: the kernel language compiled by LLVM, and run in tiles on a pool of threads."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -58,7 +58,7 @@ class CpuBackend:
         return kernel
 
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Run]:
-        return nullcontext(_CpuRun(Workers(self._pool, self._memory, check_stop)))
+        return _CpuRun(self._pool, self._memory, check_stop)
 
 
 @lru_cache(maxsize=RECENT_KERNELS)
@@ -66,17 +66,20 @@ def _workspace(task: Task, threads: int) -> int:
     return _KERNELS[type(task)](task).workspace(threads)
 
 
-class _CpuRun:
+class _CpuRun(Workers):
     """Buffers are NumPy arrays, so there is nothing to move and nothing to wait for."""
 
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
     def upload(self, array: Array) -> Array:
         return array
 
     def launch(self, kernel: CpuKernel, inputs: Sequence[Array]) -> Sequence[Array]:
-        return kernel(self._workers, inputs)
+        return kernel(self, inputs)
 
     def finish(self, fetch: Sequence[Array]) -> Sequence[Array]:
         return fetch

@@ -6,7 +6,9 @@ call then pays for fresh pages.
 
 import ctypes
 import weakref
+from array import array
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,11 +23,16 @@ SIZES = range(1 << 20, (32 << 20) + 1)
 CACHE_LINE, PAGE = 64, 4096
 
 
-def address_of(array: Array) -> int:
-    """`PyArray_DATA`, of NumPy's C interface. `array.ctypes.data` takes four times as long."""
-    return _pointer_at(id(array) + object.__basicsize__).value
+def address_of(one: Array) -> int:
+    """`PyArray_DATA`, of NumPy's C interface. `ndarray.ctypes.data` takes four times as long."""
+    return _pointer_at(id(one) + _DATA).value
 
 
+def addresses_of(arrays: Sequence[Array]) -> "array[int]":
+    return array("q", [_pointer_at(id(each) + _DATA).value for each in arrays])
+
+
+_DATA = object.__basicsize__
 _pointer_at = ctypes.c_ssize_t.from_address
 
 
@@ -41,9 +48,9 @@ class Recycler:
             return np.empty(count, dtype)
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
-        array = np.frombuffer(block.data, dtype)
-        weakref.finalize(array, self._idle.append, block).atexit = False
-        return array
+        result = np.frombuffer(block.data, dtype)
+        weakref.finalize(result, self._idle.append, block).atexit = False
+        return result
 
     def _take(self, size: int) -> Array:
         with suppress(IndexError):  # other threads take from it too

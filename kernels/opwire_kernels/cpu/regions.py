@@ -64,6 +64,7 @@ class RegionKernel:
         self._loop = self._tiles.finish(
             region.size * (moved + sum(map(cost_of, formula.instructions)))
         )
+        self._is_whole = not any(self._passes)
         del self._formula, self._free, self._places
 
     def workspace(self, threads: int) -> int:
@@ -83,7 +84,7 @@ class RegionKernel:
                 raise self._guards[faults.argmax()].division_by_zero()
         else:
             self._loop(workers, [*inputs, *made])
-        if not any(self._passes):
+        if self._is_whole:
             return made
         left = iter(made)
         return [later(workers, left) if later else next(left) for later in self._passes]

@@ -64,7 +64,7 @@ def rounded(state: State, dtype: DType) -> Element:
 
 
 def run_block(walk: Walk, dtype: DType, block: Callable[[Start], Runner]) -> State:
-    """Record a block, which may run twice. This gives the last state of the runner that it gives."""
+    """Record a block, which may run twice. The result is the last state of its runner."""
 
     def run(start: Start) -> State:
         runner = block(start)
@@ -76,7 +76,11 @@ def run_block(walk: Walk, dtype: DType, block: Callable[[Start], Runner]) -> Sta
     if not dtype.inexact:
         return run(start_careful)
     states, elements = _Extremes(walk.lanes), _Extremes(walk.lanes)
-    result = Variable(run(lambda *args: _Quick(walk, dtype, *args, states, elements)))
+
+    def start_quick(scanner: Scanner, state: State, backward: bool) -> Runner:
+        return _Quick(walk, dtype, scanner, state, backward, states, elements)
+
+    result = Variable(run(start_quick))
     strayed = states.are_past(_STATE_RANGE)
     if _is_double(dtype):
         strayed |= elements.are_past(_ELEMENT_RANGE)

@@ -16,7 +16,7 @@ from opwire_core.dtypes import Array, int64
 from opwire_kernels.backend import StopCheck
 from opwire_kernels.cpu.compiler import Code, Recipe
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.recycling import CACHE_LINE, Recycler, address_of
+from opwire_kernels.cpu.recycling import CACHE_LINE, Recycler, address_of, addresses_of
 from opwire_kernels.cpu.vectors import WORD, atomic_add, atomic_load, invoke, words
 from opwire_kernels.language import constant, leave_if, loop, minimum, parameter, when
 
@@ -86,7 +86,7 @@ class SharedLoop:
             self._take, self._close = compile((_take_pieces,)), compile((_close_loop,))
 
     def __call__(self, workers: Workers, buffers: Sequence[Array]) -> None:
-        frame, sharers = array("q", map(address_of, buffers)), self._sharers(workers.pool.threads)
+        frame, sharers = addresses_of(buffers), self._sharers(workers.pool.threads)
         scratch, first_scratch = None, 0
         if self._scratch_bytes:
             scratch = np.empty(sharers * self._scratch_bytes + CACHE_LINE, np.uint8)

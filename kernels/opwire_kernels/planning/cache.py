@@ -1,15 +1,14 @@
 """What a plan is cached under, and the memory that it takes there."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from opwire_core.dtypes import Array, Number
 from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
-from opwire_core.program import ParsedProgram, Step
-from opwire_core.tracing import Signature
+from opwire_core.program import ParsedProgram, StoredId
 from opwire_kernels.planning.planner import Particulars, Plan
 from opwire_kernels.tasks import Region, Task
 
@@ -20,43 +19,42 @@ _CODE_BYTES = 32 << 10
 Key = tuple[object, ...]
 
 
-def particulars_of(program: ParsedProgram) -> Particulars:
-    orders, short = {}, {}
+def key_of(
+    device: str, program: ParsedProgram, stored: Mapping[str, TensorType], wanted: Sequence[str]
+) -> Key:
+    """All that a plan depends on. Every call makes one, so it is kept lean."""
+    key: list[object] = [device, program.steps, wanted]
+    exponents = None
     for name, given in program.inputs.items():
         if isinstance(given, np.ndarray):
-            if not given.flags.c_contiguous:
-                orders[name] = memory_order(given)
-        elif type(given) in (int, float) and given in SHORT_EXPONENTS:
-            short[name] = given
-    if short:
-        exponents = {step.args[1] for step in program.steps if step.op == pow_.name}
-        short = {name: number for name, number in short.items() if name in exponents}
-    return Particulars(orders, short)  # type: ignore[arg-type]
+            order = None if given.flags.c_contiguous else _memory_order(given)
+            key.append((name, given.dtype, given.shape, order))
+        elif isinstance(given, StoredId):
+            key.append((name, stored[name].dtype.numpy, stored[name].shape, None))
+        elif given in SHORT_EXPONENTS:
+            exponents = _exponents(program) if exponents is None else exponents
+            key.append((name, _class_of(given), given if name in exponents else None))
+        else:
+            key.append((name, _class_of(given), None))
+    return tuple(key)
 
 
-def memory_order(array: Array) -> tuple[int, ...]:
-    return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-
-
-def key_of(
-    device: str,
-    signature: Signature,
-    particulars: Particulars,
-    steps: Sequence[Step],
-    wanted: Sequence[str],
-) -> Key:
-    inputs = [
-        (name, given if type(given) is TensorType else _class_of(given))  # type: ignore[arg-type]
-        for name, given in signature.items()
-    ]
-    return (
-        device,
-        steps,
-        wanted,
-        *inputs,
-        *particulars.orders.items(),
-        *particulars.exponents.items(),
+def particulars_of(program: ParsedProgram) -> Particulars:
+    exponents, inputs = _exponents(program), program.inputs.items()
+    arrays = {name: x for name, x in inputs if isinstance(x, np.ndarray)}
+    reals = {name: x for name, x in inputs if isinstance(x, int | float)}
+    return Particulars(
+        {name: _memory_order(x) for name, x in arrays.items() if not x.flags.c_contiguous},
+        {name: x for name, x in reals.items() if name in exponents and x in SHORT_EXPONENTS},
     )
+
+
+def _exponents(program: ParsedProgram) -> set[str]:
+    return {step.args[1] for step in program.steps if step.op == pow_.name}
+
+
+def _memory_order(array: Array) -> tuple[int, ...]:
+    return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
 
 
 def _class_of(number: Number) -> str:

@@ -8,7 +8,7 @@ from opwire_core.ops import scans
 from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.sums import Reduction
 from opwire_kernels.access import Access
-from opwire_kernels.arithmetic import DIVIDES_BY_ZERO
+from opwire_kernels.arithmetic.table import DIVIDES_BY_ZERO
 from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.planning.views import Assemble, access_of
 from opwire_kernels.tasks import Copy, Guard, Layout, Reduce, Region, Scan, Task
