@@ -4,18 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opwire_kernels.access import Access
-from opwire_kernels.arithmetic import cost_of
 from opwire_kernels.cuda.kernel import Memory, Queue
 from opwire_kernels.cuda.packs import Map
+from opwire_kernels.cuda.partition import lengths_of_parts
 from opwire_kernels.cuda.reductions import Pass
 from opwire_kernels.formulas import Formula, Instruction
 from opwire_kernels.tasks import Region
-
-KERNEL_COST = 3000
-"""A costlier formula becomes several kernels, so that none takes long to compile."""
-AXIS_COST = 64
-"""For each axis of an input. It also keeps a kernel's arguments within the 4 KiB allowed."""
-REDUCTION_COST = 200
 
 
 class _Step(NamedTuple):
@@ -76,7 +70,7 @@ def _steps(region: Region, formula: Formula) -> Iterator[_Step]:
     reductions = dict(zip(formula.outputs, region.reductions, strict=True))
     accesses, whole = dict(enumerate(region.accesses)), Access.dense((region.size,)).merged()
     guards = iter(region.guards)
-    for part, reads, makes in formula.split(_lengths(region, formula)):
+    for part, reads, makes in formula.split(lengths_of_parts(region, formula)):
         own = Region(
             region.size,
             part,
@@ -90,22 +84,3 @@ def _steps(region: Region, formula: Formula) -> Iterator[_Step]:
             if value not in reductions
         }
         yield _Step(Pass(own) if any(own.reductions) else Map(own), reads, makes, passed, [])
-
-
-def _lengths(region: Region, formula: Formula) -> list[int]:
-    """How many instructions go in each kernel."""
-    if not region.is_fused:
-        return [1] * len(formula.instructions)
-    reduced = {value for value, r in zip(formula.outputs, region.reductions, strict=True) if r}
-    axes = {value: len(access.axes) for value, access in enumerate(region.accesses) if access}
-    lengths, spent, read = [0], 0, set[int]()
-    for value, instruction in enumerate(formula.instructions, len(formula.inputs)):
-        work = cost_of(instruction) + REDUCTION_COST * (value in reduced)
-        args = set(instruction.args)
-        addressing = AXIS_COST * sum(axes.get(arg, 0) for arg in args | read)
-        if lengths[-1] and spent + work + addressing > KERNEL_COST:
-            lengths, spent, read = [*lengths, 0], 0, set()
-        lengths[-1] += 1
-        spent += work
-        read |= args
-    return lengths

@@ -3,6 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
+from opwire_kernels import tasks
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cuda import kernel_for, reductions
 from opwire_kernels.cuda.scans import tiling as scan_tiling
@@ -72,3 +73,18 @@ def small_machine(monkeypatch):
     kernel_for.cache_clear()
     yield
     kernel_for.cache_clear()
+
+
+@pytest.fixture
+def fused(monkeypatch):
+    """Give even small work the kernels of its own that large work gets."""
+    monkeypatch.setattr(tasks, "FUSED_SIZE", 1)
+    kernel_for.cache_clear()
+    yield
+    kernel_for.cache_clear()
+
+
+@pytest.fixture(params=["op by op", "fused"])
+def either_way(request):
+    if request.param == "fused":
+        request.getfixturevalue("fused")

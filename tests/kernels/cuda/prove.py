@@ -25,8 +25,8 @@ SOURCES = [str(ROOT / folder) for folder in ("", "core", "kernels", "client")]
 
 # What each stage runs: the test files that take the `target` fixture.
 TESTS = {
-    "kernels": ["scans", "scan_range", "regions", "rolls", "sums", "backend", "pool"],
-    "records": ["records", "op_statements"],
+    "kernels": ["scans", "scan_range", "regions", "copies", "reductions", "backend", "pool"],
+    "records": ["same_bits", "records", "op_statements"],
     "large": ["large_tensors"],
 }
 STAGES = ["kernels", "benchmark", "records", "sanitizer", "large"]

@@ -7,13 +7,16 @@ import pytest
 
 from opwire_core import dtypes
 from opwire_core.errors import OutOfMemoryError
+from opwire_kernels.access import Access, Axis
 from opwire_kernels.cuda import kernel_for
 from opwire_kernels.cuda.kernel import THREADS, ceil_div
-from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum
+from opwire_kernels.formulas import Formula, Input, Instruction
+from opwire_kernels.tasks import Copy, Layout, Reduce, Region, Scan, Window
 from tests.kernels.cuda.emulation.stand_in import argument_bytes
 
 ROWS, COLUMNS = 2**22 + 3, 1031
 SIZE = ROWS * COLUMNS
+WHOLE = Access.dense((SIZE,))
 
 
 def untouched(dtype):
@@ -53,15 +56,17 @@ def last_row(rng):
 def test_a_region_reaches_the_end(emulated, last_row):
     half, y, out = dtypes.float16, np.zeros(ROWS, np.float16), untouched(np.float16)
     y[-1] = 5
-    operands = Operand(half, (COLUMNS, 1)), Operand(half, (1, 0))
     add = Instruction("add", (0, 1), dtypes.float32, half)
-    LastBlocks(emulated).run(Region((ROWS, COLUMNS), operands, (add,), (2,)), last_row, y, out)
+    column = Access((Axis(ROWS, 1), Axis(COLUMNS, 0)))
+    region = Region(SIZE, Formula((Input(half),) * 2, (add,), (2,)), (WHOLE, column), (None,))
+    LastBlocks(emulated).run(region, last_row, y, out)
     np.testing.assert_array_equal(out[-1], last_row[-1] + 5)
 
 
 def test_a_roll_reaches_the_end(emulated, last_row):
     out = untouched(np.float16)
-    LastBlocks(emulated).run(Roll((ROWS, COLUMNS), (0, 7), dtypes.float16), last_row, out)
+    window = Window(Access.dense((ROWS, COLUMNS)).rolled((0, 7)), WHOLE)
+    LastBlocks(emulated).run(Copy(dtypes.float16, SIZE, (window,)), last_row, out)
     np.testing.assert_array_equal(out[-1], np.roll(last_row[-1], 7))
 
 
@@ -69,7 +74,8 @@ def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
     layout, half = Layout(ROWS, COLUMNS, 1), dtypes.float16
     products, sums = untouched(np.float16), np.zeros(ROWS, np.float16)
     LastBlocks(emulated).run(Scan("cumprod", layout, half, False, False), last_row, products)
-    LastBlocks(emulated).run(Sum(layout, half, half), last_row, sums)
+    sum_ = Region(SIZE, Formula((Input(half),), (), (0,)), (WHOLE,), (Reduce("sum", layout, half),))
+    LastBlocks(emulated).run(sum_, last_row, sums)
     np.testing.assert_array_equal(products[-1], np.cumprod(last_row[-1]))
     assert sums[-1] == last_row[-1].sum(dtype=float)
 

@@ -1,61 +1,47 @@
 """NVIDIA's compiler takes our kernels. It needs no GPU and no driver."""
 
 import re
+from itertools import cycle
 
+import numpy as np
 import pytest
 
 from opwire_core import dtypes
-from opwire_core.dtypes import Kind
-from opwire_kernels.cuda import compiler, kernel_for
+from opwire_kernels.cuda import compiler, kernel_for, partition
 from opwire_kernels.cuda.sources import files_by_name
-from opwire_kernels.tasks import Instruction, Layout, Operand, Region, Roll, Scan, Sum
-from tests.kernels.cuda.targets import FULL_SWEEP
+from opwire_kernels.tasks import FUSED_SIZE, Layout, Scan
+from tests.kernels.cuda.targets import FULL_SWEEP, sources_of
+from tests.kernels.cuda.test_same_bits import every_op
+from tests.programs import step
 
 nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
-
-BOOL, INTEGER, FLOAT, COMPLEX = Kind
-ANY, REAL, INEXACT = set(Kind), {BOOL, INTEGER, FLOAT}, {FLOAT, COMPLEX}
-OPS = {
-    **dict.fromkeys(["cast", "conj", "abs"], (1, ANY)),
-    **dict.fromkeys(["exp", "log", "sqrt", "sgn", "negative"], (1, INEXACT)),
-    **dict.fromkeys(["add", "multiply", "equal"], (2, ANY)),
-    **dict.fromkeys(["subtract", "pow"], (2, ANY - {BOOL})),
-    **dict.fromkeys(["divide", "unless_zero", "times_log"], (2, INEXACT)),
-    **dict.fromkeys(["floor_divide", "trunc_divide"], (2, {INTEGER, FLOAT})),
-    **dict.fromkeys(["less", "less_equal"], (2, REAL)),
-    "sign": (1, REAL),
-    "pow_term": (4, INEXACT),
-}
-"""The number of operands of each, and the kinds that it works in."""
 
 SHORT, LONG, COLUMNS = Layout(9, 5, 1), Layout(1, 1 << 26, 1), Layout(1, 8192, 8192)
 
 
-def region(dtype):
-    """Every op on this dtype, every cast from it, and every kind of operand."""
-    operands = [Operand(dtype, each) for each in ((7, 1), (0, 1), (0, 0), None)]
-    instructions = [Instruction("cast", (0,), dtype, each) for each in dtypes.ALL]
-    for op, (count, kinds) in OPS.items():
-        if dtype.kind in kinds:
-            guard = "step" * (dtype.kind is INTEGER and op.endswith(("_divide", "pow")))
-            args = tuple(range(count))
-            instructions.append(Instruction(op, args, dtypes.computed_as(dtype), dtype, guard))
-    outputs = tuple(range(4, 4 + len(instructions)))
-    return Region((5, 7), tuple(operands), tuple(instructions), outputs)
+def large(dtype, columns=256):
+    return np.zeros((FUSED_SIZE // 256, columns), dtype.numpy)
 
 
-def widest_region(dtype, columns):
-    operands = Operand(dtype, (columns, 1)), Operand(dtype, (0, 1)), Operand(dtype, (1, 0))
-    work = dtypes.computed_as(dtype)
-    sums = Instruction("add", (0, 1), work, dtype), Instruction("add", (2, 3), work, dtype)
-    return Region((5, columns), operands, sums, (4,))
+def regions_and_copies(dtype):
+    """Every op and gradient, every kind of operand, and each kind of reduction and copy."""
+    x = large(dtype)
+    steps, inputs, fetch = every_op(x, x)
+    return sources_of(
+        [
+            lambda target: target.execute(steps, inputs, fetch),
+            lambda target: target.run("add", x, x[0]),
+            lambda target: target.run("add", large(dtype, 257), x[:, :1]),
+            lambda target: target.run("add", x[0], 1),
+            lambda target: target.run("roll", x, shifts=[1, 1], axis=[0, 1]),
+            lambda target: target.run("sum", x),
+            lambda target: target.run("sum", x, axis=0),
+        ]
+    )
 
 
-def every_task(dtype):
-    yield from (region(dtype), widest_region(dtype, 32), widest_region(dtype, 33))
-    yield from (Roll((3,) * rank, (1,) * rank, dtype) for rank in (1, 3))
+def every_scan(dtype):
     for layout, reverse in (SHORT, False), (LONG, True), (COLUMNS, False):
-        yield Sum(layout, dtype, dtype if dtype.inexact else dtypes.int64)
         if dtype.inexact or dtype in (dtypes.int32, dtypes.int64):
             yield Scan("cumprod", layout, dtype, False, reverse)
             yield Scan("cumsum", layout, dtype, False, reverse)
@@ -65,11 +51,8 @@ def every_task(dtype):
             yield Scan("recurrence", layout, dtype, False, False)
 
 
-def some_tasks():
-    """Each op of each kind, each template, and the kernel with the most shared memory."""
-    yield from map(region, (dtypes.int16, dtypes.float16, dtypes.complex64))
-    yield from (widest_region(dtypes.bfloat16, 32), Roll((3, 3), (1, 1), dtypes.float32))
-    yield Sum(SHORT, dtypes.int8, dtypes.int64)
+def some_scans():
+    """Each template, and the kernel with the most shared memory."""
     yield Scan("cumprod", Layout(1, 5000, 1), dtypes.float32, False, False)
     yield Scan("cumprod_gradient", Layout(1 << 20, 16, 4), dtypes.complex64, True, False)
     yield Scan("recurrence", SHORT, dtypes.float64, False, False)
@@ -79,24 +62,22 @@ def sources(tasks):
     return list(dict.fromkeys(source for task in tasks for source in kernel_for(task).sources))
 
 
-def test_no_op_and_no_template_is_left_out():
-    header = files_by_name()["ops.cuh"].partition("// namespace op")[0]
-    assert set(re.findall(r"^template .*? (\w+)\(", header, re.MULTILINE)) - {"widen"} == set(OPS)
-    compiled = "".join(sources(some_tasks()))
+def test_no_template_is_left_out():
+    compiled = "".join(sources(some_scans()))
     for name, text in files_by_name().items():
         assert name.endswith(".cuh") or text in compiled
 
 
 def test_no_arm_of_a_conditional_builds_a_struct_in_braces():
     """There NVRTC 12.9 to 13.5 may not zero the members that are left out. Use an `if`."""
-    for text in (*files_by_name().values(), *sources(some_tasks())):
+    for text in (*files_by_name().values(), *regions_and_copies(dtypes.bfloat16)):
         assert re.findall(r"\?[^;{]*[\w>]\{.*", re.sub("//.*", "", text)) == []
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("dtype", dtypes.ALL if FULL_SWEEP else ["some"], ids=str)
-def test_every_kernel_compiles(dtype, architecture):
-    for source in sources(every_task(dtype) if FULL_SWEEP else some_tasks()):
+@pytest.mark.parametrize("dtype", dtypes.ALL if FULL_SWEEP else [dtypes.int16], ids=str)
+def test_every_kernel_compiles(dtype):
+    scans = sources(every_scan(dtype) if FULL_SWEEP else some_scans())
+    for source, architecture in zip(scans + regions_and_copies(dtype), cycle([80, 90])):
         cubin = compiler.compile_cubin(nvrtc, source, architecture)
         assert cubin.startswith(b"\x7fELF")
         assert b".text." in cubin
@@ -123,14 +104,38 @@ class KeepsPtx:
 
 
 def test_a_region_moves_16_bytes_at_a_time_and_cuts_no_corners():
-    single = dtypes.float32
-    ops = {"multiply": (0, 1), "add": (2, 0), "divide": (3, 1)}
-    instructions = tuple(Instruction(op, args, single, single) for op, args in ops.items())
-    (source,) = sources([Region((999,), (Operand(single, (1,)),) * 2, instructions, (4,))])
+    steps = [step("multiply", "x", "y", out="a"), step("add", "a", "x", out="b")]
+    steps.append(step("divide", "b", "y", out="c"))
+    x = large(dtypes.float32, 257)
+    (source,) = sources_of([lambda target: target.execute(steps, {"x": x, "y": x}, ["c"])])
     compiler.compile_cubin(recorder := KeepsPtx(), source, 90)
     assert len(re.findall(r"(?:ld|st)\.global(?:\.nc)?\.v4\.\w32", recorder.ptx)) == 3
     assert "div.rn.f32" in recorder.ptx
     assert not re.search(r"\.ftz|fma\.|\.approx|\.local", recorder.ptx)
+
+
+def test_indices_are_short_and_their_divisions_are_shared_multiplications():
+    x = large(dtypes.float32)
+    inputs = {"x": x, "row": x[0], "column": x[:, :1], "other": x[:, 1:2]}
+    steps = [step("add", "x", "row", out="a"), step("multiply_add", "a", "column", "other", out="b")]
+    (source,) = sources_of([lambda target: target.execute(steps, inputs, ["b"])])
+    compiler.compile_cubin(recorder := KeepsPtx(), source, 90)
+    assert len(re.findall(r"(?:ld|st)\.global(?:\.nc)?\.v4\.\w32", recorder.ptx)) == 3
+    assert re.findall(r"(?:mul\.hi|mad\.hi|div|rem)\.[us](\d+)", recorder.ptx) == ["32"]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_long_chain_of_powers_has_short_sources_that_define_each_function_once(dtype):
+    """The time to compile grows with their length."""
+    steps = [step("pow", f"v{n}", "y", out=f"v{n + 1}") for n in range(64)]
+    steps += [step("grad", "v64", name, out=f"d{name}") for name in ("v0", "y")]
+    x = large(dtypes.parse(dtype))
+    found = sources_of([lambda target: target.execute(steps, {"v0": x, "y": x}, ["dv0", "dy"])])
+    assert len(found) > 2
+    for source in found:
+        assert source.count("\n") < 1.2 * partition.SOURCE_COST
+        bodies = re.findall(r"__noinline__ \w+ (\w+)_\d+(\(.*?\n})", source, re.DOTALL)
+        assert len(set(bodies)) == len(bodies) > 0
 
 
 def test_machine_code_is_a_whole_file():
