@@ -22,7 +22,9 @@ ROLLS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16"] + ["uint8", "float32", "float64", "complex128"] * FULL_SWEEP)
+@pytest.mark.parametrize(
+    "dtype", ["bfloat16"] + ["uint8", "float32", "float64", "complex128"] * FULL_SWEEP
+)
 def test_every_width_is_rolled_across_packs_and_blocks(target, rng, dtype):
     def roll(x, shifts):
         return lambda each: each.run("roll", x, shifts=shifts, axis=list(range(x.ndim)))

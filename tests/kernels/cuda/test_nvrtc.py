@@ -117,7 +117,10 @@ def test_a_region_moves_16_bytes_at_a_time_and_cuts_no_corners():
 def test_indices_are_short_and_their_divisions_are_shared_multiplications():
     x = large(dtypes.float32)
     inputs = {"x": x, "row": x[0], "column": x[:, :1], "other": x[:, 1:2]}
-    steps = [step("add", "x", "row", out="a"), step("multiply_add", "a", "column", "other", out="b")]
+    steps = [
+        step("add", "x", "row", out="a"),
+        step("multiply_add", "a", "column", "other", out="b"),
+    ]
     (source,) = sources_of([lambda target: target.execute(steps, inputs, ["b"])])
     compiler.compile_cubin(recorder := KeepsPtx(), source, 90)
     assert len(re.findall(r"(?:ld|st)\.global(?:\.nc)?\.v4\.\w32", recorder.ptx)) == 3

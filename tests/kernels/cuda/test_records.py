@@ -1,10 +1,13 @@
-"""Every op and dtype, forward and backward, against exact arithmetic."""
+"""Every op and dtype, forward and backward, against exact arithmetic and against the CPU."""
 
+import numpy as np
 import pytest
 
 from opwire.testing._records import RECORDS, cases
 from opwire.testing._verdict import verify
 from opwire_core.ops import FIVE
+from tests.kernels.cuda.test_same_bits import ELEMENTWISE
+from tests.programs import assert_same_bits
 
 EVERY_DTYPE = [*(op.name for op in FIVE), "reshape"]  # reshape has no kernel to compile
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
@@ -17,10 +20,19 @@ def chosen_cases(op, thorough):
     return [case for dtype in SOME_DTYPES for case in cases(op, dtype=dtype, quick=True)]
 
 
+def is_elementwise(case):
+    """The gradient of an operand that was broadcast is a sum, whose order the device chooses."""
+    shapes = {each.shape for each in case.operands if isinstance(each, np.ndarray)}
+    return case.op in ELEMENTWISE and not (case.is_backward and len(shapes) > 1)
+
+
 @pytest.mark.parametrize("op", RECORDS)
-def test_every_case_is_within_its_bound(target, op):
+def test_every_case_is_within_its_bound_and_if_elementwise_has_the_cpus_bits(target, cpu, op):
     chosen = chosen_cases(op, target.is_thorough)
     target.prebuild(case.send for case in chosen)
     verdicts = [verify(target, case) for case in chosen]
     assert [verdict for verdict in verdicts if not verdict.passed] == []
     assert sum(verdict.compared for verdict in verdicts) > 100
+    for case in chosen:
+        if is_elementwise(case) and not case.error:
+            assert_same_bits(case.send(target), case.send(cpu))

@@ -55,7 +55,9 @@ def operands(rng, dtype):
     special = edges(dtype)
     pairs = rng.permutation(np.indices((special.size,) * 2).reshape(2, -1), axis=1)[:, :2000]
     return [
-        np.concatenate([special[picks], scattered(rng, dtype, (500,)), ordinary(rng, dtype, (501,))])
+        np.concatenate(
+            [special[picks], scattered(rng, dtype, (500,)), ordinary(rng, dtype, (501,))]
+        )
         for picks in pairs
     ]
 
