@@ -139,6 +139,7 @@ def test_the_cache_of_modules_is_bounded_and_spares_queued_kernels(monkeypatch, 
         assert len(emulated.machine.modules) == 2
 
 
+@pytest.mark.usefixtures("either_way")
 def test_of_many_divisions_by_zero_the_first_step_is_reported(target):
     """Whichever thread comes last: one element meets the first step's, and all the second's."""
     steps = [

@@ -10,7 +10,14 @@ import pytest
 from opwire_core import dtypes
 from opwire_core.errors import OpwireError
 from opwire_kernels.cuda import disk_cache
-from tests.kernels.cuda import test_backend, test_regions, test_rolls, test_scan_range, test_scans
+from tests.kernels.cuda import (
+    test_backend,
+    test_copies,
+    test_reductions,
+    test_regions,
+    test_scan_range,
+    test_scans,
+)
 from tests.kernels.cuda.emulation.stand_in import Nvrtc
 from tests.kernels.cuda.targets import FULL_SWEEP, EmulatedTarget
 
@@ -41,7 +48,8 @@ TIES = partial(
 )
 DIVISION = test_backend.test_of_many_divisions_by_zero_the_first_step_is_reported
 BROADCASTS = partial(test_regions.test_operands_broadcast_across_packs_and_blocks, dtype="float32")
-ROLLS = partial(test_rolls.test_every_width_is_rolled_across_packs_and_blocks, dtype="float32")
+ROLLS = partial(test_copies.test_every_width_is_rolled_across_packs_and_blocks, dtype="float32")
+SUMS = partial(test_reductions.test_sums_are_exact_in_every_layout, layout="rows, cut")
 
 MUTANTS = {
     "a thread's summary is not tidied": Mutant("own = own.tidy();", "", NEAR_TWO),
@@ -56,8 +64,9 @@ MUTANTS = {
 """These always run."""
 
 MORE_MUTANTS = {
-    "a run is too long": Mutant("run >= lanes", "run >= lanes - 1", ROLLS),
-    "a pack passes the end": Mutant("first + N <= size", "first < size", BROADCASTS),
+    "a quotient lacks a term": Mutant("umulhi(n, multiplier) + n", "umulhi(n, multiplier)", ROLLS),
+    "the last element is left out": Mutant(" <= ", " < ", BROADCASTS),
+    "a team sums from below": Mutant("__shfl_xor_sync", "__shfl_up_sync", SUMS),
 }  # fmt: skip
 
 
@@ -75,7 +84,7 @@ def plant(monkeypatch, old, new):
 
 
 @pytest.mark.parametrize("name", MUTANTS | MORE_MUTANTS if FULL_SWEEP else MUTANTS)
-def test_a_mutant_fails_a_test(monkeypatch, request, small_machine, name):
+def test_a_mutant_fails_a_test(monkeypatch, request, small_machine, fused, name):
     old, new, test = (MUTANTS | MORE_MUTANTS)[name]
     wanted = {"cpu", "rng"} & set(inspect.signature(test).parameters)
     fixtures = {each: request.getfixturevalue(each) for each in wanted}

@@ -23,7 +23,12 @@ def every_op(x, y):
     """One program with each op, short form and gradient that the dtype allows."""
     is_integer = x.dtype.kind in "iub"
     divisor = np.where(y == 0, 1, y).astype(y.dtype) if is_integer else y
-    inputs = {"x": x, "y": divisor, "z": np.roll(y, 1), "mask": np.roll(y, 2) == 0} | EXPONENTS
+    inputs = {
+        "x": x,
+        "y": divisor,
+        "z": np.roll(y, 1),
+        "mask": np.arange(y.size).reshape(y.shape) % 3 == 0,
+    } | EXPONENTS
     types = {name: type_of(each) for name, each in inputs.items() if name not in EXPONENTS}
     calls = [("pow", ["x", name], {}) for name in EXPONENTS]
     calls += [("divide", "xy", {"rounding_mode": mode}) for mode in ("trunc", "floor")]
