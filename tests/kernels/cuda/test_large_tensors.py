@@ -74,6 +74,21 @@ def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
     assert sums[-1] == last_row[-1].sum(dtype=float)
 
 
+def test_a_scan_reaches_the_last_of_billions_of_lines(emulated, last_row):
+    out = untouched(np.float16)
+    task = Scan("cumsum", Layout(SIZE, 1, 1), dtypes.float16, False, False)
+    LastBlocks(emulated).run(task, last_row, out)
+    np.testing.assert_array_equal(out[-1], last_row[-1])
+
+
+def test_a_scan_strides_across_the_whole_tensor(emulated, last_row):
+    x, out = (each.reshape(COLUMNS, ROWS) for each in (last_row, untouched(np.float16)))
+    x[0, -COLUMNS:] = 5
+    task = Scan("cumsum", Layout(1, COLUMNS, ROWS), dtypes.float16, False, False)
+    LastBlocks(emulated).run(task, x, out)
+    np.testing.assert_array_equal(out[-1, -COLUMNS:], x[-1, -COLUMNS:] + 5)
+
+
 def test_whole_tensors_of_over_two_billion_elements(target):
     """It takes about 20 GiB on a GPU, and as much on the host. Emulated, it is scaled down."""
     boundary = 2**31 if target.is_hardware else 2**10

@@ -9,6 +9,7 @@ from opwire.testing._case import Case
 from opwire.testing._samples import ordinary
 from opwire.testing._verdict import verify
 from opwire_core import dtypes
+from opwire_kernels.cuda.scans import tiling
 from opwire_kernels.cuda.scans.tiling import tile
 from opwire_kernels.tasks import Layout
 from tests.kernels.cuda.lines import LAYOUTS, exact_factors, scan, small_integers
@@ -33,20 +34,20 @@ def assert_equal(got, expected):
 
 
 def test_the_layouts_reach_every_path():
-    def tiling(name, looping=True):
+    def tiled(name, looping=True):
         return tile(Layout(*LAYOUTS[name]), 4, looping=looping)
 
-    assert not tiling("a small tensor").in_rows
-    assert tiling("a small tensor").across == 1
-    assert tiling("many rows of three").items == 2
-    assert tiling("rows within a warp").along == 16
-    assert tiling("rows of several warps").along == 128
-    looped = tiling("rows that a block loops over")
+    assert not tiled("a small tensor").in_rows
+    assert tiled("a small tensor").across == 1
+    assert tiled("many rows of three").items == 2
+    assert tiled("rows within a warp").along == 16
+    assert tiled("rows of several warps").along == 128
+    looped = tiled("rows that a block loops over")
     assert (looped.tiles, looped.is_cut) == (3, False)
-    cut = tiling("one row, cut")
+    cut = tiled("one row, cut")
     assert (cut.tiles, cut.chunks.length) == (2, 3)
-    assert tiling("a leading axis, a thread for each column").along == 1
-    deep = tiling("a leading axis, with summaries of summaries", looping=False)
+    assert tiled("a leading axis, a thread for each column").along == 1
+    deep = tiled("a leading axis, with summaries of summaries", looping=False)
     assert tile(deep.chunks, 40, looping=False).is_cut
 
 
@@ -119,6 +120,13 @@ def test_mantissas_near_two_do_not_pile_up(target, dtype):
         x = np.full(shape, 0.999, dtype)
         expected = np.cumprod(x, 1, np.float64)
         np.testing.assert_allclose(scan(target, "cumprod", x), expected, 1e-7)
+
+
+def test_mantissas_do_not_pile_up_over_hundreds_of_tiles(monkeypatch, target):
+    monkeypatch.setattr(tiling, "WAVES", 1)
+    x = np.full((1, 2_200_000, 1), 1 - 2.0**-20, np.float32)
+    assert tile(Layout(*x.shape), 4, looping=True).tiles > 256
+    np.testing.assert_allclose(scan(target, "cumprod", x), np.cumprod(x, 1, np.float64), 1e-7)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -1,4 +1,5 @@
 // C[0] = 0, C[1] = b[0], C[j+1] = b[j] + a[j] * C[j]. A chunk is one tile.
+// Its elements are doubles, which come tidy, so a thread's C needs no tidying.
 #include "scan/stretch.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) summarize(
@@ -18,7 +19,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) sweep(
   Array<Element, ITEMS> results;
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
-    if (i > 0 && i % GROUP == 0) c = c.tidy();
     results[i] = c.as<Element>();
     c = stretch.after(i, c);
   }
