@@ -187,7 +187,6 @@ from opwire_core.errors import (
     UnauthorizedError,
     UnknownOpError,
 )
-from opwire_core.ops.indexing import IndexOutOfRangeError
 
 div, div_, mod, clamp, cat = divide, divide_, remainder, clip, concat
 

@@ -23,9 +23,14 @@ from opwire._paddle.state import T, TensorState
 from opwire._paddle.storage import Pins, Storage
 from opwire._paddle.views import Lens, View
 from opwire_core import dtypes
-from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
+from opwire_core.errors import (
+    IndexOutOfRangeError,
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    show,
+)
 from opwire_core.graph import Shape
-from opwire_core.ops.indexing import IndexOutOfRangeError
 
 
 class _Index(NamedTuple):

@@ -9,9 +9,8 @@ import numpy as np
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.value_types import UNKNOWN, product
 from opwire_core.dtypes import Array, DType
-from opwire_core.errors import InvalidShapeError
+from opwire_core.errors import IndexOutOfRangeError, InvalidShapeError
 from opwire_core.graph import Shape
-from opwire_core.ops.indexing import IndexOutOfRangeError
 
 Cut = tuple[int, int, int]
 """A slice's start, stop and step."""

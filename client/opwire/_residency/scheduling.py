@@ -15,12 +15,12 @@ from opwire_core import program
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import (
     DivisionByZeroError,
+    IndexOutOfRangeError,
     LimitExceededError,
     OpwireError,
     TensorNotFoundError,
 )
 from opwire_core.limits import MAX_STEPS
-from opwire_core.ops.indexing import IndexOutOfRangeError
 
 FEW_TASKS = 32
 """So many small values are sent without asking the server for its limits."""

@@ -112,6 +112,8 @@ def replay(program):
         if each["op"] == "grad":
             (found,) = opwire.grad(*args, create_graph=True, allow_unused=True)
             result = opwire.zeros_like(args[1]) if found is None else found
+        elif each["op"] == "arange":
+            result = opwire.arange(each["attrs"]["length"])
         else:
             result = call(spellings.single(each["op"], **each["attrs"]), *args)
         # In a program, any value can be differentiated in.

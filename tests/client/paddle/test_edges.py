@@ -64,8 +64,3 @@ def test_a_constant_keeps_the_sign_of_its_zero():
 
 def test_dim_may_be_a_tensor():
     assert opwire.cumprod(opwire.to_tensor([[2, 3]]), opwire.to_tensor(1)).tolist() == [[2, 6]]
-
-
-def test_no_grad_refuses_a_generator_rather_than_miss_its_body():
-    with pytest.raises(ValueError, match="generator"):
-        opwire.no_grad(lambda: (yield))

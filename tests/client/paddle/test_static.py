@@ -68,7 +68,7 @@ def test_gradients_are_variables_to_any_order():
 
 
 def test_the_constants_of_a_graph_cross_once(programs):
-    total = (static.data("x", []) * (opwire.ones([1000]) * 2)).sum()
+    total = (static.data("x", []) * (opwire.to_tensor([1.0] * 1000) * 2)).sum()
     assert [run(total, x=x) for x in (1, 2, 3)] == [[2000], [4000], [6000]]
     assert [program["uploads"] for program in programs] == [4004, 4, 4]
 

@@ -23,7 +23,10 @@ x = assert_type(opwire.to_tensor([1.0]), Tensor)
 assert_type(opwire.divide(2 / x, 2).cumprod(0).pow_(2).roll(1).sum(), Tensor)
 assert_type(opwire.grad(x, [x]), list[Tensor])
 assert_type(opwire.jit.to_static(opwire.sgn)(x).shape, list[int])
-opwire.matmul  # type: ignore[attr-defined]
+opwire.sort  # type: ignore[attr-defined]
+assert_type(opwire.concat([x[0, ...], x.T @ x]).clip(0).max(-1) % 2, Tensor)
+assert_type(opwire.max(opwire.zeros(2, 3)).split(2), list[Tensor])
+assert_type(opwire.nn.functional.softmax(opwire.where(x > 0, x, 0)), Tensor)
 x.cumprod("0")  # type: ignore[arg-type]
 """
 
@@ -221,7 +224,6 @@ def test_out_joins_the_graph_even_if_it_was_a_leaf():
         (lambda x: x.pow_([2]), TypeError, "expected a Tensor or a number"),
         (lambda x: paddle.pow(np.ones(2), np.ones(2)), TypeError, "to_tensor"),
         (lambda x: paddle.pow(x, 2, out=np.ones(2)), TypeError, "out: expected a Tensor"),
-        (lambda x: x[0], TypeError, r"x.numpy\(\)\[i\]"),
         (bool, ValueError, "not one number"),
         (lambda x: len(x.sum()), TypeError, "no len"),
         (lambda x: x.set_value([1.0]), ValueError, r"expected \[2\]"),
@@ -230,7 +232,7 @@ def test_out_joins_the_graph_even_if_it_was_a_leaf():
         (lambda x: paddle.zeros([-1]), ValueError, "from 0 up"),
         (lambda x: paddle.arange(0, 1, 0), ValueError, "step"),
         (lambda x: paddle.rand([1], "int32"), TypeError, "float dtype"),
-        (lambda x: paddle.matmul, AttributeError, "use NumPy or Paddle"),
+        (lambda x: paddle.sort, AttributeError, "use NumPy or Paddle"),
         (lambda x: paddle.static.nn, AttributeError, "use NumPy or Paddle"),
         (lambda x: x.cumprd, AttributeError, "did you mean 'cumprod'"),
     ],

@@ -116,7 +116,8 @@ def test_a_split_gradient_carries_over_only_the_values_that_it_needs(programs, a
 
 def test_a_read_is_split_to_fit_the_body_and_the_memory_of_a_server():
     def compute():
-        xs = [opwire.full([1 << 16], 1 + n / 64, requires_grad=True) for n in range(12)]
+        arrays = [np.full(1 << 16, 1 + n / 64, "float32") for n in range(12)]
+        xs = [opwire.to_tensor(array, stop_gradient=False) for array in arrays]
         y = xs[0]
         for x in xs:
             y = (y / x).roll(1).cumprod(0, reverse=True).sgn() * y * x
@@ -127,7 +128,7 @@ def test_a_read_is_split_to_fit_the_body_and_the_memory_of_a_server():
     with Server(*flags) as server, opwire.connect(server.url):
         assert compute() == expected
         with pytest.raises(opwire.LimitExceededError, match="max_body"):
-            opwire.ones([1 << 17]).sum().item()
+            opwire.to_tensor(np.ones(1 << 17, "float32")).sum().item()
 
 
 def test_a_chain_of_100_000_ops_and_its_gradient(server):

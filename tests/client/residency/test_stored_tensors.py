@@ -36,6 +36,11 @@ def stored_ids(proxy):
         return [id for id in kept if http.get(id).status_code == 200]
 
 
+def uploaded(length):
+    """Ones that must cross the wire, as `opwire.ones` need not."""
+    return opwire.to_tensor(np.ones(length, "float32"))
+
+
 def any_request():
     assert (opwire.ones([1]) + 1).item() == 2
 
@@ -47,7 +52,7 @@ def test_thirty_steps_move_the_tensor_twice(proxy, thirty_steps):
 
 
 def test_a_result_stays_until_it_is_read(proxy):
-    y = opwire.ones([MiB // 4]) * 2
+    y = uploaded(MiB // 4) * 2
     assert y.sum().item() == y.mean().item() * y.size
     assert MiB < proxy.bytes < 1.1 * MiB
     assert y.numpy().min() == y.numpy().max() == (y / 1).mean().item() == 2
@@ -55,7 +60,7 @@ def test_a_result_stays_until_it_is_read(proxy):
 
 
 def test_dropped_tensors_are_released_by_the_next_request_and_by_no_finaliser(proxy):
-    x = opwire.ones([300])
+    x = uploaded(300)
     y = x * 2
     cycle = [y + 1]
     cycle.append(cycle)
