@@ -124,7 +124,7 @@ class Picks:
 
     Pick `[o, c, i]`, for `c` below `count`, is element `[o, k, i]`. Its `k` is the same pick of
     `index`, which is a merged access to the indices, plus `layout.length` if that is negative.
-    Where `k` is out of range, no memory is touched and the program ends in `out_of_range`.
+    A `k` that is out of range must not be used, and ends the program in `out_of_range`.
     """
 
     layout: Layout

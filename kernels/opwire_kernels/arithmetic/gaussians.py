@@ -57,7 +57,9 @@ def _tail(x: Value, is_weighted: bool = False) -> Value:
     a = minimum(abs(x), far)
     square = exact_product(a * -0.5, a)
     lifted, excess = exp_parts(square.high, LIFT - 1, square.low)
-    bulge = polynomial((a - _MIDDLE) / (a + _MIDDLE), _tail_coefficients(far, degree))
+    t, coefficients = (a - _MIDDLE) / (a + _MIDDLE), _tail_coefficients(far, degree)
+    even, odd = (polynomial(t * t, coefficients[first::2]) for first in (0, 1))  # side by side
+    bulge = fma(odd, t, even)
     share = (a * lifted if is_weighted else lifted) / (a + 1)
     return fma(share, fma(bulge, excess, bulge) + excess, share) * 2.0**-LIFT
 

@@ -7,12 +7,11 @@ from typing import Any, Protocol
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops import along_axes, sums
-from opwire_kernels.arithmetic.choices import greater, lesser
-from opwire_kernels.arithmetic.complexes import Element
+from opwire_kernels.arithmetic.complexes import Element, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
-from opwire_kernels.arithmetic.floats import is_finite
+from opwire_kernels.arithmetic.floats import bits_of, format_of, is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.language import Value, map_parts, where
+from opwire_kernels.language import Value, map_parts, maximum, minimum, rarely, where
 
 Carry = Any
 """A compound."""
@@ -69,54 +68,88 @@ class Mean(Sum):
 
 
 class Product:
-    """Integers wrap. The others are carried as `Scaled` doubles, so none leaves the range."""
+    """Integers wrap. The others are `Scaled` doubles, which are tidied once they drift far."""
+
+    DRIFT = 2.0**300
 
     def empty(self, dtype: DType) -> Carry:
         return self.single(number(1, dtype), number(0, dtypes.int64))
 
     def single(self, x: Element, position: Value) -> Carry:
-        return Scaled.of(convert(x, dtypes.widest(dtype_of(x)))) if dtype_of(x).inexact else x
+        if not (dtype := dtype_of(x)).inexact:
+            return x
+        factor = Scaled(convert(x, dtypes.widest(dtype)), number(0, dtypes.int64))
+        return self._in_range(factor) if dtypes.real_part(dtype) is dtypes.float64 else factor
 
     def combine(self, a: Carry, b: Carry) -> Carry:
-        return (a * b).tidy() if isinstance(a, Scaled) else a * b
+        return self._in_range(a * b) if isinstance(a, Scaled) else a * b
 
     def result(self, carry: Carry, count: Value) -> Element:
-        return carry.value(steps=2) if isinstance(carry, Scaled) else carry
+        return carry.tidy().value(steps=2) if isinstance(carry, Scaled) else carry
+
+    def _in_range(self, x: Scaled) -> Carry:
+        size = larger_part(x.mantissa)
+        is_far = (size > self.DRIFT) | ((size < 1 / self.DRIFT) & (size > 0))
+        return rarely(is_far, _rescaled, x, otherwise=x)
+
+
+def _rescaled(x: Scaled) -> Scaled:
+    own = Scaled.of(x.mantissa)
+    return Scaled(own.mantissa, own.exponent + x.exponent)
 
 
 @dataclass(frozen=True)
 class Extremum:
-    """In 32 bits or more, which every device can compare and exchange."""
+    """It carries an integer of 32 bits or more. For a float that is its rank, in a tuple.
+
+    Ranks put -0 below +0 and NaN past everything, and so take one comparison where floats take 3.
+    """
 
     is_greatest: bool
 
     def empty(self, dtype: DType) -> Carry:
+        return self.single(self._worst(dtype), number(0, dtypes.int64))
+
+    def single(self, x: Element, position: Value) -> Carry:
+        x = convert(x, _comparable(x.dtype))
+        if not x.dtype.inexact:
+            return x
+        ends = dtypes.integer_range(format_of(x).integer)
+        return (where(x == x, _ranked(bits_of(x)), ends[-1 if self.is_greatest else 0]),)
+
+    def combine(self, a: Carry, b: Carry) -> Carry:
+        return map_parts(maximum if self.is_greatest else minimum, a, b)
+
+    def result(self, carry: Carry, count: Value) -> Element:
+        if isinstance(carry, Value):
+            return carry
+        (rank,) = carry
+        return _ranked(rank).view(dtypes.float32 if rank.dtype is dtypes.int32 else dtypes.float64)
+
+    def _worst(self, dtype: DType) -> Element:
         wide = _comparable(dtype)
         ends = (-math.inf, math.inf) if dtype.inexact else dtypes.integer_range(wide)
         return number(ends[0 if self.is_greatest else -1], wide)
-
-    def single(self, x: Element, position: Value) -> Carry:
-        return convert(x, _comparable(x.dtype))
-
-    def combine(self, a: Carry, b: Carry) -> Carry:
-        return greater(a, b) if self.is_greatest else lesser(a, b)
-
-    def result(self, carry: Carry, count: Value) -> Element:
-        return carry
 
 
 def _comparable(dtype: DType) -> DType:
     return dtype if dtype.itemsize >= 4 else dtypes.float32 if dtype.inexact else dtypes.int32
 
 
+def _ranked(bits: Value) -> Value:
+    """A float's bits as an integer that sorts as the float does. This is its own inverse."""
+    top = 8 * bits.dtype.itemsize - 1
+    return bits ^ ((bits >> top) & (2**top - 1))
+
+
 class Position(Extremum):
     """It carries the best element and its position. A NaN beats every number."""
 
     def empty(self, dtype: DType) -> Carry:
-        return super().empty(dtype), number(2**63 - 1, dtypes.int64)
+        return self._worst(dtype), number(2**63 - 1, dtypes.int64)
 
     def single(self, x: Element, position: Value) -> Carry:
-        return super().single(x, position), position
+        return convert(x, _comparable(x.dtype)), position
 
     def combine(self, a: Carry, b: Carry) -> Carry:
         def rivals(x: Value, y: Value) -> Value:

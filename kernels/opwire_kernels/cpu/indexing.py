@@ -18,6 +18,7 @@ from opwire_kernels.cpu.vectors import WORD, Live, lane_numbers, load, store
 from opwire_kernels.language import (
     Value,
     Variable,
+    any_lane,
     constant,
     leave_if,
     loop,
@@ -86,16 +87,17 @@ class _PickLoop:
         else:
             self._tiles = TileLoop(Tiling.flat(index.size, tile))
         indices = Pointer(_INDEX, index.offset * WORD, WORD)
+        offsets = self._tiles.scratch(min(tile, index.size) * WORD)
         if not index.is_contiguous:
-            indices = self._tiles.scratch(min(tile, index.size) * WORD)
-            add_move(self._tiles, int64, indices, _INDEX, index)
+            add_move(self._tiles, int64, indices := offsets, _INDEX, index)
+        self._tiles.add((_locate,), [indices, offsets, Pointer(_FAULT)], [length, inner * size])
         values = Pointer(_VALUES, first_value * size, 0 if kind.is_uniform else run * size)
         # A row is a stretch of runs whose sources lie a fixed step apart, but for their indices.
         row, step = (plane, 0) if inner == run else (inner // run, run * size)
         self._tiles.add(
             (_pick, kind, run > 1),
-            [Pointer(_PICKED), indices, values, Pointer(_FAULT)],
-            [length, inner * size, run, row, step, plane // row],
+            [Pointer(_PICKED), offsets, values],
+            [length * inner * size, run, row, step, plane // row],
         )
         self._loop = self._tiles.finish(index.size * (2 * run * size + 2 * WORD))
 
@@ -142,10 +144,30 @@ class ScatterKernel(_PickLoop):
         return made
 
 
+def _locate(target: Target) -> None:
+    """Turn indices into offsets in bytes. A faulty one is reported, and then counts as 0."""
+    stage, lanes = Stage(), target.vector_bytes // WORD
+    indices, offsets, fault = (stage.pointer() for _ in range(3))
+    length, pitch = stage.numbers(2)
+
+    def is_outside(index: Value) -> Value:
+        return (index < -length) | (index >= length)
+
+    for at in loop(0, stage.count, lanes):
+        live = Live(0, stage.count - at)
+        index = load(int64, indices + at * WORD, lanes, live)
+        with when(any_lane(is_outside(index)), is_rare=True):
+            for each in loop(at, minimum(at + lanes, stage.count)):
+                with when(is_outside(own := load(int64, indices + each * WORD))):
+                    store(fault, own)
+        inside = where(is_outside(index), 0, where(index < 0, index + length, index))
+        store(offsets + at * WORD, inside * pitch, lanes, live)
+
+
 def _pick(target: Target, kind: _Kind, has_runs: bool) -> None:
     stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
-    picked, indices, values, fault = (stage.pointer() for _ in range(4))
-    length, pitch, run, row, step, rows = stage.numbers(6)
+    picked, offsets, values = (stage.pointer() for _ in range(3))
+    plane_bytes, run, row, step, rows = stage.numbers(5)
     lanes = max(target.vector_bytes // size, 2) if has_runs else 1
     uniform = load(dtype, values) if kind.is_uniform else None
 
@@ -161,15 +183,10 @@ def _pick(target: Target, kind: _Kind, has_runs: bool) -> None:
         done = progress.value
         leave_if(done >= stage.count)
         line, column = (stage.start + done) // row, (stage.start + done) % row
-        origin = picked + line // rows * length * pitch + (column - done) * step
+        origin = picked + line // rows * plane_bytes + (column - done) * step
         progress.value = stop = minimum(done + row - column, stage.count)
         for at in loop(done, stop):
-            index = load(int64, indices + at * WORD)
-            is_inside = (index >= -length) & (index < length)
-            with when(~is_inside, is_rare=True):
-                store(fault, index)
-            leave_if(~is_inside)
-            place = origin + at * step + where(index < 0, index + length, index) * pitch
+            place = origin + at * step + load(int64, offsets + at * WORD)
             if has_runs:
                 own = values + at * run * size
                 for part in loop(0, run, lanes):

@@ -9,6 +9,7 @@ from opwire_core.dtypes import Kind
 from opwire_core.graph import Node, Op, ancestors, input_, scalar
 from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
+from opwire_core.ops.matrices import matmul
 from opwire_core.ops.signs import abs_, sign
 from opwire_core.ops.sums import Reduction, mean, sum_
 from opwire_core.ops.windows import put_slice
@@ -70,6 +71,8 @@ def _steps(nodes: Sequence[Node]) -> list[str]:
 def _rewrite(node: Node) -> Node:
     if 0 in node.shape:
         return Node(empty, (), None, node.dtype, node.shape)
+    if node.op is matmul and node.args[0].shape[-1] == 1:  # BLAS is slow at outer products
+        return _rewrite(multiply(*node.args))
     if node.op in placement.PLACEMENTS:
         return placement.PLACEMENTS[node.op](node)
     if not node.args:

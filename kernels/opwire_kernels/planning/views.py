@@ -52,6 +52,8 @@ def dense(node: Node) -> Node:
     """The same tensor with a buffer to itself. A Python number has none: it is passed by value."""
     if node.op is scalar:
         return cast(node, node.dtype)
+    if node.op is cast and node.args[0].size > 1:
+        node = expanded(node)
     if is_dense(node):
         return node
     window = Window(node.attrs, Access.dense((node.size,)).merged())
