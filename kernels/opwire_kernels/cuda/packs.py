@@ -1,7 +1,6 @@
 """A formula on a pack, the few adjacent elements that a thread takes at once."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +10,12 @@ from opwire_kernels.access import Access
 from opwire_kernels.arithmetic import cost_of, evaluate
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.backend import RECENT_KERNELS
-from opwire_kernels.cuda.addressing import Address, Sizes, Slot, Table, TableType, reach_of
-from opwire_kernels.cuda.cpp import render
+from opwire_kernels.cuda.addressing import Address, Sizes, Slot, Table, reach_of
+from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, Faults, number_parameter, thread_number
 from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Memory, Queue, ceil_div
 from opwire_kernels.formulas import Formula
-from opwire_kernels.language import Value, Variable, minimum, recording, when
+from opwire_kernels.language import Value, Variable, minimum, when
 from opwire_kernels.tasks import Region
 
 # Past these, a longer pack would only spill registers and slow the compiler.
@@ -191,28 +189,18 @@ class Map:
     def __init__(self, region: Region, target: Access | None = None) -> None:
         pack = pack_length(region)
         self._operands = Operands(region, pack, target=target)
-        table = self._operands.table
-        self._last = table.add(region.size - 1)
-        self._launch = "map", ceil_div(region.size, pack), table.argument
-
-    @cached_property
-    def _source(self) -> str:
-        return _source(self._operands.form, self._operands.table.type, self._last)
+        table, threads = self._operands.table, ceil_div(region.size, pack)
+        self._grid = Grid(threads, table, _map, self._operands.form, table.add(region.size - 1))
 
     @property
     def sources(self) -> Iterator[str]:
-        yield self._source
+        yield self._grid.source
 
     def __call__(self, queue: Queue, inputs: Sequence[Memory], outputs: Sequence[Memory]) -> None:
-        queue.call(self._source, *self._launch, *self._operands.arguments(queue, inputs), *outputs)
+        self._grid(queue, *self._operands.arguments(queue, inputs), *outputs)
 
 
-@lru_cache(maxsize=RECENT_KERNELS)
-def _source(form: Form, table: TableType, last: Slot) -> str:
-    with recording("map") as kernel:
-        sizes = Sizes(table)
-        work = PackWork(form, sizes)
-        first = thread_number(sizes.index) * form.pack
-        with when(first <= sizes[last]):
-            work(first, sizes[last])
-    return render(kernel)
+def _map(sizes: Sizes, form: Form, last: Slot) -> None:
+    work, first = PackWork(form, sizes), thread_number(sizes.index) * form.pack
+    with when(first <= sizes[last]):
+        work(first, sizes[last])

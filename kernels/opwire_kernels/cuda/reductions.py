@@ -11,7 +11,6 @@ depends on the layout alone, so results repeat to the bit, however the steps wer
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int32, int64
@@ -19,9 +18,8 @@ from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, Carry
-from opwire_kernels.backend import RECENT_KERNELS
-from opwire_kernels.cuda.addressing import Sizes, Slot, TableType
-from opwire_kernels.cuda.cpp import render
+from opwire_kernels.cuda.addressing import Sizes, Slot
+from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, from_partner, thread_number
 from opwire_kernels.cuda.kernel import WARP, Memory, Queue, ceil_div
 from opwire_kernels.cuda.packs import Form, Operands, PackWork, pack_length
@@ -119,11 +117,14 @@ class Pass:
         pack = math.gcd(pack_length(region), RUN if inner == 1 else inner)
         self._operands = Operands(region, pack, inner > 1 or outer == 1 or length % pack == 0)
         table, across = self._operands.table, ceil_div(inner, pack)
-        self._slots = _Slots(
+        slots = _Slots(
             *map(table.add, (outer, length, inner)),
             *map(table.divisor, (ways, across, team)),
         )
-        self._launch = "reduce", outer * ways * across, table.argument, int64.numpy.type(count)
+        self._grid = Grid(
+            outer * ways * across, table, _reduce, self._operands.form, slots, self._kind
+        )
+        self._count = int64.numpy.type(count)
 
         self._later: list[tuple[list[int], Pass]] = []
         for each in reductions if self._kind.gives_carries else ():
@@ -133,13 +134,9 @@ class Pass:
         self.workspace: int = sum(sum(nbytes) for nbytes, _ in self._later)
         self.workspace += max((later.workspace for _, later in self._later), default=0)
 
-    @cached_property
-    def _source(self) -> str:
-        return _source(self._operands.form, self._operands.table.type, self._slots, self._kind)
-
     @property
     def sources(self) -> Iterator[str]:
-        yield self._source
+        yield self._grid.source
         for _, later in self._later:
             yield from later.sources
 
@@ -149,7 +146,7 @@ class Pass:
         carries = [list(map(queue.allocate, nbytes)) for nbytes, _ in self._later]
         made = [part for each in carries for part in each] or results
         given = self._operands.arguments(queue, inputs)
-        queue.call(self._source, *self._launch, *given, *stored, *made)
+        self._grid(queue, self._count, *given, *stored, *made)
         for (_, later), parts, result in zip(self._later, carries, results, strict=False):
             later(queue, parts, [result])
 
@@ -186,25 +183,19 @@ class _Carries:
         return [convert(reducer.result(carry, count), r.dtype) for reducer, carry, r in triples]
 
 
-@lru_cache(maxsize=RECENT_KERNELS)
-def _source(form: Form, table: TableType, slots: _Slots, kind: _Kind) -> str:
-    made = [
-        dtype
+def _reduce(sizes: Sizes, form: Form, slots: _Slots, kind: _Kind) -> None:
+    count, work = parameter(int64), PackWork(form, sizes)
+    targets = [
+        Buffer(dtype, is_written=True)
         for each in kind.reductions
         for dtype in (each.carry_dtypes() if kind.gives_carries else [each.dtype])
     ]
-    with recording("reduce") as kernel:
-        sizes, count = Sizes(table), parameter(int64)
-        work = PackWork(form, sizes)
-        targets = [Buffer(dtype, is_written=True) for dtype in made]
-        along = _along_rows if kind.in_rows else _down_columns
-        is_writer, place, carries = along(work, form.pack, sizes, slots, kind)
-        with when(is_writer):
-            for target, *pack in zip(
-                targets, *(each.to_write(count) for each in carries), strict=True
-            ):
-                target.store(place, pack)
-    return render(kernel)
+    along = _along_rows if kind.in_rows else _down_columns
+    is_writer, place, carries = along(work, form.pack, sizes, slots, kind)
+    with when(is_writer):
+        packs = zip(*(each.to_write(count) for each in carries), strict=True)
+        for target, pack in zip(targets, packs, strict=True):
+            target.store(place, pack)
 
 
 _Outcome = tuple[Value, Value, list[_Carries]]
