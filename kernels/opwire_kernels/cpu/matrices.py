@@ -41,7 +41,7 @@ class MatmulKernel:
             batches = (axis for axis, length in enumerate(piece[:-2]) if length > 1)
             axis = next(batches, -2 if piece[-2] >= piece[-1] else -1)
             piece[axis] = -(-piece[axis] // 2)
-        self._starts = [range(*cut) for cut in zip(task.shape, piece, strict=True)]
+        self._starts = [range(0, n, step) for n, step in zip(task.shape, piece, strict=True)]
 
     def workspace(self, threads: int) -> int:
         panels = sum(self._piece[-2:]) * self._depth * self._task.dtype.itemsize
