@@ -12,12 +12,15 @@ from typing import Any
 from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
 from opwire_kernels.cuda.copies import CopyKernel
 from opwire_kernels.cuda.gpu import Gpu
+from opwire_kernels.cuda.indexing import ArangeKernel, GatherKernel
 from opwire_kernels.cuda.kernel import CudaKernel
+from opwire_kernels.cuda.matrices import MatmulKernel
 from opwire_kernels.cuda.regions import RegionKernel
 from opwire_kernels.cuda.run import CudaRun
 from opwire_kernels.cuda.scans import ScanKernel
+from opwire_kernels.cuda.scatters import ScatterKernel
 from opwire_kernels.cuda.transfers import Transfers
-from opwire_kernels.tasks import Copy, Region, Scan, Task
+from opwire_kernels.tasks import Arange, Copy, Gather, Matmul, Region, Scan, Scatter, Task
 
 IDLE_TRANSFERS = 16
 """How many programs' pinned memory is kept for later ones."""
@@ -26,6 +29,10 @@ _KERNELS: dict[type, Callable[[Any], CudaKernel]] = {
     Region: RegionKernel,
     Scan: ScanKernel,
     Copy: CopyKernel,
+    Arange: ArangeKernel,
+    Gather: GatherKernel,
+    Scatter: ScatterKernel,
+    Matmul: MatmulKernel,
 }
 
 

@@ -12,10 +12,11 @@ from opwire_kernels.tasks import Copy, Region, Window
 TILE = 32
 """The side of the squares in which a transposed window is taken."""
 
-_WORDS = {
+WORDS = {
     each.itemsize: each
     for each in (dtypes.uint8, dtypes.int16, dtypes.int32, dtypes.int64, dtypes.complex128)
 }
+"""By their bytes: dtypes in which to move any bits."""
 
 
 class CopyKernel:
@@ -23,7 +24,7 @@ class CopyKernel:
 
     def __init__(self, task: Copy) -> None:
         self.outputs = [(task.dtype.numpy, task.size)]
-        formula = Formula((Input(_WORDS[task.dtype.itemsize]),), (), (0,))
+        formula = Formula((Input(WORDS[task.dtype.itemsize]),), (), (0,))
         self._moves = [
             (operand, Map(Region(source.size, formula, (source,), (None,)), target))
             for operand, window in enumerate(task.windows)

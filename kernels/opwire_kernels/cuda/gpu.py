@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opwire_core.errors import DeviceUnavailableError, OpwireError, OutOfMemoryError
+from opwire_kernels.cuda.blas import Blas
 from opwire_kernels.cuda.modules import Modules
 from opwire_kernels.cuda.pool import Pool
 
@@ -28,6 +29,7 @@ class Gpu:
         with self._selected():
             self.stream = cuda.Stream(non_blocking=True)
             self.pool = Pool(cuda)
+            self.blas = Blas(cuda, self.stream)
             _, self.capacity = cuda.runtime.memGetInfo()
 
     @contextmanager

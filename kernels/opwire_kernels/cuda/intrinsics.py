@@ -74,11 +74,16 @@ class Faults:
     """The parameters that `Queue.watch` gives the arguments for."""
 
     def __init__(self) -> None:
-        self._place, self._first = declared("uint32*", int32), parameter(int32)
+        self._place, self._first = declared("Fault*", int32), parameter(int32)
 
     def note(self, guard: int, condition: Value) -> None:
         with when(condition, is_rare=True):
             command("note_fault({0}, {1});", self._place, self._first + guard)
+
+    def note_index(self, condition: Value, index: Value) -> None:
+        """For a kernel that can have no other fault."""
+        with when(condition, is_rare=True):
+            command("note_index({0}, {1}, {2});", self._place, self._first, index)
 
 
 def _part(dtype: DType) -> DType:

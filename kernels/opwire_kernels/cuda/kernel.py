@@ -1,12 +1,13 @@
 """What a task becomes, and the forms in which its kernels take their arguments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from opwire_core.dtypes import Array
-from opwire_kernels.tasks import Guard
+from opwire_core.errors import OpwireError
+from opwire_kernels.cuda.blas import Gemm
 
 THREADS = 256
 """In every block, as in `indexing.cuh`."""
@@ -16,6 +17,9 @@ WIDEST_ACCESS = 16
 
 Memory = Any
 """A CuPy `MemoryPointer`, which owns what it points to."""
+
+Fault = Callable[[int], OpwireError]
+"""Makes the error for what a kernel has noted, from the index at fault if there is one."""
 
 
 class Queue(Protocol):
@@ -27,8 +31,13 @@ class Queue(Protocol):
     def call(self, source: str, name: str, threads: int, *arguments: object) -> None:
         """Launch the kernel `name` of `source`, on at least this many threads."""
 
-    def watch(self, guards: Sequence[Guard]) -> tuple[Memory, np.uint32]:
-        """Where these are to note a division by zero, and the number that the first goes by."""
+    def multiply(self, gemm: Gemm) -> None: ...
+
+    def pace(self, share: float) -> None:
+        """Long work is to follow. Past a total share of 1, it waits and checks for a stop."""
+
+    def watch(self, faults: Sequence[Fault]) -> tuple[Memory, np.uint32]:
+        """Where a kernel is to note one of these, and the number that the first goes by."""
 
 
 class CudaKernel(Protocol):

@@ -13,10 +13,10 @@ from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cuda.addressing import Address, Sizes, Slot, Table, reach_of
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, Faults, number_parameter, thread_number
-from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Memory, Queue, ceil_div
+from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Fault, Memory, Queue, ceil_div
 from opwire_kernels.formulas import Formula
 from opwire_kernels.language import Value, Variable, minimum, when
-from opwire_kernels.tasks import Region
+from opwire_kernels.tasks import Guard, Region
 
 # Past these, a longer pack would only spill registers and slow the compiler.
 MAX_UNROLLED_COST = 1600
@@ -56,6 +56,10 @@ def pack_length(region: Region) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
+def _fault(guard: Guard) -> Fault:
+    return lambda _: guard.division_by_zero()
+
+
 class Operands:
     """The host's side of a region's kernel. Its stored outputs go to `target`, or else in order.
 
@@ -69,7 +73,7 @@ class Operands:
         self.table = table = Table(
             max(map(reach_of, filter(None, (whole, target, *region.accesses))))
         )
-        self._guards, aligned = region.guards, pack if is_aligned else 1
+        self._faults, aligned = list(map(_fault, region.guards)), pack if is_aligned else 1
 
         def address(access: Access | None) -> Address | None:
             if not region.is_fused:
@@ -84,8 +88,8 @@ class Operands:
 
     def arguments(self, queue: Queue, inputs: Sequence[Memory | Array]) -> Iterator[object]:
         """Those that come before the outputs."""
-        if self._guards:
-            yield from queue.watch(self._guards)
+        if self._faults:
+            yield from queue.watch(self._faults)
         for given, zero in zip(inputs, self._zeros, strict=True):
             if not self.form.is_general:
                 yield given

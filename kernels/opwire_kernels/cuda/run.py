@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from opwire_core.dtypes import Array
-from opwire_core.errors import LimitExceededError
+from opwire_core.errors import LimitExceededError, OutOfMemoryError
 from opwire_kernels.backend import StopCheck
+from opwire_kernels.cuda.blas import Gemm
 from opwire_kernels.cuda.gpu import Gpu
-from opwire_kernels.cuda.kernel import THREADS, CudaKernel, Memory, ceil_div
+from opwire_kernels.cuda.kernel import THREADS, CudaKernel, Fault, Memory, ceil_div
 from opwire_kernels.cuda.transfers import Transfers
-from opwire_kernels.tasks import Guard
 
 _NO_FAULT = 0xFFFFFFFF
 
@@ -38,8 +38,10 @@ class CudaRun:
         self._is_pending = False
         self._functions: set[Any] = set()
         """Those in the queue, whose modules must stay loaded whatever the cache evicts."""
-        self._watched: list[Guard] = []
+        self._watched: list[Fault] = []
         self._fault: DeviceBuffer | None = None
+        """The `Fault` of `intrinsics.cuh`."""
+        self._backlog = 0.0
 
     def upload(self, array: Array) -> DeviceBuffer:
         buffer = self._buffer(array.dtype, array.size)
@@ -59,7 +61,7 @@ class CudaRun:
         arrays = [self._download(buffer) for buffer in fetch]
         self.wait()
         if fault is not None and fault[0] != _NO_FAULT:
-            raise self._watched[int(fault[0])].division_by_zero()
+            raise self._watched[int(fault[0])](int(fault[1]))
         return arrays
 
     def wait(self) -> None:
@@ -82,11 +84,26 @@ class CudaRun:
         # A grid may have 2**31 - 1 blocks, which is more threads than any GPU has bytes.
         function((ceil_div(threads, THREADS),), (THREADS,), arguments, stream=self._gpu.stream)
 
-    def watch(self, guards: Sequence[Guard]) -> tuple[Memory, np.uint32]:
+    def multiply(self, gemm: Gemm) -> None:
+        try:
+            self._gpu.blas.multiply(gemm)
+        except OutOfMemoryError:  # cuBLAS takes its memory outside the pool
+            self._gpu.pool.free_all_blocks()
+            self._gpu.blas.multiply(gemm)
+
+    def pace(self, share: float) -> None:
+        if self._backlog and self._backlog + share > 1:
+            self.wait()
+            self._checkpoint()
+            self._backlog = 0
+        self._backlog += share
+        self._is_pending = True
+
+    def watch(self, faults: Sequence[Fault]) -> tuple[Memory, np.uint32]:
         if self._fault is None:
-            self._fault = self.upload(np.array([_NO_FAULT], np.uint32))
+            self._fault = self.upload(np.array([_NO_FAULT, 0], np.int64))
         first = len(self._watched)
-        self._watched += guards
+        self._watched += faults
         return self._fault.memory, np.uint32(first)
 
     def _buffer(self, dtype: np.dtype[Any], size: int) -> DeviceBuffer:

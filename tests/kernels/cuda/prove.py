@@ -25,7 +25,17 @@ SOURCES = [str(ROOT / folder) for folder in ("", "core", "kernels", "client")]
 
 # What each stage runs: the test files that take the `target` fixture.
 TESTS = {
-    "kernels": ["scans", "scan_range", "regions", "copies", "reductions", "backend", "pool"],
+    "kernels": [
+        "scans",
+        "scan_range",
+        "regions",
+        "copies",
+        "reductions",
+        "indexing",
+        "matrices",
+        "backend",
+        "pool",
+    ],
     "records": ["same_bits", "records", "op_statements"],
     "large": ["large_tensors"],
 }

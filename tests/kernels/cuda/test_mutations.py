@@ -13,6 +13,7 @@ from opwire_kernels.cuda import disk_cache
 from tests.kernels.cuda import (
     test_backend,
     test_copies,
+    test_indexing,
     test_reductions,
     test_regions,
     test_scan_range,
@@ -49,6 +50,7 @@ TIES = partial(
 DIVISION = test_backend.test_of_many_divisions_by_zero_the_first_step_is_reported
 BROADCASTS = partial(test_regions.test_operands_broadcast_across_packs_and_blocks, dtype="float32")
 ROLLS = partial(test_copies.test_every_width_is_rolled_across_packs_and_blocks, dtype="float32")
+FAULTS = test_indexing.test_the_first_fault_of_a_program_is_reported_with_its_own_index
 SUMS = partial(test_reductions.test_sums_are_exact_in_every_layout, layout="rows, cut")
 
 MUTANTS = {
@@ -58,7 +60,7 @@ MUTANTS = {
     "carries are read out of bounds": Mutant("carries && exists", "carries", CUT),
     "a shuffle has half a mask": Mutant("_sync(0xffffffff", "_sync(0x0000ffff", ROWS),
     "a fault is noted by a plain store": Mutant(
-        "atomicMin(fault, number)", "*fault = number", DIVISION),
+        "atomicMin(&fault->number, number);", "fault->number = number;", DIVISION),
     "float16 is rounded toward zero": Mutant("cvt.rn.f16", "cvt.rz.f16", TIES),
 }  # fmt: skip
 """These always run."""
@@ -66,6 +68,7 @@ MUTANTS = {
 MORE_MUTANTS = {
     "a quotient lacks a term": Mutant("umulhi(n, multiplier) + n", "umulhi(n, multiplier)", ROLLS),
     "the last element is left out": Mutant(" <= ", " < ", BROADCASTS),
+    "any kernel notes its index": Mutant("number) >= number)", "number) >= 0)", FAULTS),
     "a team sums from below": Mutant("__shfl_xor_sync", "__shfl_up_sync", SUMS),
 }  # fmt: skip
 

@@ -11,13 +11,17 @@ from tests.kernels.cuda.targets import FULL_SWEEP
 
 MODULES = [
     "accuracy",
+    "along_axes",
     "companions",
     "cumprod",
     "divide",
     "finite_differences",
+    "functions",
+    "indexing",
     "pow",
     "roll",
     "sgn",
+    "whole_range",
 ]
 
 

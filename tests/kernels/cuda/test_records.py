@@ -9,7 +9,7 @@ from opwire_core.ops import FIVE
 from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
 
-EVERY_DTYPE = [*(op.name for op in FIVE), "reshape"]  # reshape has no kernel to compile
+EVERY_DTYPE = [*(op.name for op in FIVE), "reshape", "arange"]  # those two are cheap
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
 
 

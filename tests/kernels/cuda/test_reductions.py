@@ -9,7 +9,7 @@ from opwire_core import dtypes
 from opwire_kernels import tasks
 from opwire_kernels.cuda import kernel_for
 from opwire_kernels.cuda.reductions import Sharing
-from tests.kernels.cuda.lines import small_integers
+from tests.kernels.cuda.lines import exact_factors, small_integers
 from tests.kernels.cuda.targets import FULL_SWEEP
 from tests.programs import assert_same_bits, step
 
@@ -84,3 +84,14 @@ def test_a_chain_with_a_loss_and_gradients_takes_little_more_than_its_inputs_and
     job = emulated.prepare(steps, {"x": x, "y": x.copy(), "e": 1.7, "one": 1}, ["loss", "dx", "dy"])
     assert job.run()["loss"] == x.size / 2
     assert emulated.machine.peak <= job.peak_bytes <= 1.1 * 4 * x.nbytes
+
+
+@pytest.mark.usefixtures("small_machine", "either_way")
+@pytest.mark.parametrize("op", ["prod", "max", "argmin"] + ["min", "argmax"] * FULL_SWEEP)
+def test_every_reducer_runs_through_every_pass(target, rng, op):
+    for layout in ["one row, cut, that ends within a run", "columns in packs, cut"]:
+        draw = exact_factors if op == "prod" else small_integers
+        x = draw(rng, "float32", LAYOUTS[layout])
+        if op != "prod":  # the winner comes late, and twice
+            x[:, [-70, -3]] = -9 if "min" in op else 9
+        assert_same_bits(target.run(op, x, axis=1), getattr(x, op)(1))

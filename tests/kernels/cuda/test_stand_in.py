@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.kernels.cuda.emulation import stand_in
+from tests.kernels.cuda.emulation import cublas, stand_in
 
 cuda = pytest.importorskip("cupy", reason="CuPy is not installed").cuda
 
@@ -14,6 +14,7 @@ REAL = {
     stand_in.Runtime: cuda.runtime,
     stand_in.Driver: cuda.driver,
     stand_in.Nvrtc: cuda.nvrtc,
+    cublas.Cublas: cuda.cublas,
     stand_in.Module: cuda.Module,
     stand_in.Stream: cuda.Stream,
     stand_in.Event: cuda.Event,
@@ -74,6 +75,17 @@ def test_numpy_can_view_cupys_pointer_to_pinned_memory():
     view = np.frombuffer(cuda.PinnedMemoryPointer(memory, 0), np.uint8, 8)
     view[:] = 7
     assert data.tolist() == [7] * 8
+
+
+def test_a_pointer_can_be_moved_and_a_stream_made_current():
+    memory = cuda.UnownedMemory(4096, 64, None, 0)
+    assert (cuda.MemoryPointer(memory, 0) + 24).ptr == 4096 + 24
+    assert hasattr(cuda.Stream, "__enter__")
+
+
+def test_the_statuses_of_cublas_are_those_of_cupy():
+    for name in "ALLOC_FAILED", "INVALID_VALUE", "EXECUTION_FAILED":
+        assert str(cuda.cublas.CUBLASError(getattr(cublas, name))) == f"CUBLAS_STATUS_{name}"
 
 
 def test_a_launch_takes_the_arguments_that_we_give():

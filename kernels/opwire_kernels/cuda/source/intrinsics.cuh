@@ -27,6 +27,15 @@ inline int64 quotient(int64 n, int64 multiplier, int64 shift) {
 }
 
 // A program's first fault is the lowest number noted, in whatever order blocks run.
-inline void note_fault(uint32* fault, uint32 number) {
-  if (*(volatile uint32*)fault > number) atomicMin(fault, number);
+struct Fault {
+  uint32 number;
+  uint64 index;  // if that is one out of range: the greatest, as unsigned
+};
+
+inline void note_fault(Fault* fault, uint32 number) {
+  if (*(volatile uint32*)&fault->number > number) atomicMin(&fault->number, number);
+}
+
+inline void note_index(Fault* fault, uint32 number, uint64 index) {
+  if (atomicMin(&fault->number, number) >= number) atomicMax(&fault->index, index);
 }

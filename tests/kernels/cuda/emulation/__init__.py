@@ -1,6 +1,7 @@
 """What lets the real CUDA back end, and the PTX that NVRTC makes of its kernels, run on a CPU.
 
     stand_in.py        in place of `cupy.cuda`: streams, memory and modules
+    cublas.py          in place of cuBLAS
     nvrtc.py           NVIDIA's compiler, for each version of CUDA
     assembler.py       PTX as tables
     interpreter.py     builds and calls the C++ below

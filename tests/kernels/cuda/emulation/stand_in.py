@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.kernels.cuda.emulation import nvrtc
+from tests.kernels.cuda.emulation.cublas import Cublas
 from tests.kernels.cuda.emulation.interpreter import LaunchError, Program
 
 GAP = 4096
@@ -58,6 +59,8 @@ class Machine:
         self.current = threading.local()
         self.contexts = set()
         self.waits = self.launches = self.compiles = self.copied_to_host = self.pinned_bytes = 0
+        self.products = []
+        """How many multiplications each call of cuBLAS was asked for."""
         self.used = self.peak = 0
         self.taken = 0
         """By all pools together, in use or not."""
@@ -73,6 +76,7 @@ class Machine:
             runtime=Runtime(self),
             driver=Driver(self),
             nvrtc=Nvrtc(self),
+            cublas=Cublas(self),
             memory=SimpleNamespace(
                 SingleDeviceMemoryPool=partial(SingleDeviceMemoryPool, self),
                 OutOfMemoryError=OutOfMemoryError,
@@ -243,6 +247,13 @@ class Stream:
         self.ptr = len(machine.streams) + 1
         machine.streams[self.ptr] = self
 
+    def __enter__(self):
+        self._machine.check(self._device)
+        self._machine.current.stream = self
+
+    def __exit__(self, *error):
+        del self._machine.current.stream
+
     def queue(self, work):
         with self._machine.lock:
             self._machine.check(self._device)
@@ -301,6 +312,11 @@ class _Block:
 class MemoryPointer:
     def __init__(self, block):
         self.block, self.ptr = block, block.ptr
+
+    def __add__(self, offset):
+        moved = MemoryPointer(self.block)
+        moved.ptr, moved.owner = self.ptr + offset, self
+        return moved
 
 
 @dataclass(eq=False)

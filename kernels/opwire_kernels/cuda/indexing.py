@@ -1,0 +1,118 @@
+"""Ranges and gathers, and how a kernel finds and checks the index of a pick."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opwire_core.dtypes import DType, int64
+from opwire_kernels.access import Access
+from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.cuda.addressing import Address, Sizes, Slot, Table, reach_of
+from opwire_kernels.cuda.copies import WORDS
+from opwire_kernels.cuda.grids import Grid
+from opwire_kernels.cuda.intrinsics import Buffer, Faults, thread_number
+from opwire_kernels.cuda.kernel import WIDEST_ACCESS, Memory, Queue
+from opwire_kernels.language import Value, Variable, when, where
+from opwire_kernels.tasks import FUSED_SIZE, Arange, Gather, Picks
+
+
+class ArangeKernel:
+    workspace = 0
+
+    def __init__(self, task: Arange) -> None:
+        table = Table(task.size)
+        self.outputs = [(int64.numpy, task.size)]
+        self._grid = Grid(task.size, table, _count, table.add(task.size))
+
+    @property
+    def sources(self) -> Iterator[str]:
+        yield self._grid.source
+
+    def __call__(self, queue: Queue, *inputs_then_outputs: Memory) -> None:
+        self._grid(queue, *inputs_then_outputs)
+
+
+def _count(sizes: Sizes, size: Slot) -> None:
+    out, n = Buffer(int64, is_written=True), thread_number(sizes.index)
+    with when(n < sizes[size]):
+        out.store(n, [n.to(int64)])
+
+
+def table_for(picks: Picks, *others: Access) -> Table:
+    return Table(max(picks.layout.size, *map(reach_of, (picks.index, *others))))
+
+
+def run_of(picks: Picks) -> int:
+    """Picks lie in runs of so many, which share an index and are adjacent in the tensor."""
+    last = picks.index.axes[-1:]
+    return math.gcd(last[0].length, picks.layout.inner) if last and not last[0].stride else 1
+
+
+class Indices(NamedTuple):
+    """Where the indices of some picks lie, and the length of their axis."""
+
+    address: Address
+    length: Slot
+
+    @staticmethod
+    def of(picks: Picks, table: Table) -> "Indices":
+        index, is_large = picks.index, picks.index.size >= FUSED_SIZE
+        address = table.address(index, 1) if is_large else table.general_address(index)
+        return Indices(address, table.add(picks.layout.length))
+
+    def read(self, sizes: Sizes, buffer: Buffer, faults: Faults, pick: Value) -> Value:
+        """A pick's position along the axis. If it has none, that is noted, and it is `length`."""
+        (index,), length = (
+            buffer.load(sizes.locate(self.address, pick)),
+            sizes[self.length].to(int64),
+        )
+        is_inside = (index >= -length) & (index < length)
+        faults.note_index(~is_inside, index)
+        position: Value = where(is_inside, where(index < 0, index + length, index), length)
+        return position.to(sizes.index)
+
+
+class _GatherSlots(NamedTuple):
+    words: Slot
+    per_word: Slot
+    inner: Slot
+    """A divisor, as is the next. Both count words."""
+    plane: Slot
+
+
+class GatherKernel:
+    """A thread moves one word, which is as much of a run as one access takes."""
+
+    workspace = 0
+
+    def __init__(self, task: Gather) -> None:
+        picks, itemsize = task.picks, task.dtype.itemsize
+        self.outputs = [(task.dtype.numpy, picks.index.size)]
+        self._errors = [picks.out_of_range]
+        per_word = math.gcd(run_of(picks), WIDEST_ACCESS // itemsize)
+        words, inner = picks.index.size // per_word, picks.layout.inner // per_word
+        table = table_for(picks)
+        slots = _GatherSlots(
+            *map(table.add, (words, per_word)), *map(table.divisor, (inner, picks.count * inner))
+        )
+        recipe = WORDS[per_word * itemsize], Indices.of(picks, table), slots
+        self._grid = Grid(words, table, _gather, *recipe)
+
+    @property
+    def sources(self) -> Iterator[str]:
+        yield self._grid.source
+
+    def __call__(self, queue: Queue, *inputs_then_outputs: Memory) -> None:
+        self._grid(queue, *queue.watch(self._errors), *inputs_then_outputs)
+
+
+def _gather(sizes: Sizes, word: DType, indices: Indices, slots: _GatherSlots) -> None:
+    faults, x, index, out = Faults(), Buffer(word), Buffer(int64), Buffer(word, is_written=True)
+    n, length = thread_number(sizes.index), sizes[indices.length]
+    with when(n < sizes[slots.words]):
+        position = indices.read(sizes, index, faults, n * sizes[slots.per_word])
+        plane, column = sizes.divide(n, slots.plane)[0], sizes.divide(n, slots.inner)[1]
+        picked = Variable(number(0, word))
+        with when(position < length):
+            (picked.value,) = x.load((plane * length + position) * sizes[slots.inner] + column)
+        out.store(n, [picked.value])

@@ -1,0 +1,170 @@
+"""Scatters, with no two threads on one element, so that the result is that of a serial loop.
+
+The picks of each line are sorted by their position, and keep their order where that is equal. One
+thread then takes all those of a position. Lines that share their indices share the sorting.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opwire_core.dtypes import DType, int64
+from opwire_kernels.cuda.addressing import Address, Sizes, Slot
+from opwire_kernels.cuda.copies import WORDS, CopyKernel
+from opwire_kernels.cuda.grids import Grid
+from opwire_kernels.cuda.indexing import Indices, run_of, table_for
+from opwire_kernels.cuda.intrinsics import Buffer, Faults, thread_number
+from opwire_kernels.cuda.kernel import Memory, Queue
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    leave_if,
+    maximum,
+    minimum,
+    parameter,
+    repeat,
+    when,
+    where,
+)
+from opwire_kernels.tasks import Scatter
+
+
+class _Slots(NamedTuple):
+    picks: Slot
+    sorted_picks: Slot
+    turns: Slot
+    """The picks of a line. It is a divisor, as are the rest."""
+    inner: Slot
+    run: Slot
+    runs: Slot
+    """Those side by side, each of which has a sorted line."""
+    planes: Slot
+    """Those that are sorted. The others repeat them."""
+
+
+class ScatterKernel:
+    def __init__(self, task: Scatter) -> None:
+        picks, (outer, _, inner) = task.picks, task.picks.layout
+        self._start, self._errors = CopyKernel(task.start), [picks.out_of_range]
+        self.outputs = self._start.outputs
+
+        first, run = picks.index.axes[:1], run_of(picks)
+        planes = outer // (math.gcd(first[0].length, outer) if first and not first[0].stride else 1)
+        size = planes * picks.count * inner // run
+        table = table_for(picks, task.values)
+        slots = _Slots(
+            *map(table.add, (picks.index.size, size)),
+            *map(table.divisor, (picks.count, inner, run, inner // run, planes)),
+        )
+        indices, values = Indices.of(picks, table), table.address(task.values, 1)
+        dtype = task.dtype if task.adds else WORDS[task.dtype.itemsize]
+        self._list = Grid(size, table, _list, indices, slots)
+        self._merge = Grid(size, table, _merge, slots)
+        self._write = Grid(
+            picks.index.size, table, _write, dtype, task.adds, values, indices.length, slots
+        )
+        index = table.type.dtype
+        self._widths = [index.numpy.type(1 << n) for n in range((picks.count - 1).bit_length())]
+        self._nbytes = size * index.itemsize
+        self.workspace = (4 if self._widths else 2) * self._nbytes
+
+    @property
+    def sources(self) -> Iterator[str]:
+        yield from self._start.sources
+        for grid in self._list, *[self._merge] * bool(self._widths), self._write:
+            yield grid.source
+
+    def __call__(self, queue: Queue, *inputs_then_outputs: Memory) -> None:
+        x, index, values, out = inputs_then_outputs
+        self._start(queue, x, out)
+        picks = [queue.allocate(self._nbytes) for _ in range(2)]
+        spare = [queue.allocate(self._nbytes) for _ in range(2) if self._widths]
+        self._list(queue, *queue.watch(self._errors), index, *picks)
+        for width in self._widths:
+            self._merge(queue, width, *picks, *spare)
+            picks, spare = spare, picks
+        self._write(queue, *picks, values, out)
+
+
+class _Lines:
+    """Two parameters: for each pick of each line, its position and its turn, which is its `c`."""
+
+    def __init__(self, sizes: Sizes, *, is_written: bool = False) -> None:
+        self._positions = Buffer(sizes.index, is_written=is_written)
+        self._turns = Buffer(sizes.index, is_written=is_written)
+
+    def position(self, at: Value) -> Value:
+        position: Value = self._positions.load(at)[0]
+        return position
+
+    def turn(self, at: Value) -> Value:
+        turn: Value = self._turns.load(at)[0]
+        return turn
+
+    def store(self, at: Value, position: Value, turn: Value) -> None:
+        self._positions.store(at, [position])
+        self._turns.store(at, [turn])
+
+
+def _list(sizes: Sizes, indices: Indices, slots: _Slots) -> None:
+    faults, index, lines = Faults(), Buffer(int64), _Lines(sizes, is_written=True)
+    n = thread_number(sizes.index)
+    with when(n < sizes[slots.sorted_picks]):
+        line, turn = sizes.divide(n, slots.turns)
+        plane, run = sizes.divide(line, slots.runs)
+        pick = (plane * sizes[slots.turns] + turn) * sizes[slots.inner] + run * sizes[slots.run]
+        lines.store(n, indices.read(sizes, index, faults, pick), turn)
+
+
+def _merge(sizes: Sizes, slots: _Slots) -> None:
+    """Join sorted stretches of `width` in pairs. Each pick counts those of the other before it."""
+    width, lines, merged = parameter(sizes.index), _Lines(sizes), _Lines(sizes, is_written=True)
+    n, count = thread_number(sizes.index), sizes[slots.turns]
+    with when(n < sizes[slots.sorted_picks]):
+        at = sizes.divide(n, slots.turns)[1]
+        line, own = n - at, at & -width
+        other = minimum(own ^ width, count)
+        limit = lines.position(n) + (other < own).to(sizes.index)  # the earlier one wins a tie
+        bounds = Variable((other, minimum(other + width, count)))
+        with repeat():
+            low, high = bounds.value
+            leave_if(low == high)
+            middle = low + ((high - low) >> 1)
+            is_before = lines.position(line + middle) < limit
+            bounds.value = where(is_before, (middle + 1, high), (low, middle))
+        place = line + minimum(own, other) + (at - own) + (bounds.value[0] - other)
+        merged.store(place, lines.position(n), lines.turn(n))
+
+
+def _write(
+    sizes: Sizes, dtype: DType, adds: bool, address: Address, length: Slot, slots: _Slots
+) -> None:
+    """Of the picks of one position, the first adds them all in turn, or the last is written."""
+    lines, values, out = _Lines(sizes), Buffer(dtype), Buffer(dtype, is_written=True)
+    n, count, inner = thread_number(sizes.index), sizes[slots.turns], sizes[slots.inner]
+    with when(n < sizes[slots.picks]):
+        row, column = sizes.divide(n, slots.inner)
+        plane, at = sizes.divide(row, slots.turns)
+        runs_before = sizes.divide(plane, slots.planes)[1] * sizes[slots.runs]
+        line = (runs_before + sizes.divide(column, slots.run)[0]) * count
+        position = lines.position(line + at)
+        place = (plane * sizes[length] + position) * inner + column
+
+        def value(at: Value) -> Value:
+            pick = (plane * count + lines.turn(line + at)) * inner + column
+            loaded: Value = values.load(sizes.locate(address, pick))[0]
+            return loaded
+
+        neighbour = maximum(at - 1, 0) if adds else minimum(at + 1, count - 1)
+        is_at_end = (neighbour == at) | (lines.position(line + neighbour) != position)
+        with when(is_at_end & (position < sizes[length])):
+            if not adds:
+                out.store(place, [value(at)])
+                return
+            progress = Variable((at, out.load(place)[0]))
+            with repeat():
+                due, total = progress.value
+                leave_if(due == count)
+                leave_if(lines.position(line + due) != position)
+                progress.value = due + 1, total + value(due)
+            out.store(place, [progress.value[1]])
