@@ -1,7 +1,6 @@
 """The calls of `opwire.Client`, straight on an engine: no client, no codec, no web stack."""
 
-import numpy as np
-
+from opwire._arrays import as_dense
 from opwire_core import ops, requests
 from opwire_kernels.engine import Engine
 
@@ -43,4 +42,4 @@ def _document(op, operands, attrs):
 def _value(given):
     if type(given) in (bool, int, float, complex):
         return given
-    return np.asarray(given, order="C")
+    return as_dense(given)

@@ -1,13 +1,14 @@
 import json
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from opwire._transport import embedded
 from opwire_cli import app
-from opwire_kernels import cpu
-from opwire_kernels.cpu import elementwise
+from opwire_kernels.arithmetic.table import ARITHMETIC
+from opwire_kernels.cpu import compiler
+from opwire_kernels.language import Value
+from opwire_kernels.lru import Lru
 
 
 def check(*args):
@@ -17,13 +18,12 @@ def check(*args):
 @pytest.fixture
 def reciprocal_division(monkeypatch):
     """A kernel that multiplies by the reciprocal, which is now and then one ulp off."""
+    right = ARITHMETIC["divide"]
     monkeypatch.setitem(
-        elementwise._UFUNCS, "divide", lambda x, y, out: np.multiply(x, 1 / y, out=out)
+        ARITHMETIC, "divide", lambda x, y: x * (1 / y) if isinstance(x, Value) else right(x, y)
     )
     monkeypatch.setattr(embedded, "_engine", None)  # with it goes its cache of plans
-    cpu._kernel.cache_clear()
-    yield
-    cpu._kernel.cache_clear()
+    monkeypatch.setattr(compiler._compiler, "cache", Lru(compiler.CACHE_BYTES))
 
 
 def test_it_shows_progress_and_the_worst_error_beside_its_bound(url):

@@ -86,7 +86,8 @@ class _Compiler:
             callees.append(self.cache.get(key) or self._build(key, callee, target))
             return callees[-1].address
 
-        linked = _linker(target or host()).link(llvm_ir.render(function, address_of))
+        source = llvm_ir.render(function, address_of)
+        linked = _linker(target or host()).link(source)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.parameters))
         code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
         weakref.finalize(code, _dropped.append, linked.library).atexit = False

@@ -1,15 +1,11 @@
 """The kernels' conversions of 16-bit floats, on every value and beside every tie."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from opwire.testing._formats import FORMATS
 from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu.machine_code import Target
 from tests.programs import assert_same_bits
 from tests.targets import EngineTarget
 
@@ -58,15 +54,9 @@ def test_a_scan_rounds_its_double_once(dtype):
     assert_same_bits(cpu.run("cumprod", x, dim=1), cpu.run("cast", wide, dtype=dtype))
 
 
-def test_a_cpu_with_no_half_instructions_converts_in_software():
-    code = (
-        "from tests.kernels.cpu.test_halves import *;"
-        "from opwire_kernels.cpu.intrinsics import has_half_instructions;"
-        "assert_every_value_widens_exactly('float16');"
-        "assert_every_tie_narrows_to_even('float16', 'float32');"
-        "print(has_half_instructions())"
-    )
-    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    root = Path(__file__).parents[3]
-    printed = subprocess.check_output([sys.executable, "-c", code], env=generic, cwd=root)
-    assert printed.strip() == b"False" or os.uname().machine in ("aarch64", "arm64")
+def test_a_cpu_with_no_half_instructions_converts_in_software(monkeypatch):
+    software = EngineTarget(CpuBackend(threads=1, target=Target("generic", "")))
+    monkeypatch.setitem(globals(), "cpu", software)
+    assert_every_value_widens_exactly("float16")
+    assert_every_tie_narrows_to_even("float16", "float32")
+    assert_every_tie_narrows_to_even("float16", "float64")

@@ -8,18 +8,21 @@ import pytest
 from opwire.testing._case import Case
 from opwire.testing._formats import FORMATS
 from opwire.testing._samples import ordinary, scattered
-from opwire_kernels.cpu import CpuBackend, regions, scans, sums
+from opwire_kernels.cpu import CpuBackend, reductions, regions, scans, walks
+from opwire_kernels.tasks import FUSED_SIZE
 from tests.ops.expectations import assert_within_bound
-from tests.programs import assert_same_bits
+from tests.programs import assert_same_bits, step
 from tests.targets import EngineTarget
 
 cpu = EngineTarget(CpuBackend(threads=3))
 rng = np.random.default_rng
 
-LINE, PANEL, WIDEST = scans.LINE_BLOCK, scans.PANEL_BLOCK, scans.PANEL_WIDTHS[-1]
+LINE, PANEL, WIDEST = scans.STEPS * walks.LINE_LANES, scans.STEPS, scans.PANEL_WIDTH
+CHUNK, BAND = reductions.CHUNK, reductions.BAND
 LAYOUTS = [
-    *((2, length, 1) for length in (LINE - 1, LINE, LINE + 1, 2 * LINE + 2)),
-    (2, LINE + 2, 3),
+    *((2, length, 1) for length in (LINE - 1, LINE, LINE + 1, 2 * LINE + 2, 8194)),
+    *((11, length, 1) for length in (1, 2, PANEL + 1, scans.SHORT_ROW, scans.SHORT_ROW + 1)),
+    (2, 4098, 3),
     *((3, length, 9) for length in (1, 2, PANEL - 1, PANEL, PANEL + 1, PANEL + 2, 2 * PANEL + 1)),
     *((2, 3, width) for width in (7, 8, WIDEST, WIDEST + 1)),
     (3, 35, 2 * WIDEST + 500),
@@ -50,6 +53,26 @@ def test_scans_carry_across_blocks_and_panels(layout, dtype):
             assert (outs[name] == expected.astype(x_in.dtype)).all(), sweep
 
 
+@pytest.mark.parametrize("shape", [(1, 300, 1), (9, 35, 1), (1, 70, 9)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_prefixes_that_leave_every_range_come_back(shape, dtype):
+    format, half = FORMATS[dtype], shape[1] // 2
+    x = ordinary(rng(0), dtype, shape)
+    for far in 2.0**format.max_exponent / 4, 2.0**30:
+        for down in 1 / far, far:
+            factors = np.array([down] * half + [1 / down] * (shape[1] - half))[:, None]
+            case = Case("cumprod", ((x * factors).astype(x.dtype),), {"dim": 1})
+            assert_within_bound(cpu, case, at_least=x.size)
+            assert_within_bound(cpu, case.backward(ordinary(rng(1), dtype, shape)), at_least=x.size)
+
+
+@pytest.mark.parametrize("at", [0, 5, 8, LINE - 1, LINE, 199])
+def test_an_infinite_factor_meets_the_sum_of_what_follows_it(at):
+    x, g = np.ones(200), rng(0).choice([-1.0, 2.0], 200)
+    x[at] = np.inf
+    assert_within_bound(cpu, Case("cumprod", (x,)).backward(g), at_least=x.size)
+
+
 def test_a_long_line_that_overflows_is_rescued_across_blocks():
     x = ordinary(rng(0), "float64", (LINE + 300,), spread=1.01)
     x[LINE + 100 :] = [0] + [1e200] * 199
@@ -69,8 +92,8 @@ def test_a_line_that_overflows_changes_no_bit_of_its_neighbours():
 @pytest.mark.parametrize(
     ("a", "b"),
     [
-        *(((size,), (size,)) for size in (regions.TILE - 1, regions.TILE, regions.TILE + 1)),
-        ((3, 1), (regions.TILE + 7,)),
+        *(((size,), (size,)) for size in (regions.TILE + 1, FUSED_SIZE - 1, FUSED_SIZE + 1)),
+        ((3, 1), (FUSED_SIZE + 7,)),
         ((50_001, 1), (3,)),
         ((7, 1, 13, 1), (41, 1, 101)),
         ((600_001,), ()),
@@ -89,12 +112,34 @@ def test_broadcasts_and_their_sums_are_right_across_tiles(a, b, dtype):
 
 
 @pytest.mark.parametrize(
-    "layout", [(1, 2 * sums.BLOCK + 1, 1), (2, 600, 1100), (70_001, 5, 1), (1, 2, sums.BLOCK + 3)]
+    "layout",
+    [
+        *((3, length, 1) for length in (15, 16, 17, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK)),
+        *((2, length, 40) for length in (BAND - 1, BAND, BAND + 1, 5 * BAND + 3)),
+        (1, CHUNK**2 + 1, 1),
+        (2, 600, 1100),
+        (70_001, 5, 1),
+        (9001, 3, 5),
+        (1, 300_001, 3),
+        (1, 2, 300_003),
+        (3, 130, regions.TILE + 1),
+    ],
+    ids=str,
 )
 def test_sums_take_every_term_once(layout):
     x = rng(0).integers(-99, 100, layout, np.int8)
     assert_same_bits(cpu.run("sum", x, axis=1), x.sum(1, np.int64))
     assert_same_bits(cpu.run("sum", x.astype(np.float32), axis=1), x.sum(1).astype(np.float32))
+    steps = [step("multiply", "x", "x", out="squares"), step("mean", "squares", out="m", axis=1)]
+    mean = cpu.execute(steps, {"x": x.astype(np.float64)}, ["m"])["m"]
+    assert_same_bits(mean, np.square(x, dtype=np.int64).sum(1) / layout[1])
+
+
+@pytest.mark.parametrize("layout", [(1, 3 * CHUNK, 1), (1, 3 * BAND, 50)], ids=str)
+def test_chunks_whose_sums_overflow_still_cancel(layout):
+    x = np.zeros(layout)
+    x[:, :3], x[:, -2:] = 1.5e308, -1.5e308
+    assert (cpu.run("sum", x, axis=1) == 1.5e308).all()
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

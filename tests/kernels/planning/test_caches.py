@@ -107,3 +107,28 @@ def test_the_least_recently_used_value_goes_first():
     cache.add("c", 3, 4)
     cache.add("too large", 4, 11)
     assert list(map(cache.get, ["a", "b", "c", "too large"])) == [1, None, 3, None]
+
+
+def plan_of(target, op, x, y):
+    return target.prepare([step(op, "x", "y", out="out")], {"x": x, "y": y}, ["out"]).executable
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_new_integer_each_time_is_planned_once(cpu, dtype):
+    x = np.array([840_000], dtype)
+    numbers = [1, 2, 3, 7, -1, 200, 70_000]
+    assert len({id(plan_of(cpu, "divide", x, n)) for n in numbers}) == 1
+    assert [cpu.run("divide", x, n)[0] for n in numbers] == [840_000 / n for n in numbers]
+
+
+def test_a_cached_plan_still_refuses_an_integer_that_does_not_fit(cpu):
+    x = np.int8([1])
+    assert cpu.run("add", x, 100).tolist() == [101]
+    with pytest.raises(OverflowError, match="200 does not fit int8"):
+        cpu.run("add", x, 200)
+
+
+def test_only_an_exponent_with_a_short_form_has_a_plan_of_its_own(cpu):
+    x = np.ones(3, np.float32)
+    assert plan_of(cpu, "pow", x, 1.7) is plan_of(cpu, "pow", x, 2.5)
+    assert len({id(plan_of(cpu, "pow", x, y)) for y in (1.7, 2.0, 3.0, 0.5)}) == 4

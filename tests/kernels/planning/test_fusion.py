@@ -7,10 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opwire.testing._samples import edges, ordinary, scattered
 from opwire_core import dtypes
+from opwire_core.graph import Node, Op, TensorType, input_
+from opwire_core.ops.powers import SHORT_EXPONENTS
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.planning import fusion, simplify
+from opwire_kernels.planning.planner import Particulars, plan
 from opwire_kernels.tasks import Region
+from tests.ops.expectations import INEXACT
 from tests.programs import assert_same_bits, random_program, step, step_by_step
 from tests.targets import EngineTarget
 
@@ -111,3 +116,41 @@ def test_a_cached_plan_takes_the_numbers_of_each_request():
     quotients = [one.run("divide", x, y)[0] for y in (2.0, 4.0, 0.0, -0.0)]
     assert quotients == [0.5, 0.25, np.inf, -np.inf]
     assert [one.run("add", x > 0, y).dtype for y in (True, 1, 1.0)] == [bool, "int64", "float32"]
+
+
+@pytest.fixture
+def always_fused():
+    """A context in which regions of any size get kernels of their own, with constants built in."""
+    return mock.patch("opwire_kernels.tasks.FUSED_SIZE", 1)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("exponent", [*SHORT_EXPONENTS, 1.7])
+def test_an_exponent_that_is_built_in_changes_no_bit(always_fused, rng, dtype, exponent):
+    x = np.concatenate([edges(dtype), scattered(rng, dtype, (200,)), ordinary(rng, dtype, (50,))])
+    call = {"grad_out": rng.permutation(x), "return_out": True}
+    with always_fused:
+        fused = EngineTarget(CpuBackend(1)).backward("pow", x, exponent, **call)
+    assert_same_bits(fused, one.backward("pow", x, exponent, **call))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_fused_kernel_equals_shared_ones_on_values_from_all_over_the_range(always_fused, seed):
+    steps, inputs, fetch = random_program(seed, (3, 40), dtypes=INEXACT[seed % 4 :][:3])
+    rng = np.random.default_rng(seed)
+    for name in "x0", "x1":
+        dtype = inputs[name].dtype.name
+        inputs[name][0] = scattered(rng, dtype, (40,))
+        inputs[name][1] = rng.choice(edges(dtype), 40)
+    with always_fused:
+        fused = EngineTarget(CpuBackend(1)).execute(steps, inputs, fetch)
+    assert_same_bits(fused, one.execute(steps, inputs, fetch))
+
+
+def test_an_op_that_no_task_runs_is_not_taken_for_another():
+    class Unheard(Op):
+        name = "unheard"
+
+    x = input_("x", TensorType(dtypes.float32, (3,)))
+    with pytest.raises(NotImplementedError, match="no kind of task runs unheard"):
+        plan([Node(Unheard(), (x,), (0, False, False), *x.type)], Particulars({}, {}), len)

@@ -15,7 +15,7 @@ from tests.programs import random_program, step
 from tests.targets import EngineTarget
 
 OVERHEAD = 256 * 1024
-"""Python's own objects, and the fixed buffers of NumPy's reductions."""
+"""Python's own objects."""
 
 cpu = EngineTarget(CpuBackend(threads=2))
 
@@ -84,20 +84,32 @@ def test_a_fused_chain_holds_little_more_than_its_result():
     assert allocated <= planned + OVERHEAD
 
 
+def test_rolls_broadcasts_and_a_sum_around_a_chain_hold_no_tensor():
+    steps = [
+        step("roll", "x", out="a", shifts=[3, 5], axis=[0, 1]),
+        step("divide", "a", "column", out="b"),
+        step("sum", "b", out="total"),
+    ]
+    inputs = {"x": np.ones((2000, 2000), np.float32), "column": np.ones((2000, 1), np.float32)}
+    planned, allocated = planned_and_allocated(steps, inputs, ["total"])
+    assert planned <= 0.01 * inputs["x"].nbytes
+    assert allocated <= planned + OVERHEAD
+
+
 def test_each_value_is_freed_after_its_last_use():
-    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    steps = [step("cumprod", f"v{n}", out=f"v{n + 1}") for n in range(10)]
     x = np.ones(1_000_000, np.float32)
     planned, allocated = planned_and_allocated(steps, {"v0": x}, ["v10"])
-    assert planned == 2 * x.nbytes
+    assert 2 * x.nbytes <= planned <= 2 * x.nbytes + 128  # with the state of the scan
     assert allocated <= planned + OVERHEAD
 
 
 def test_a_busy_pool_holds_on_to_no_buffer():
-    steps = [step("roll", f"v{n}", out=f"v{n + 1}", shifts=1) for n in range(10)]
+    steps = [step("cumprod", f"v{n}", out=f"v{n + 1}", dim=1) for n in range(10)]
     released = threading.Event()
     cpu.engine.backends[0]._pool.submit(released.wait)
     try:
-        assert_plan_bounds_memory(steps, {"v0": np.ones(1_000_000, np.float32)}, ["v10"])
+        assert_plan_bounds_memory(steps, {"v0": np.ones((1000, 1000), np.float32)}, ["v10"])
     finally:
         released.set()
 

@@ -1,0 +1,126 @@
+"""Every CPU gives the same bits: other LLVM targets here, and other machines under QEMU."""
+
+import json
+import os
+import pickle
+import platform
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opwire.testing._formats import FORMATS
+from opwire.testing._records import RECORDS, cases
+from opwire.testing._samples import ordinary
+from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu.machine_code import Target, host
+from tests.kernels.cpu.fingerprints import fingerprints
+from tests.programs import step
+from tests.targets import EngineTarget
+
+ROOT = Path(__file__).parents[3]
+ARM_PYTHON = ROOT / ".peers" / "arm64"
+FULL_SWEEP = bool(os.environ.get("FULL_SWEEP"))
+EXEMPT = {"matmul"}
+
+X86_TARGETS = {
+    "SSE2": Target("x86-64", "+sse2"),
+    "AVX with no FMA": Target("x86-64", "+avx"),
+    "AVX2 with no F16C": Target("x86-64", "+avx2,+fma"),
+    "AVX2": Target("haswell", "+avx2,+fma,+f16c"),
+}
+
+
+@cache
+def calls(ops, dtypes):
+    """The largest forward and backward cases of each op, and layouts that cross vectors' ends."""
+    found, rng = {}, np.random.default_rng(0)
+    for dtype in dtypes:
+        for op in sorted(set(ops) - EXEMPT):
+            valid = [case for case in cases(op, dtype=dtype, quick=True) if not case.error]
+            valid.sort(key=lambda case: -max(map(np.size, case.operands), default=0))
+            for n, case in enumerate(valid[:6]):
+                seed = {"grad_out": case.grad_out} if case.is_backward else {}
+                method = "backward" if case.is_backward else "run"
+                found[f"{case} {dtype} {n}"] = method, (op, *case.operands), {**case.attrs, **seed}
+        if not FORMATS[dtype].inexact:
+            continue
+        steps = [
+            step("cumprod", "x", out="product", dim=1),
+            step("sum", "product", out="sum", axis=1),
+            step("grad", "sum", "x", out="dx"),
+        ]
+        for shape in (2, 2100), (9, 21), (2, 150, 19):
+            inputs = {"x": ordinary(rng, dtype, shape, spread=1.05)}
+            found[f"scan {dtype} {shape}"] = (
+                "execute",
+                (steps, inputs, ["product", "sum", "dx"]),
+                {},
+            )
+    return found
+
+
+def chosen(everything):
+    if everything:
+        return calls(tuple(RECORDS), tuple(FORMATS))
+    return calls(("divide", "pow", "sgn", "exp", "log"), ("float16", "float32", "complex128"))
+
+
+def assert_same_as_here(cpu, found, given):
+    expected = fingerprints(cpu, given)
+    assert [name for name in expected if found[name] != expected[name]] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these targets are x86-64")
+@pytest.mark.parametrize("name", X86_TARGETS if FULL_SWEEP else ["SSE2", "AVX2"])
+def test_code_for_a_lesser_x86_gives_the_same_bits(cpu, name):
+    target = X86_TARGETS[name]
+    if not all(host().has(feature[1:]) for feature in target.features.split(",")):
+        pytest.skip(f"this CPU lacks {name}")
+    given = chosen(FULL_SWEEP and name in ("SSE2", "AVX2"))
+    assert_same_as_here(cpu, fingerprints(EngineTarget(CpuBackend(1, target=target)), given), given)
+
+
+def emulator(machine):
+    if not FULL_SWEEP:
+        pytest.skip("it is slow; set FULL_SWEEP=1")
+    qemu = shutil.which(f"qemu-{machine}") or pytest.skip(f"qemu-{machine} is not on PATH")
+    if machine == "x86_64":
+        return [qemu, "-cpu", "Nehalem", os.path.realpath(sys.executable)], sys.path
+    if not ARM_PYTHON.exists():
+        pytest.skip("there is no Python for arm64 in .peers; .ci/run makes one")
+    libraries = ARM_PYTHON / "aarch64-conda-linux-gnu" / "sysroot"
+    sources = [str(ROOT / folder) for folder in ("core", "kernels", "client")]
+    search = f"LD_LIBRARY_PATH={ARM_PYTHON / 'lib'}"
+    return [
+        qemu,
+        "-cpu",
+        "neoverse-n1",
+        "-L",
+        libraries,
+        "-E",
+        search,
+        ARM_PYTHON / "bin" / "python3",
+    ], sources
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_an_old_x86_and_an_arm_give_the_same_bits(cpu, tmp_path, machine):
+    command, path = emulator(machine)
+    given = calls(
+        ("divide", "pow", "sgn", "exp", "log", "sqrt"),
+        ("float16", "float32", "float64", "complex128"),
+    )
+    (tmp_path / "calls").write_bytes(pickle.dumps(given))
+    printed = subprocess.check_output(
+        [*command, "-m", "tests.kernels.cpu.fingerprints", tmp_path / "calls"],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+    )
+    report = json.loads(printed)
+    assert report["vector_bytes"] == 16
+    assert_same_as_here(cpu, report["fingerprints"], given)

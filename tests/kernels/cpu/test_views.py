@@ -1,0 +1,64 @@
+"""Operands that are transposed, rolled or broadcast are read in place, and rightly."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opwire.testing._samples import ordinary, scattered
+from tests.programs import assert_same_bits, random_program, step
+
+LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 40])
+
+
+def in_order(x, order):
+    """The same array, with its axes in this order in memory."""
+    return x.transpose(order).copy().transpose(np.argsort(order))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
+@pytest.mark.parametrize(
+    "shape", [(16, 16), (17, 35), (300, 301), (3, 40_000), (40_000, 3)], ids=str
+)
+def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype, shape):
+    x = scattered(rng, dtype, shape)
+    out = cpu.run("detach", x.T)
+    assert out.flags.c_contiguous
+    assert_same_bits(out, x.T)
+
+
+@settings(max_examples=60)
+@given(st.lists(LENGTHS, min_size=1, max_size=4), st.randoms(use_true_random=False))
+def test_rolls_and_reshapes_of_any_order_in_memory_agree_with_numpy(cpu, shape, random):
+    x = expected = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    x, steps = in_order(x, random.sample(range(x.ndim), x.ndim)), []
+    for n in range(random.randint(1, 4)):
+        if random.random() < 0.4:
+            attrs = {"shape": random.choice([[-1], shape[::-1], [shape[0], -1], shape])}
+            steps.append(step("reshape", f"v{n}", out=f"v{n + 1}", **attrs))
+            expected = expected.reshape(attrs["shape"])
+        else:
+            shift, axis = random.randint(-50, 50), random.choice([None, *range(expected.ndim)])
+            steps.append(step("roll", f"v{n}", out=f"v{n + 1}", shifts=shift, axis=axis))
+            expected = np.roll(expected, shift, axis)
+    last, y = steps[-1]["out"], np.int32([1, -1]).reshape(2, *[1] * expected.ndim)
+    steps += [step("multiply", last, "y", out="broadcast"), step("sum", last, out="sum", axis=0)]
+    outs = cpu.execute(steps, {"v0": x, "y": y}, [last, "broadcast", "sum"])
+    wanted = {last: expected, "broadcast": expected * y, "sum": np.asarray(expected.sum(0, int))}
+    assert_same_bits(outs, wanted)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.sampled_from([(3, 4, 5), (33, 18), (260, 270)]))
+def test_the_order_of_inputs_in_memory_changes_no_bit(cpu, seed, shape):
+    steps, inputs, fetch = random_program(seed, shape, length=6, dtypes=["float32", "float64"])
+    turned = {name: np.array(x, order="F") if np.ndim(x) else x for name, x in inputs.items()}
+    assert_same_bits(cpu.execute(steps, turned, fetch), cpu.execute(steps, inputs, fetch))
+
+
+def test_a_sum_over_axes_that_lie_apart_is_one_sum(cpu, rng):
+    x = ordinary(rng, "int32", (5, 6, 7, 8))
+    for axes in [0, 2], [1, 3], [0, 1, 3]:
+        assert_same_bits(cpu.run("sum", x, axis=axes), x.sum(tuple(axes), int))
+    apart = np.array([[[1e308, 1e308]], [[-1e308, -0.5e308]]]).repeat(2, 1)
+    assert cpu.run("sum", apart, axis=[0, 2]).tolist() == pytest.approx([0.5e308] * 2)
