@@ -17,6 +17,17 @@ ENDINGS = {
     ],
     "power_law.py": ["period = 1.00 * radius ** 1.50"],
     "ring.py": ["ring of 4: [6.0, 4.0, 2.0, 4.0]", "ring of 6: [6.0, 4.0, 1.0, 0.0, 1.0, 4.0]"],
+    "diffusion.py": [
+        "signal left: [0.786, 0.202]",
+        "on the same path: True",
+        "slope in the guess: [-0.175, -0.345]",
+    ],
+    "shifted_windows.py": [
+        "pairs masked in each window: [0, 128, 128, 192]",
+        "pixel (0, 0) depends on 4 pixels",
+        "pixel (0, 3) depends on 8 pixels",
+        "pixel (3, 3) depends on 16 pixels",
+    ],
     "check_a_kernel.py": [
         "by_division, plain: agrees",
         "by_division, with a zero: WRONG",

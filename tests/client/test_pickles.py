@@ -45,12 +45,16 @@ def describe(thing):
     return thing
 
 
+def public_names(module):
+    return module.__all__ + getattr(module, "_LIKE_BUILTINS", [])
+
+
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
         if module.startswith("opwire"):
             assert module.partition(".")[0] == "opwire"
             assert "._" not in module
-            assert name.partition(".")[0] in importlib.import_module(module).__all__
+            assert name.partition(".")[0] in public_names(importlib.import_module(module))
         return super().find_class(module, name)
 
 
@@ -65,9 +69,22 @@ def test_a_released_pickle_loads_and_is_written_again_with_public_paths(expressi
         assert (type(got), describe(got)) == (type(expected), describe(expected))
 
 
-@pytest.mark.parametrize("module", [opwire, opwire.device, opwire.jit, static])
+@pytest.mark.parametrize(
+    "module",
+    [
+        opwire,
+        opwire.amp,
+        opwire.device,
+        opwire.jit,
+        opwire.linalg,
+        static,
+        opwire.nn,
+        opwire.nn.functional,
+        opwire.nn.initializer,
+    ],
+)
 def test_every_public_function_and_class_is_pickled_by_a_public_path(module):
-    for name in module.__all__:
+    for name in public_names(module):
         if callable(member := getattr(module, name)):
             assert through_public_paths(member) is member
 

@@ -37,7 +37,7 @@ def _logsumexp(axes: Axes | None, keepdim: bool, x: Term) -> Term:
         return x.op("exp").op("sum", axis=axes, keepdim=keepdim).op("log")
     wide = x.double()  # The last sum cancels when the result is near 0, as for log-probabilities.
     top = wide.op("max", axis=axes, keepdim=True).detach()
-    total = where(top.op("abs") < math.inf, top + _log_of_sum(wide, top, axes), top)
+    total = where(top.op("abs") < math.inf, top + _log_of_sum(*_shifted(wide, top), axes), top)
     return (total if keepdim else total.op("sum", axis=axes)).cast(x.inexact_dtype)
 
 
@@ -63,7 +63,7 @@ def _softmax(axis: int, dtype: DType | None, x: Term) -> Term:
     x = x.cast(dtype or x.dtype)
     wide = x.widen()
     if 0 not in x.shape:
-        wide = _exp_of_difference(wide, wide.op("max", axis=axis, keepdim=True).detach())
+        _, wide = _shifted(wide, wide.op("max", axis=axis, keepdim=True).detach())
     return (wide / wide.op("sum", axis=axis, keepdim=True)).cast(x.inexact_dtype)
 
 
@@ -83,22 +83,22 @@ def _log_softmax(axis: int, dtype: DType | None, x: Term) -> Term:
         return _softmax(axis, dtype, x)
     x = x.cast(dtype or x.dtype)
     wide = x.widen()
-    # `top` is not detached: by way of it, its gradient is a sum of small terms, not 1 less a sum.
-    top = wide.op("max", axis=axis, keepdim=True)
-    return (wide - top - _log_of_sum(wide, top, (axis,))).cast(x.inexact_dtype)
+    # Not detached, the greatest element gets its gradient as a sum of small terms, not as 1 - p.
+    difference, power = _shifted(wide, wide.op("max", axis=axis, keepdim=True))
+    return (difference - _log_of_sum(difference, power, (axis,))).cast(x.inexact_dtype)
 
 
-def _log_of_sum(x: Term, top: Term, axes: Axes | None) -> Term:
-    """`log(sum(exp(x - top)))`. The 1 that `top` adds stays out of the sum, for `log1p` to add."""
-    is_top = x.op("equal", top).cast(x.dtype)
-    others = (_exp_of_difference(x, top) - is_top).op("sum", axis=axes, keepdim=True)
+def _log_of_sum(difference: Term, power: Term, axes: Axes | None) -> Term:
+    """`log(sum(power))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
+    is_top = (~difference).cast(power.dtype)
+    others = (power - is_top).op("sum", axis=axes, keepdim=True)
     return (others + (is_top.op("sum", axis=axes, keepdim=True) - 1)).op("log1p")
 
 
-def _exp_of_difference(x: Term, y: Term) -> Term:
-    """`exp(x - y)`, with the rounding of the difference made good: `exp` would magnify it."""
-    difference = x - y
-    minus_y = difference - x  # Knuth's two-sum
-    lost = (x - (difference - minus_y)) - (y + minus_y)
+def _shifted(x: Term, top: Term) -> tuple[Term, Term]:
+    """`x - top`, and its `exp`, which would magnify its rounding if that were not made good."""
+    difference = x - top
+    minus_top = difference - x  # Knuth's two-sum
+    lost = (x - (difference - minus_top)) - (top + minus_top)
     power = difference.op("exp")
-    return power.op("multiply_add", where(power > 0, lost, 0).detach(), power)
+    return difference, power.op("multiply_add", where(power > 0, lost, 0).detach(), power)

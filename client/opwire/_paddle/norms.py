@@ -122,8 +122,10 @@ def _length(p: float, axes: Axes | None, x: Term, source: DType) -> tuple[Term, 
     if p != 2 or dtypes.real_part(source) is dtypes.float64:
         unit = over_axes("max" if p > 0 else "min", sizes).detach()
         unit = where((unit > 0) & (unit < math.inf), unit, 1)
-        sizes /= unit
-    total = over_axes("sum", sizes * sizes if p == 2 else sizes.op("pow", p))
+        x /= unit
+    # Squares go round `abs`, whose kink at 0 would spoil their second derivative.
+    powers = (x * x.op("conj")).cast(sizes.dtype) if p == 2 else x.op("abs").op("pow", p)
+    total = over_axes("sum", powers)
     # The root has no derivative at 0, so it is never taken there.
     safe = where(~total, 1, total)
     root = safe.op("sqrt") if p == 2 else safe.op("pow", 1 / p)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.value_types import UNKNOWN, product
 from opwire_core.dtypes import Array, DType
@@ -41,7 +39,8 @@ def indexing(basic: Basic) -> Spelling:
 
 def _index_on_host(basic: Basic, array: Array) -> Array:
     items: Any = (slice(*item) if isinstance(item, tuple) else item for item in basic)
-    return np.array(array[(*items, ...)], order="C")
+    part: Array = array[(*items, ...)]
+    return part
 
 
 def index(basic: Basic, x: Term) -> Term:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
@@ -12,9 +12,8 @@ import numpy as np
 from opwire._graph import backward, spellings
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.sources import constant, from_array, private_array
-from opwire._graph.spellings import single
 from opwire._graph.tape import Handle, Leaf, TapeEntry, record
-from opwire._graph.value_types import UNKNOWN, fits, product
+from opwire._graph.value_types import UNKNOWN, ValueType, fits, product
 from opwire._graph.values import Placeholder
 from opwire._paddle import (
     arithmetic,
@@ -40,17 +39,18 @@ from opwire._paddle.operators import Operators
 from opwire._paddle.places import Place, PlaceLike, device_for, place_of
 from opwire._paddle.printing import elements_as_text
 from opwire._paddle.views import WHOLE_VIEW
+from opwire._residency.connection import current
 from opwire._residency.materialize import materialize
 from opwire_core import dtypes
-from opwire_core.dtypes import Array, Kind
+from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 
 _CALL_METHODS = {
     *("all", "any", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "cumsum", "var"),
     *("std", "clip", "round", "around", "real", "imag", "squeeze", "transpose", "moveaxis"),
-    "rollaxis",
+    *("rollaxis", "flip"),
 }
-"""NumPy's functions that would call a method of ours, and expect NumPy's own rules of it."""
+"""NumPy's functions that would call a method of ours, and expect it to follow NumPy's rules."""
 
 
 class Tensor(Operators):
@@ -335,7 +335,8 @@ class Tensor(Operators):
         stays = where == self._type.device or place_of(where) == self.place
         if wanted is self._type.dtype and stays:
             return self
-        return call(single("cast", dtype=wanted)._replace(device=where), self)
+        back = self._type.device if stays else self._type.device or current().default_device
+        return call(Spelling(_to, (wanted, back), _back, device=where), self)
 
     def cpu(self) -> Tensor:
         """On the server's CPU."""
@@ -488,6 +489,15 @@ class Tensor(Operators):
 
         def __getattr__(self, name):
             raise missing_name("Tensor", name, dir(Tensor))
+
+
+def _to(dtype: DType, back: str | None, x: Term) -> Term:
+    return x.cast(dtype)
+
+
+def _back(dtype: DType, back: str | None, types: Sequence[ValueType]) -> list[Spelling]:
+    """The gradient goes to the device that the tensor came from."""
+    return [Spelling(_to, (types[0].dtype, None), device=back)]
 
 
 def is_tensor(x: object) -> TypeGuard[Tensor]:

@@ -3,6 +3,9 @@
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+
+import numpy as np
 
 from opwire._graph.values import Generated, LazyValue, by_serial, next_serial, this_thread
 from opwire._residency import checkpoints
@@ -51,12 +54,17 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
     return [_data(value) for value in values]
 
 
-def _settle_on_host(value: LazyValue) -> None:
+def _settle_on_host(wanted: LazyValue) -> None:
     """A part of an array that is here already need not go to the server and back."""
-    if value.op and (on_host := value.op.spelling.on_host):
-        for arg in value.args:
-            if isinstance(arg, LazyValue) and arg.array is not None:
-                value.settle(on_host(*value.op.spelling.parameters, arg.array))
+    value, steps = wanted, []
+    while (args := value.args) and value.op and (on_host := value.op.spelling.on_host):
+        steps.append(partial(on_host, *value.op.spelling.parameters))
+        assert isinstance(args[0], LazyValue)
+        value = args[0]
+    if steps and (array := value.array) is not None:
+        for step in reversed(steps):
+            array = step(array)
+        wanted.settle(np.array(array, order="C"))
 
 
 def _data(value: LazyValue) -> Array:

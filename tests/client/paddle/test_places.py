@@ -46,3 +46,12 @@ def test_a_with_block_restores_the_connection_and_its_tensors_stay_usable(server
         assert y.sum().item() == 600
     assert current().client is before
     assert (y + 1).sum().item() == 900
+
+
+def test_a_tensor_moves_between_places_and_its_gradient_comes_back(advertise):
+    advertise(device="cpu", devices=["cpu", "cuda:0"])
+    x = opwire.to_tensor([1.0], stop_gradient=False)
+    moved = x.cuda()
+    assert (moved.place, moved.cpu().place) == (opwire.CUDAPlace(0), opwire.CPUPlace())
+    assert (x.cpu() is x, moved.to("gpu") is moved, moved.stop_gradient) == (True, True, False)
+    assert opwire.grad(moved * 2, x)[0].place == opwire.CPUPlace()

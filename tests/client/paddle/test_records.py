@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 import random
 
 import numpy as np
@@ -11,13 +12,27 @@ import opwire
 from opwire import static
 from opwire.testing._records import RECORDS, cases
 from opwire.testing._verdict import verify
+from opwire_core.ops import OPS
 
 SPELLINGS = {
     "equal": operator.eq,
     "less": operator.lt,
     "less_equal": operator.le,
     "detach": opwire.Tensor.detach,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "silu": opwire.nn.functional.silu,
+    "gelu": opwire.nn.functional.gelu,
+    "concat": lambda *parts, **attrs: opwire.concat(parts, **attrs),
 }
+UNLIKE_THEIR_NAMESAKES = {
+    *("multiply_add", "atan2", "cumsum", "arange", "slice", "put_slice"),
+    *("gather", "scatter", "scatter_add"),
+}
+"""Ops whose Paddle name, if there is one, takes other arguments. Other tests cover those."""
+FIRST_OPS = list(RECORDS)[: list(RECORDS).index("where")]
+SHARE = 4 if os.environ.get("FULL_SWEEP") else 16
 
 
 class Dynamic:
@@ -28,10 +43,10 @@ class Dynamic:
         return opwire.fetch(*tensors)
 
     def run(self, op, /, *operands, **attrs):
-        return self.read([self._apply(op, self._tensors(operands), attrs)])[0]
+        return self.read([self._apply(op, self._tensors(op, operands), attrs)])[0]
 
     def backward(self, op, /, *operands, grad_out=None, wrt=None, **attrs):
-        given = self._tensors(operands)
+        given = self._tensors(op, operands)
         tensors = {name: x for name, x in given.items() if isinstance(x, opwire.Tensor)}
         inexact = [name for name, x in tensors.items() if np.dtype(x.dtype).kind not in "biu"]
         inputs = {name: tensors[name] for name in wrt or inexact or tensors}
@@ -44,10 +59,10 @@ class Dynamic:
         arrays = self.read([opwire.zeros_like(x) if g is None else g for g, x in pairs])
         return dict(zip(inputs, arrays, strict=True))
 
-    def _tensors(self, operands):
+    def _tensors(self, op, operands):
         return {
             name: self.tensor(name, x) if isinstance(x, np.ndarray) else x
-            for name, x in zip("xy", operands, strict=False)
+            for name, x in zip(OPS[op].operand_names(len(operands)), operands, strict=True)
         }
 
     def _apply(self, op, operands, attrs):
@@ -85,12 +100,12 @@ def shuffled(op):
     return found
 
 
-@pytest.mark.parametrize("op", RECORDS)
+@pytest.mark.parametrize("op", [op for op in RECORDS if op not in UNLIKE_THEIR_NAMESAKES])
 @pytest.mark.parametrize("mode", [Dynamic, Static])
 def test_ops_meet_the_reference(op, mode, url, connected):
-    """The reference is slow, so the two modes on the two connections take a quarter each."""
+    """The reference is slow, so the two modes on the two connections take a share each."""
     quarter = 2 * (mode is Static) + bool(url)
     with static.program_guard(static.Program()):
-        for case in shuffled(op)[quarter::4]:
+        for case in shuffled(op)[quarter :: 4 if op in FIRST_OPS else SHARE]:
             verdict = verify(mode(), case)
             assert verdict.passed, verdict

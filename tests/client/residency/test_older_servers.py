@@ -42,3 +42,21 @@ def test_mean_and_alpha_fall_back_with_their_gradients_after_one_refusal(refused
 def test_a_current_server_is_asked_nothing_first(programs):
     assert opwire.to_tensor([1, 2]).mean().item() == 1.5
     assert [[step["op"] for step in each["steps"]] for each in programs] == [["mean"]]
+
+
+def test_constants_and_ranges_are_uploaded_once_and_a_tensor_still_prints(refused, programs):
+    x, steps = opwire.ones([2000], requires_grad=True), opwire.arange(2000.0)
+    for _ in range(3):
+        (x * steps).sum().backward()
+        assert x.grad.sum().item() == 1999 * 1000
+        x.clear_grad()
+    assert sum(each["uploads"] for each in programs) < 2 * 8000 + 100
+    assert "[0.000e+00, 2.000e+00, 4.000e+00, ...," in repr(steps * 2)
+
+
+def test_an_op_with_no_fallback_says_to_upgrade_and_spoils_no_other_read(refused):
+    x = opwire.to_tensor([1.0, 2.0])
+    sine = x.sin()
+    assert (x * 2).tolist() == [2, 4]
+    with pytest.raises(opwire.UnknownOpError, match=r"older than this client.*upgrade.*'sin'"):
+        sine.numpy()

@@ -28,7 +28,7 @@ def _namespace(library):
     return {**names, "T": importlib.import_module(library).to_tensor}
 
 
-def _data(name, dtype):
+def data(name, dtype):
     """Distinct numbers that are not 0, and that every float dtype holds."""
     rng, shape = np.random.default_rng(ord(name)), {**SHAPES, **CHANCES}[name]
     pool = np.arange(1, 32) / 32 if name in CHANCES else np.arange(-47, 48, 2) / 16
@@ -59,20 +59,29 @@ def _tensors(result):
     return [result] if hasattr(result, "stop_gradient") else []
 
 
+def inputs_of(line):
+    return sorted({*re.findall(r"\b\w\b", line)} & {*SHAPES, *CHANCES})
+
+
+def run(library, line, inputs):
+    """The value of the last of the line's statements."""
+    names = _namespace(library) | inputs
+    names |= {name: names["T"](values) for name, values in FIXED.items()}
+    *statements, last = line.split("; ")
+    exec("\n".join(statements), names)
+    return eval(last, names)
+
+
 def evaluate(library, line, dtype):
-    """The value of the last of the line's statements, and its gradients in the inputs."""
-    names = dict(_namespace(library))
-    paddle, used = names["paddle"], set(re.findall(r"\b\w\b", line))
+    """The line's value, and its gradients in the inputs."""
+    paddle = importlib.import_module(library)
     inputs = {
-        name: paddle.to_tensor(np.asarray(_data(name, dtype))).astype(dtype).detach()
-        for name in sorted(used & {*SHAPES, *CHANCES})
+        name: paddle.to_tensor(np.asarray(data(name, dtype))).astype(dtype).clone()
+        for name in inputs_of(line)
     }
     for x in inputs.values():
         x.stop_gradient = not ("float" in dtype or "complex" in dtype)
-    names |= inputs | {name: paddle.to_tensor(FIXED[name]) for name in used & {*FIXED}}
-    *statements, last = line.split("; ")
-    exec("\n".join(statements), names)
-    result = eval(last, names)
+    result = run(library, line, inputs)
     outcome = {"value": _plain(result)}
 
     ends = [x for x in _tensors(result) if not x.stop_gradient and 0 not in x.shape]

@@ -1,0 +1,153 @@
+"""The functions that the client spells in several steps, against mpmath, over their whole range."""
+
+import ml_dtypes
+import mpmath
+import numpy as np
+import pytest
+from mpmath import exp, log, log1p
+
+import opwire as paddle
+import opwire.nn.functional as F
+
+DTYPES = ["float16", "bfloat16", "float32", "float64"]
+
+
+def softplus(x):
+    return max(x, 0) + log1p(exp(-abs(x)))
+
+
+def log_softmax(row):
+    top, *others = sorted(row, reverse=True)
+    rest = log1p(sum(exp(x - top) for x in others))
+    return [x - top - rest for x in row]
+
+
+def norm(row, p=2):
+    return sum(abs(x) ** p for x in row) ** (1 / mpmath.mpf(p))
+
+
+def gelu_by_tanh(x):
+    return x / (1 + exp(-mpmath.sqrt(8 / mpmath.pi) * (x + mpmath.mpf("0.044715") * x**3)))
+
+
+def each(function):
+    return lambda row: list(map(function, row))
+
+
+def with_logits(label):
+    return lambda x: F.binary_cross_entropy_with_logits(
+        x, paddle.full_like(x, label), reduction="none"
+    )
+
+
+FUNCTIONS = {
+    "softmax": (F.softmax, lambda row: list(map(exp, log_softmax(row)))),
+    "log_softmax": (F.log_softmax, log_softmax),
+    "softplus": (F.softplus, each(softplus)),
+    "softplus with beta": (lambda x: F.softplus(x, 0.3), each(lambda x: softplus(x * 0.3) / 0.3)),
+    "log_sigmoid": (F.log_sigmoid, each(lambda x: -softplus(-x))),
+    "norm": (lambda x: x.norm(axis=-1, keepdim=True), lambda row: [norm(row)]),
+    "3-norm": (lambda x: x.norm(3, -1, True), lambda row: [norm(row, 3)]),
+    "normalize": (lambda x: F.normalize(x, epsilon=0), lambda row: [x / norm(row) for x in row]),
+    "rsqrt": (lambda x: x.abs().rsqrt(), each(lambda x: abs(x) ** -0.5)),
+    "atan": (paddle.atan, each(mpmath.atan)),
+    "logits, label 0": (with_logits(0), each(softplus)),
+    "logits, label 1": (with_logits(1), each(lambda x: softplus(-x))),
+    "logits, label 1/4": (with_logits(0.25), each(lambda x: (3 * softplus(x) + softplus(-x)) / 4)),
+}
+NARROW_ONLY = {
+    "logsumexp": (lambda x: x.logsumexp(-1, True), lambda row: [max(row) - max(log_softmax(row))]),
+    "gelu by tanh": (lambda x: F.gelu(x, True), each(gelu_by_tanh)),
+}
+"""They are worked out in float64, so in that dtype a cancellation or a far tail costs digits."""
+
+
+def rows(rng, dtype):
+    """Rows of five: ordinary, as wide as `exp` can take, and of any size that the dtype holds."""
+    limits = ml_dtypes.finfo(getattr(paddle, dtype).dtype)
+    sizes = np.exp2(rng.uniform(limits.minexp - limits.nmant + 1, limits.maxexp - 0.01, (24, 1)))
+    near_zero = [rng.uniform(0, spread, (24, 5)) for spread in (1, 10, limits.maxexp * 0.7)]
+    far = [rng.uniform(0.51, 1, (24, 5)) * size for size in (sizes, float(limits.max))]
+    data = np.concatenate(near_zero + far)
+    return paddle.to_tensor(data * rng.choice([-1, 1], data.shape), dtype)
+
+
+def assert_within(ulp, got, exact):
+    limits = ml_dtypes.finfo(got.dtype.dtype)
+    for found, wanted in zip(np.ravel(got.tolist()), np.ravel(exact), strict=True):
+        if abs(wanted) > float(limits.max) and abs(found) >= float(limits.max):
+            assert (found > 0) == (wanted > 0)
+        else:
+            power = mpmath.floor(log(max(abs(wanted), float(limits.smallest_normal)), 2))
+            assert abs(float(found) - wanted) <= ulp * 2**power * float(limits.eps), (found, wanted)
+
+
+@pytest.fixture(autouse=True)
+def many_digits():
+    with mpmath.workprec(200):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, dtype) for name in FUNCTIONS for dtype in DTYPES]
+    + [(name, dtype) for name in NARROW_ONLY for dtype in DTYPES[:3]],
+)
+def test_within_four_ulp(name, dtype, rng):
+    (ours, exact), x = (FUNCTIONS | NARROW_ONLY)[name], rows(rng, dtype)
+    assert ours(x).dtype == dtype
+    assert_within(4, ours(x), [exact(list(map(mpmath.mpf, row))) for row in x.tolist()])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_cross_entropy_keeps_the_digits_of_a_small_chance(dtype):
+    p = paddle.to_tensor([1e-30, 1e-9, 0.3, 1 - 2**-20], dtype)
+    for label in 0, 0.25, 1:
+        got = F.binary_cross_entropy(p, paddle.full_like(p, label), reduction="none")
+        assert_within(4, got, [-label * log(x) - (1 - label) * log1p(-x) for x in p.tolist()])
+
+
+def test_logsumexp_keeps_a_small_term_and_takes_infinities():
+    inf = np.inf
+    x = paddle.to_tensor([[0, -700], [1e308, 1e308], [-inf, 2], [-inf, -inf], [inf, 1]], "float64")
+    assert x.logsumexp(1).tolist() == [pytest.approx(np.exp(-700), 1e-15, 0), 1e308, 2, -inf, inf]
+    assert paddle.zeros([0]).logsumexp().item() == -inf
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: F.log_softmax(x)[0], [0, -60], [exp(-60), -exp(-60)]),
+        (lambda x: x.logsumexp(), [1e30, 1e30], [0.5, 0.5]),
+        (lambda x: F.softmax(x)[0], [0, -np.inf], [0, 0]),
+        (F.softplus, [-80, 0, 1e30], [exp(-80), 0.5, 1]),
+        (lambda x: F.softplus(x, 2), [-40, 0, 1e30], [exp(-80), 0.5, 1]),
+        (with_logits(1), [-1e30, 0, 80], [-1, -0.5, -exp(-80)]),
+        (with_logits(0), [-80, 0, 1e30], [exp(-80), 0.5, 1]),
+        (paddle.norm, [3e30, -4e30], [0.6, -0.8]),
+        (paddle.norm, [3e-30, 4e-30], [0.6, 0.8]),
+        (paddle.norm, [0, 0], [0, 0]),
+        (lambda x: F.gelu(x, True), [-1e30, 1e30], [0, 1]),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gradients_at_the_ends_of_the_range(function, x, expected, dtype):
+    x = paddle.to_tensor(x, dtype, stop_gradient=False)
+    assert_within(4, paddle.grad(function(x), x)[0], list(map(mpmath.mpf, expected)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [F.softplus, with_logits(0.25), F.softmax, F.log_softmax, F.normalize, lambda x: x.logsumexp()],
+)
+def test_second_derivatives_are_right_at_zeros_and_ties(function):
+    def slope(array, create_graph=False):
+        x = paddle.to_tensor(array, stop_gradient=False)
+        total = (function(x) * paddle.to_tensor([1.0, 2.0, 4.0], "float64")).sum()
+        return x, paddle.grad(total, x, create_graph=create_graph)[0]
+
+    at, way = np.array([[0.0, 1.0, 1.0]]), np.array([[1.0, -2.0, 0.5]])
+    x, first = slope(at, create_graph=True)
+    ahead, behind = (slope(at + step * way)[1].numpy() for step in (1e-5, -1e-5))
+    second = paddle.grad(first, x, paddle.to_tensor(way))[0].numpy()
+    np.testing.assert_allclose(second, (ahead - behind) / 2e-5, 1e-7, 1e-9)

@@ -1,0 +1,92 @@
+"""Bad arguments, and the names that are left out, get a message at once."""
+
+import pytest
+
+import opwire as paddle
+import opwire.nn.functional as F
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "family"),
+    [
+        ("import opwire.optimizer", ImportError, "optimisers"),
+        ("from opwire.distributed import fleet", ImportError, "distributed training"),
+        ("from opwire import fft", ImportError, "FFT"),
+        ("from opwire.nn import Linear", ImportError, "layers with weights"),
+        ("from opwire.nn.functional import max_pool2d", ImportError, "pooling"),
+        ("F.conv2d", AttributeError, "convolution"),
+        ("paddle.linalg.solve", AttributeError, "solvers"),
+        ("paddle.autograd.PyLayer", AttributeError, "PyLayer"),
+        ("paddle.ones([2]).argsort()", AttributeError, "sorting"),
+        ("paddle.nonzero", AttributeError, "shapes that depend on data"),
+        ("paddle.where(paddle.ones([2]) > 0)", ValueError, "shapes that depend on data"),
+        ("with paddle.amp.auto_cast(): pass", ValueError, "mixed precision"),
+        ("paddle.ones([2, 2]).norm(1, [0, 1])", ValueError, "matrix norms"),
+        ("F.pad(paddle.ones([2]), [1, 1], 'reflect')", ValueError, "padding other than constant"),
+    ],
+)
+def test_a_name_that_is_left_out_says_so(code, error, family):
+    with pytest.raises(error, match=f"opwire leaves out {family}"):
+        exec(code)
+
+
+def test_a_star_import_leaves_pythons_own_functions_as_it_did():
+    names = {}
+    exec("from opwire import *; found = max(1, 2), all([]), round(1.5), complex(1)", names)
+    assert names["found"] == (2, True, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "message"),
+    [
+        (lambda x: x.transpose([0, 0]), ValueError, "name each of the 2 axes"),
+        (lambda x: x.transpose(0, 1, 2), ValueError, "in a list"),
+        (lambda x: x[None].t(), ValueError, "use transpose"),
+        (lambda x: x.squeeze(2), ValueError, "squeeze: axis: 2 is out of range"),
+        (lambda x: x.flatten(1, 0), ValueError, "is after stop_axis"),
+        (lambda x: x.split(2, 1), ValueError, "does not divide into 2 equal pieces"),
+        (lambda x: x.split([1, 1], 1), ValueError, r"does not divide into \[1, 1\]"),
+        (lambda x: x.split([4, -1], 1), ValueError, "does not divide"),
+        (lambda x: x.chunk(0), ValueError, "1 or more"),
+        (lambda x: paddle.concat([]), ValueError, "empty"),
+        (lambda x: paddle.concat(x), TypeError, "expected a list of tensors"),
+        (lambda x: paddle.concat([x, 1]), TypeError, r"x\[1\]: expected a Tensor"),
+        (lambda x: paddle.concat([x, x.T]), ValueError, "concat: x1 has shape"),
+        (lambda x: paddle.stack([x, x[0]]), ValueError, "stack: x1 has shape"),
+        (lambda x: x.expand([3]), ValueError, "a length for every axis"),
+        (lambda x: x.expand([4, 3]), ValueError, "does not broadcast"),
+        (lambda x: x.expand([2**40, 2**40, 2, 3]), paddle.LimitExceededError, "max_elements"),
+        (lambda x: x.tile([-1]), ValueError, "from 0 up"),
+        (lambda x: x.repeat_interleave(paddle.to_tensor([1, 2]), 0), ValueError, "one count"),
+        (lambda x: paddle.where(x, x, x), TypeError, "expected bool"),
+        (lambda x: x.gather(x[0]), TypeError, "expected an integer dtype"),
+        (lambda x: x.gather(x.astype("int64")), ValueError, "take_along_axis"),
+        (lambda x: x.gather_nd(x.astype("int64")), ValueError, "up to the 2 axes"),
+        (lambda x: x[0].tril(), ValueError, "two axes or more"),
+        (lambda x: x.clip(1, 0), ValueError, "above max"),
+        (lambda x: x[:0].max(), ValueError, "empty axis"),
+        (lambda x: x.argmax(dtype="float32"), TypeError, "int32 or int64"),
+        (lambda x: x @ x, ValueError, "matmul"),
+        (lambda x: x.bmm(x.T), ValueError, "bmm"),
+        (lambda x: paddle.einsum("i", x), ValueError, "does not suit"),
+        (lambda x: paddle.einsum("ij,ji", x, x), ValueError, "lengths of both"),
+        (lambda x: paddle.einsum("ij->k", x), ValueError, "in some operand"),
+        (lambda x: F.softmax(x, 2), ValueError, "softmax: axis"),
+        (lambda x: F.softmax(x * 1j), TypeError, "softmax"),
+        (lambda x: F.one_hot(x, 2), TypeError, "integer dtype"),
+        (lambda x: F.pad(x, [1]), ValueError, "expected pairs"),
+        (lambda x: F.pad(x, [-2, -2]), ValueError, "more than all"),
+        (lambda x: F.dropout(x, 2), ValueError, "from 0 to 1"),
+        (lambda x: F.binary_cross_entropy(x, x[0]), ValueError, "binary_cross_entropy: the label"),
+        (lambda x: F.mse_loss(x, x, "avg"), ValueError, "'mean', 'sum' or 'none'"),
+        (lambda x: paddle.randint(3, 3), ValueError, "no integer"),
+        (lambda x: paddle.arange(0, 1e300), paddle.LimitExceededError, "max_elements"),
+        (lambda x: paddle.finfo("int8"), TypeError, "use iinfo"),
+        (lambda x: paddle.set_default_dtype("int32"), TypeError, "float dtype"),
+        (lambda x: x.to("tpu"), ValueError, "got 'tpu'"),
+    ],
+)
+def test_bad_input_is_refused_on_its_line(act, error, message, programs):
+    with pytest.raises(error, match=message):
+        act(paddle.ones([2, 3]))
+    assert not programs

@@ -1,0 +1,198 @@
+"""Views write through and see later writes, as NumPy's do, and gradients follow."""
+
+import operator
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import opwire as paddle
+
+
+def leaf(data):
+    return paddle.to_tensor(data, "float64", stop_gradient=False)
+
+
+def random_basic(rng, shape):
+    kinds = lambda n: [slice(None), slice(rng.randint(0, 1), None, rng.choice([1, 2, -1]))]  # noqa: E731
+    items = (rng.choice(kinds(n) + [rng.randrange(n)] * 4 if n else kinds(n)) for n in shape)
+    return (*tuple(items)[: rng.randint(1, 3)], ...)
+
+
+def play(seed, start, factor, module):
+    """Seeded moves on a tensor and on views of it, in NumPy or opwire. It gives them all."""
+    rng, pool = random.Random(seed), [start * factor]
+    for turn in range(60):
+        x, move = rng.choice([pool[0], *pool[-3:]]), rng.random()
+        index = random_basic(rng, x.shape) if len(x.shape) else ...
+        source = pool[0][(*(rng.randrange(n) for n in start.shape), ...)]
+        if move < 0.15:
+            pool.append(x[index])
+        elif move < 0.2:
+            pool.append(x.T if rng.random() < 0.5 else x.squeeze())
+        elif move < 0.5:
+            x[index] = turn
+        elif move < 0.8:
+            x[index] = source * factor
+        elif move < 0.9:
+            x[index] += source * 1
+        else:
+            (operator.imul if module is np else paddle.multiply_)(x[index], factor)
+    return pool
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_mix_of_views_and_writes_agrees_with_numpy_in_values_and_gradients(seed):
+    """In NumPy, a tiny imaginary part carries the derivative in `factor`."""
+    start = np.arange(24.0).reshape(2, 3, 4)
+    expected = play(seed, start, 1.0625 + 1e-30j, np)
+    factor = leaf(1.0625)
+    pool = play(seed, paddle.to_tensor(start), factor, paddle)
+    (slope,) = paddle.grad(pool, factor)
+    for got, array in zip(paddle.fetch(*pool), expected, strict=True):
+        np.testing.assert_allclose(got, array.real, 1e-13, strict=True)
+    assert slope.item() == pytest.approx(sum(x.imag.sum() for x in expected) * 1e30, 1e-12)
+
+
+VIEWS = {
+    "data": lambda x: x.data,
+    "T": lambda x: x.T,
+    "t": lambda x: x.t(),
+    "transpose": lambda x: x.transpose([1, 0]),
+    "squeeze": lambda x: x[None].squeeze(0),
+    "flatten": lambda x: x.flatten(),
+    "split": lambda x: x.split([1, -1], axis=1)[0],
+    "chunk": lambda x: x.chunk(2)[0],
+    "unbind": lambda x: x.unbind(1)[0],
+    "slice": lambda x: paddle.slice(x, [0], [0], [1]),
+    "a 0-d tensor": lambda x: x[paddle.to_tensor(0)],
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_writes_through_and_sees_later_writes(name, connected):
+    x = paddle.zeros([2, 2])
+    view = VIEWS[name](x)
+    earlier = view * 1
+    view[(0,) * view.ndim] = 1
+    assert x.tolist() == [[1, 0], [0, 0]]
+    x.add_(1)
+    assert (view.max().item(), view.min().item(), earlier.max().item()) == (2, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda x: x.reshape([4]),
+        lambda x: x.unsqueeze(0),
+        lambda x: x.detach(),
+        lambda x: x.astype("float32"),
+        lambda x: x[0].reshape([2, 1]).unsqueeze(0),
+    ],
+)
+@pytest.mark.parametrize(
+    "write", [lambda y: y.__setitem__(0, 1), lambda y: y[0].add_(1), lambda y: y.fill_(1)]
+)
+def test_a_write_into_a_copy_warns_while_its_source_can_be_seen(copy, write):
+    x = paddle.zeros([2, 2])
+    y = copy(x)
+    with pytest.warns(UserWarning, match="leaves its source unchanged") as caught:
+        write(y)
+    assert (caught[0].filename, x.max().item(), y.max().item()) == (__file__, 0, 1)
+    with warnings.catch_warnings(action="error"):
+        write(copy(x).clone())
+        copy(x).add_(1)
+        del x
+        write(y)
+
+
+def test_a_leaf_takes_a_write_only_off_the_tape_and_stays_a_leaf():
+    w = leaf([1.0, 2.0, 3.0])
+    tail = w[1:]
+    for write in (lambda: w.__setitem__(0, 5), lambda: tail.add_(1), lambda: w[0].zero_()):
+        with pytest.raises(ValueError, match="no_grad"):
+            write()
+    w.data[0] = 4
+    with paddle.no_grad():
+        w[1] = 5
+        tail[1:].add_(3)
+    (w[0] * tail).backward()
+    assert (w.is_leaf, w.tolist(), w.grad.tolist()) == (True, [4, 5, 6], [11, 4, 4])
+
+
+def test_a_view_can_become_a_leaf_or_a_constant_by_itself():
+    x = paddle.ones([2, 2])
+    row = x[0]
+    row.stop_gradient = False
+    (row * 3).backward()
+    assert (row.grad.tolist(), x.stop_gradient) == ([3, 3], True)
+    y = leaf([1.0, 2.0])
+    cut = y[0]
+    cut.stop_gradient = True
+    assert paddle.grad(cut * y, y)[0].tolist() == [1, 1]
+
+
+def test_a_view_keeps_its_dtype_and_outlasts_a_change_of_its_parents():
+    x = paddle.to_tensor([[2, 4]])
+    row = x[0]
+    with pytest.raises(TypeError, match="a view of int64"):
+        row.divide_(2)
+    x.divide_(2)
+    assert (x.tolist(), row.tolist()) == ([[1.0, 2.0]], [2, 4])
+
+
+def test_out_and_set_value_write_through():
+    x = paddle.zeros([2, 2])
+    row = x[1]
+    paddle.add(paddle.ones([2]), 1, out=x[0])
+    row.set_value([3, 4])
+    assert x.tolist() == [[2, 2], [3, 4]]
+    paddle.neg(x, out=x)
+    assert row.tolist() == [-3, -4]
+
+
+def test_a_long_chain_of_views_needs_no_recursion():
+    x = view = paddle.zeros([2001])
+    for _ in range(2000):
+        view = view[1:]
+    view[0] = 1
+    assert (view.item(), x.argmax().item()) == (1, 2000)
+
+
+def test_a_view_is_not_stored_beside_its_parent(programs):
+    x = paddle.to_tensor(np.ones([100, 100]))
+    views = x[1:], x.T
+    total = views[0].sum() + (views[1] * 2).sum()
+    assert total.item() == 29_900
+    assert [len(each["keep"]) for each in programs] == [1]
+
+
+def copies_of_the_whole(programs):
+    return sum(step["op"] in ("put_slice", "scatter") for x in programs for step in x["steps"])
+
+
+def test_ten_thousand_assignments_of_numbers_copy_the_tensor_once(programs):
+    x = paddle.zeros([100, 100])
+    for i in range(100):
+        for j in range(100):
+            x[i][j] = i - j
+    np.testing.assert_array_equal(x.numpy(), np.subtract.outer(range(100), range(100)))
+    assert copies_of_the_whole(programs) == 1
+
+
+def test_a_loop_that_reads_what_it_wrote_copies_the_tensor_rarely(programs):
+    rate, x = leaf(1.0), paddle.ones([2, 1000], "float64")
+    for i in range(1, 1000):
+        x[:, i] = x[:, i - 1] * rate
+    x[:, -1].backward()
+    assert (x.min().item(), rate.grad.item()) == (1, 2 * 999)
+    assert copies_of_the_whole(programs) < 20
+
+
+def test_any_number_of_tensors_can_be_joined_and_differentiated(advertise, programs):
+    advertise({"max_steps": 2000})
+    parts = [leaf([float(n)]) for n in range(600)]
+    (paddle.stack(parts, axis=1) * paddle.concat(parts)).sum().backward()
+    assert [x.item() for x in paddle.fetch(*(x.grad for x in parts))] == list(range(0, 1200, 2))
+    assert sum(len(step["args"]) for each in programs for step in each["steps"]) < 20 * 600
