@@ -132,11 +132,12 @@ def benchmark(emulate):
     """Gives whether it missed a target."""
     from benchmarks import gpu
     from benchmarks.__main__ import line
+    from opwire_kernels.tasks import FUSED_SIZE
     from tests.kernels.cuda.targets import EmulatedTarget
 
     if emulate:
         print("Emulated times mean nothing, so only the rows on memory are shown.")
-        every = gpu.rows(EmulatedTarget().backend, "cpu", shape=(48, 64), repeats=1)
+        every = gpu.rows(EmulatedTarget().backend, "cpu", shape=(FUSED_SIZE // 256, 256), repeats=1)
         rows = (row for row in every if "memory" in row.name)
     else:
         rows = gpu.rows()

@@ -30,7 +30,8 @@ class EmulatedTarget(EngineTarget):
         self.machine = machine or Machine()
         if not nvrtc.library_path(version := self.machine.version or max(nvrtc.VERSIONS)):
             pytest.skip(f"{nvrtc.VERSIONS[version]} is not installed")
-        self.backend = CudaBackend(Gpu(self.machine.cuda, index, 90))
+        major, minor = self.machine.capability
+        self.backend = CudaBackend(Gpu(self.machine.cuda, index, 10 * major + minor))
         super().__init__(self.backend)
 
     def prebuild(self, requests):

@@ -80,11 +80,12 @@ def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
     assert sums[-1] == last_row[-1].sum(dtype=float)
 
 
-def test_a_scan_reaches_the_last_of_billions_of_lines(emulated, last_row):
-    out = untouched(np.float16)
+def test_a_scan_reaches_the_last_of_billions_of_lines(emulated):
+    x, out = untouched(np.float16), untouched(np.float16)
+    x[-1] = np.arange(COLUMNS)
     task = Scan("cumsum", Layout(SIZE, 1, 1), dtypes.float16, False, False)
-    LastBlocks(emulated).run(task, last_row, out)
-    np.testing.assert_array_equal(out[-1], last_row[-1])
+    LastBlocks(emulated).run(task, x, out)
+    np.testing.assert_array_equal(out[-1], x[-1])
 
 
 def test_a_scan_strides_across_the_whole_tensor(emulated, last_row):

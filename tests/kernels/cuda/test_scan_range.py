@@ -132,8 +132,9 @@ def test_a_recurrence_comes_back_into_range(target, rng, dtype, length):
 def test_a_running_sum_comes_back_into_range(target, rng, dtype, length):
     largest = float(ml_dtypes.finfo(dtype_of(dtype)).max)
     swings = np.resize(np.repeat([1, -1, -1, 1], 5), length) * rng.uniform(0.97, 1, length)
-    x = swings * largest * (1 - 0.5j if "complex" in dtype else 1)
-    assert assert_within_bound(target, cumsum, x.astype(dtype_of(dtype))) > length / 50
+    for size in largest, largest / 4:
+        x = swings * size * (1 - 0.5j if "complex" in dtype else 1)
+        assert assert_within_bound(target, cumsum, x.astype(dtype_of(dtype))) > length / 50
 
 
 @pytest.mark.parametrize(
@@ -154,4 +155,6 @@ def test_known_answers(target, op, x, expected):
 def test_an_exponent_may_grow_without_limit_and_come_back(target):
     steps = 2_200_000 if target.is_thorough else 5000  # the first takes it past 32 bits
     x = np.repeat([2.0**1000, 2.0**-1000], steps).reshape(1, -1, 1)
-    assert scan(target, "cumprod", x).ravel()[-3:].tolist() == [np.inf, 2.0**1000, 1]
+    products = scan(target, "cumprod", x).ravel()
+    assert np.isinf(products[1:-2]).all()
+    assert products[-2:].tolist() == [2.0**1000, 1]

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -122,7 +123,7 @@ def test_mantissas_near_two_do_not_pile_up(target, dtype):
         np.testing.assert_allclose(scan(target, "cumprod", x), expected, 1e-7)
 
 
-def test_mantissas_do_not_pile_up_over_hundreds_of_tiles(monkeypatch, target):
+def test_mantissas_do_not_pile_up_over_hundreds_of_tiles(target, monkeypatch):
     monkeypatch.setattr(tiling, "WAVES", 1)
     x = np.full((1, 2_200_000, 1), 1 - 2.0**-20, np.float32)
     assert tile(Layout(*x.shape), 4, looping=True).tiles > 256
@@ -150,6 +151,14 @@ def test_a_running_sum_keeps_the_infinities_of_its_input(target, dtype):
     x = np.array([1, np.inf, 2, -np.inf, 3], dtype).reshape(1, -1, 1)
     expected = [1, np.inf, np.inf, np.nan, np.nan]
     np.testing.assert_array_equal(scan(target, "cumsum", x).ravel(), expected)
+
+
+@pytest.mark.parametrize("half", [dtypes.float16, dtypes.bfloat16], ids=str)
+def test_a_16_bit_result_is_rounded_once(target, half):
+    """The third sum is just past a tie, and a float32 would be on it."""
+    gap = 1024 * float(ml_dtypes.finfo(half.numpy).eps)
+    x = np.array([1024, gap / 2, 2.0**-20], half.numpy).reshape(1, 3, 1)
+    assert scan(target, "cumsum", x).astype(float).ravel().tolist() == [1024, 1024, 1024 + gap]
 
 
 def test_a_complex_product_starts_with_its_first_factor_unchanged(target):

@@ -12,7 +12,7 @@ VARIABLE, VARIABLE_BITS = 1 << 62, 20
 MOST_OPERANDS = 9
 MOST_SHARED_BYTES = 48 << 10
 SPACES = [None, "global", "const", "shared", "local", "param"]
-SPECIAL_REGISTERS = ["%tid.x", "%ctaid.x", "%ntid.x", "%nctaid.x", "%laneid", "the carry", "_"]
+SPECIAL_REGISTERS = ["%tid.x", "%ctaid.x", "%ntid.x", "%nctaid.x", "%laneid", "_"]
 ROUNDINGS = ["rn", "rz", "rm", "rp"]
 HINTS = {"nc", "uni", "volatile", "relaxed", "gpu", "func", "v2", "v4", "v8"}
 """Modifiers that change nothing here. The length of a vector shows in its operands."""

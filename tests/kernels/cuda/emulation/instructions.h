@@ -135,37 +135,8 @@ inline void funnels() {
   });
 }
 
-// Sums of several words, which pass a carry from one instruction to the next.
-enum Term { PLUS, MINUS, LOW_PRODUCT, HIGH_PRODUCT };
-
-template <class T, Term TERM, bool TAKES, bool GIVES>
-void carrying(Thread& thread, const Instruction& instruction) {
-  using Wide = unsigned __int128;
-  const auto operand = [&](int n) { return Wide(thread.get<T>(instruction.operands[n])); };
-  const Wide a = operand(1), b = operand(2), carry = TAKES && thread.frame[CARRY];
-  const Wide product = T(a * b >> (TERM == HIGH_PRODUCT ? 8 * sizeof(T) : 0));
-  const Wide sum = TERM == MINUS ? a - b - carry
-                   : TERM == PLUS ? a + b + carry : product + operand(3) + carry;
-  thread.set(instruction.operands[0], T(sum));
-  if (GIVES) thread.frame[CARRY] = sum >> 8 * sizeof(T) & 1;
-}
-
-template <class T, Term TERM> void carries(Name op, Name half, Name type) {
-  define(op + half + ".cc", type, carrying<T, TERM, false, true>);
-  define(op + "c" + half, type, carrying<T, TERM, true, false>);
-  define(op + "c" + half + ".cc", type, carrying<T, TERM, true, true>);
-}
-
-template <class T> void long_arithmetic(Name width) {
-  for (Name type : {"u" + width, "s" + width}) {
-    carries<T, PLUS>("add", "", type);
-    carries<T, MINUS>("sub", "", type);
-  }
-  carries<T, LOW_PRODUCT>("mad", ".lo", "u" + width);
-  carries<T, HIGH_PRODUCT>("mad", ".hi", "u" + width);
-}
-
-// Floats. Only arithmetic that names its rounding is known: ptxas is free to fuse the rest.
+// Floats. Only arithmetic that names its rounding is known. ptxas is free to fuse the rest, and
+// an estimate such as `rcp.approx` would not give the CPU's bits.
 
 inline float result(float x) { return x == x ? x : bit_cast<float>(0x7fffffff); }
 inline double result(double x) { return x; }
@@ -200,20 +171,6 @@ template <class T> void floats(Name type) {
   function("min", type, [](T a, T b) { return least(a, b); });
   function("max", type, [](T a, T b) { return result(-least(-a, -b)); });
   function("cvt.whole." + type, type, [](T a) { return result(std::nearbyint(a)); });
-}
-
-// Estimates, which NVIDIA's maths library refines. Each is made wrong in its last bit.
-inline double rough(double x) {
-  const u64 high = bit_cast<u64>(x) >> 32;
-  return bit_cast<double>((std::isnormal(x) ? high ^ 1 : high) << 32);
-}
-inline float rough(float x) { return std::isnormal(x) ? bit_cast<float>(bit_cast<u32>(x) ^ 1) : x; }
-
-inline void estimates() {
-  function("div.approx", "f32", [](float a, float b) { return result(rough(a / b)); });
-  function("rcp.approx.ftz", "f64", [](double a) { return rough(1 / a); });
-  function("rsqrt.approx.ftz", "f64", [](double a) { return rough(1 / std::sqrt(a)); });
-  function("rsqrt.approx", "f64", [](double a) -> double { return 1 / std::sqrt((long double)a); });
 }
 
 // Conversions
@@ -399,8 +356,7 @@ inline void define_instructions() {
   integers<u16, u32>("u16"), integers<u32, u64>("u32"), integers<u64, unsigned __int128>("u64");
   integers<s16, s32>("s16"), integers<s32, s64>("s32"), integers<s64, __int128>("s64");
   logic<bool>("pred"), bits<u16>("b16"), bits<u32>("b32"), bits<u64>("b64"), funnels();
-  long_arithmetic<u32>("32"), long_arithmetic<u64>("64");
-  floats<float>("f32"), floats<double>("f64"), estimates();
+  floats<float>("f32"), floats<double>("f64");
 #define TO(To, name) conversions<To>(name), accesses<To>(name);
   EACH_NUMBER(TO)
   accesses<u8>("b8"), accesses<u16>("b16"), accesses<u32>("b32"), accesses<u64>("b64");

@@ -34,7 +34,7 @@ struct Instruction {
 struct Variable { Space space; u64 size, offset; };
 
 enum State { RUNNING, WAITS_FOR_WARP, WAITS_FOR_BLOCK, DONE };
-enum Special { TID, CTAID, NTID, NCTAID, LANEID, CARRY };  // the first registers
+enum Special { TID, CTAID, NTID, NCTAID, LANEID };  // the first registers
 
 struct Thread {
   u64* frame;  // its registers, and then its local variables and parameters
