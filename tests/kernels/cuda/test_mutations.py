@@ -58,7 +58,7 @@ TIES = partial(
     test_regions.test_every_16_bit_value_is_read_and_every_tie_rounded_once, half=dtypes.float16
 )
 DIVISION = test_backend.test_of_many_divisions_by_zero_the_first_step_is_reported
-BROADCASTS = partial(test_regions.test_operands_broadcast_across_packs_and_blocks, dtype="float32")
+ONE_ELEMENT = test_regions.test_subnormals_are_kept
 ROLLS = partial(test_copies.test_every_width_is_rolled_across_packs_and_blocks, dtype="float32")
 SUMS = partial(test_reductions.test_sums_are_exact_in_every_layout, layout="rows, cut")
 
@@ -108,7 +108,7 @@ MORE_MUTANTS = {
                                       "__float_as_uint(float(x))", SCANNED_TIES),
     "a team sums with half a mask": Mutant("xor_sync(0xffffffff", "xor_sync(0x0000ffff", SUMS),
     "a quotient lacks a term": Mutant("umulhi(n, multiplier) + n", "umulhi(n, multiplier)", ROLLS),
-    "the last element is left out": Mutant(" <= ", " < ", BROADCASTS),
+    "the last element is left out": Mutant(" <= ", " < ", ONE_ELEMENT),
     "a team sums from below": Mutant("__shfl_xor_sync", "__shfl_up_sync", SUMS),
 }  # fmt: skip
 
