@@ -8,7 +8,6 @@ from opwire_cli import app
 from opwire_kernels.arithmetic.table import ARITHMETIC
 from opwire_kernels.cpu import compiler
 from opwire_kernels.language import Value
-from opwire_kernels.lru import Lru
 
 
 def check(*args):
@@ -23,7 +22,7 @@ def reciprocal_division(monkeypatch):
         ARITHMETIC, "divide", lambda x, y: x * (1 / y) if isinstance(x, Value) else right(x, y)
     )
     monkeypatch.setattr(embedded, "_engine", None)  # with it goes its cache of plans
-    monkeypatch.setattr(compiler._compiler, "cache", Lru(compiler.CACHE_BYTES))
+    monkeypatch.setattr(compiler, "_compiler", compiler._Compiler())
 
 
 def test_it_shows_progress_and_the_worst_error_beside_its_bound(url):

@@ -23,8 +23,8 @@ from opwire_kernels.cpu.machine_code import Linker, Target, host
 from opwire_kernels.language import Function, recording
 from opwire_kernels.lru import Lru
 
-CACHE_BYTES = 32 << 20
-_OVERHEAD = 24 << 10
+CACHE_BYTES = 64 << 20
+_OVERHEAD = 56 << 10
 """Bytes for each kernel: whole pages, and the linker's records."""
 
 Recipe = tuple[Any, ...]
@@ -52,6 +52,8 @@ class _Order:
 class _Compiler:
     def __init__(self) -> None:
         self.cache: Lru[Code] = Lru(CACHE_BYTES)
+        self._alive: weakref.WeakValueDictionary[Hashable, Code] = weakref.WeakValueDictionary()
+        """Also what plans hold on to after the cache, so that no code is ever there twice."""
         self.busy = threading.Lock()
         self.orders: SimpleQueue[_Order] = SimpleQueue()
         self.thread: threading.Thread | None = None
@@ -71,7 +73,7 @@ class _Compiler:
                 order.outcome.put(error)
 
     def _kernel(self, recipe: Recipe, target: Target | None) -> Code:
-        if code := self.cache.get((recipe, target)):
+        if code := self._existing((recipe, target)):
             return code
         record, *args = recipe
         with recording(record.__name__, (target or host()).converts_halves) as function:
@@ -83,21 +85,27 @@ class _Compiler:
 
         def address_of(callee: Function) -> int:
             key = callee, target
-            callees.append(self.cache.get(key) or self._build(key, callee, target))
+            callees.append(self._existing(key) or self._build(key, callee, target))
             return callees[-1].address
 
         source = llvm_ir.render(function, address_of)
         linked = _linker(target or host()).link(source)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.parameters))
         code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
-        weakref.finalize(code, _dropped.append, linked.library).atexit = False
+        weakref.finalize(code, _dropped.append, linked.engine).atexit = False
+        self._alive[key] = code
         self.cache.add(key, code, code.nbytes)
+        return code
+
+    def _existing(self, key: Hashable) -> Code | None:
+        if code := self._alive.get(key):
+            self.cache.add(key, code, code.nbytes)
         return code
 
 
 _linker = cache(Linker)
 _dropped: deque[Any] = deque()
-"""Libraries to close. Any thread may drop code, but only the compiler's may call LLVM."""
+"""Engines to close. Any thread may drop code, but only the compiler's may call LLVM."""
 _compiler = _Compiler()
 
 

@@ -38,7 +38,7 @@ class CopyKernel:
 def _tiles(dtype: DType, window: Window) -> TileLoop:
     (source, target), size = window, dtype.itemsize
     rows = elements_to_transpose(source, dtype)
-    span = min(max(TILE, 4 * rows if target.is_contiguous else 0), source.size)
+    span = min(max(TILE, rows), source.size)
     tiles = TileLoop(Tiling.flat(source.size, span))
     if target.is_contiguous:
         add_move(tiles, dtype, Pointer(_TARGET, target.offset * size, size), _SOURCE, source)

@@ -1,6 +1,5 @@
 """From LLVM IR to code that this process can call. Only the compiler's thread comes here."""
 
-import itertools
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,21 +41,15 @@ def host() -> Target:
 class Linked(NamedTuple):
     address: int
     nbytes: int
-    library: Any
+    engine: Any
     """Closing it frees the code."""
 
 
 class Linker:
     def __init__(self, target: Target) -> None:
-        llvm = _llvm()
-        self._machine = llvm.Target.from_default_triple().create_target_machine(
-            target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
-        )
-        self._passes = llvm.create_pass_builder(
-            self._machine, llvm.create_pipeline_tuning_options()
-        )
-        self._jit = llvm.create_lljit_compiler(self._machine)
-        self._names = map(str, itertools.count())
+        self._target, self._machine = target, _machine_for(target)
+        options = _llvm().create_pipeline_tuning_options()
+        self._passes = _llvm().create_pass_builder(self._machine, options)
 
     def link(self, source: str) -> Linked:
         """The source is as short as it can be already, so its variables need only registers."""
@@ -68,6 +61,16 @@ class Linker:
                 manager.add_sroa_pass()
                 manager.run(module, self._passes)
             image = self._machine.emit_object(module)
-        builder = llvm.JITLibraryBuilder().add_object_img(image).export_symbol(ENTRY)
-        library = builder.add_current_process().link(self._jit, next(self._names))
-        return Linked(library[ENTRY], len(image), library)
+        # An engine for each kernel, as LLVM frees all of that, and only part of an ORC library.
+        # llvmlite's memory manager keeps code within reach of its constants.
+        engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _machine_for(self._target), use_lmm=True
+        )
+        engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+        engine.finalize_object()
+        return Linked(engine.get_function_address(ENTRY), len(image), engine)
+
+
+def _machine_for(target: Target) -> Any:
+    native = _llvm().Target.from_default_triple()
+    return native.create_target_machine(*target, opt=2, reloc="pic", codemodel="small", jit=True)

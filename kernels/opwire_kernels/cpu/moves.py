@@ -26,6 +26,8 @@ _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128
 _LONG_ROW = 8
 _SQUARE = 16
 """The most rows that are transposed together."""
+_TALL_TILE, _TALL_TILE_BYTES = 128, 512 << 10
+"""A transposed tile's rows, which make runs in the buffer, and a size that stays in the cache."""
 
 
 class _Side(NamedTuple):
@@ -55,7 +57,9 @@ def add_move(
 
 def elements_to_transpose(access: Access, dtype: DType) -> int:
     """How many a tile should have, if this is a transposed view, to use whole cache lines."""
-    return _SQUARE * access.axes[-1].length if _mover(access, dtype, False) is _squares else 0
+    if _mover(access, dtype, False) is not _squares:
+        return 0
+    return min(_TALL_TILE * access.axes[-1].length, _TALL_TILE_BYTES // dtype.itemsize)
 
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:

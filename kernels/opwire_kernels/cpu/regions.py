@@ -21,7 +21,7 @@ from opwire_kernels.tasks import Layout, Reduce, Region
 TILE = 2 * reductions.CHUNK
 """Elements, where tiles pass through scratch memory."""
 LONG_TILE = 16 * TILE
-"""Where they do not, or a transposed operand needs many rows."""
+"""Where they do not."""
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
 
@@ -134,7 +134,7 @@ def _tile(region: Region, parts: int) -> int:
         if access and not access.is_contiguous
     ]
     if rows := max((moves.elements_to_transpose(*view) for view in views), default=0):
-        return min(max(rows, TILE), 2 * LONG_TILE) // TILE * TILE
+        return max(rows, TILE) // TILE * TILE
     stages = parts + any(region.reductions) + sum(not view.is_uniform for view, _ in views)
     return LONG_TILE if stages == 1 and region.is_fused else TILE
 

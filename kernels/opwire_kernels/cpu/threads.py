@@ -74,6 +74,7 @@ class SharedLoop:
     def __init__(self, units: int, work: int, scratch_bytes: int) -> None:
         self._units, self._is_large = units, work >= PARALLEL_WORK and units > 1
         self._piece = max(1, units * PIECE_WORK // work)
+        self._stint = self._piece * PIECES_PER_CHECK
         self._scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
 
     def workspace(self, threads: int) -> int:
@@ -94,6 +95,13 @@ class SharedLoop:
         arguments = self._table.buffer_info()[0], frame.buffer_info()[0]
         if not self._is_large:
             self._body.call(*arguments, first_scratch, 0, self._units)
+            return
+        if sharers == 1:
+            for first in range(0, self._units, self._stint):
+                workers.check_stop()
+                self._body.call(
+                    *arguments, first_scratch, first, min(first + self._stint, self._units)
+                )
             return
 
         share = array("q", [0, 0, self._units, self._piece, self._body.address, *arguments])

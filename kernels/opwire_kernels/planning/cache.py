@@ -13,7 +13,7 @@ from opwire_kernels.planning.planner import Particulars, Plan
 from opwire_kernels.tasks import Region, Task
 
 CACHE_BYTES = 128 << 20
-_CODE_BYTES = 32 << 10
+_CODE_BYTES = 64 << 10
 """For an instruction whose machine code may be the plan's alone."""
 
 Key = tuple[object, ...]

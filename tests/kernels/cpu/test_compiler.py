@@ -107,12 +107,12 @@ def test_a_caller_stops_waiting_at_its_deadline_and_its_order_is_dropped():
 
 
 def test_only_recent_code_is_kept_and_code_in_use_outlives_the_cache(monkeypatch):
-    monkeypatch.setattr(compiler._compiler, "cache", Lru(100_000))
+    monkeypatch.setattr(compiler._compiler, "cache", Lru(200_000))
     held, *others = (compiler.compiled((storing, n), None, lambda: None) for n in range(12))
     alive = weakref.WeakSet(others)
     del others
     gc.collect()
-    assert 0 < sum(code.nbytes for code in alive) <= 100_000
+    assert 0 < sum(code.nbytes for code in alive) <= 200_000
     compiler.compiled((storing, 12), None, lambda: None)
     assert len(compiler._dropped) <= 1  # the one that this last evicted
 
