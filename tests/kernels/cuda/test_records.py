@@ -9,15 +9,16 @@ from opwire_core.ops import FIVE
 from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
 
-EVERY_DTYPE = [*(op.name for op in FIVE), "reshape"]  # reshape has no kernel to compile
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
+MORE_DTYPES = {op.name: ["float32"] for op in FIVE}
 
 
 def chosen_cases(op, thorough):
-    """Compiling takes most of the time, so a short run spares the companions some dtypes."""
-    if thorough or op in EVERY_DTYPE:
-        return list(cases(op, quick=not thorough))
-    return [case for dtype in SOME_DTYPES for case in cases(op, dtype=dtype, quick=True)]
+    """Compiling takes most of the time, so a short run leaves out some dtypes."""
+    if thorough:
+        return list(cases(op))
+    names = SOME_DTYPES + MORE_DTYPES.get(op, [])
+    return [case for dtype in names for case in cases(op, dtype=dtype, quick=True)]
 
 
 def is_elementwise(case):

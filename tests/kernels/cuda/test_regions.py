@@ -118,7 +118,7 @@ def test_random_programs_agree_with_the_cpu(target, cpu):
     for program in programs:
         got = target.execute(*program)
         for name, expected in cpu.execute(*program).items():
-            scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1)
+            scale = np.abs(expected[np.isfinite(expected)].astype(complex)).max(initial=1)
             tolerance = 1e-5 if expected.dtype == np.float32 else 1e-9
             np.testing.assert_allclose(got[name], expected, 0, tolerance * scale, strict=True)
 
@@ -175,7 +175,7 @@ def test_small_work_shares_its_kernels_and_large_work_is_fused():
 
 @pytest.mark.usefixtures("either_way")
 def test_the_plan_counts_the_buffers_between_a_regions_kernels(monkeypatch, emulated):
-    monkeypatch.setattr(partition, "KERNEL_COST", 3 * partition.AXIS_COST + 6)
+    monkeypatch.setattr(partition, "cost_of", lambda _: partition.KERNEL_COST // 4)
     job = emulated.prepare(*chain(12, 1000))
     assert job.run()["total"] == 1000 * (1 - 2**11)
     assert emulated.machine.launches > 2
