@@ -260,4 +260,4 @@ def test_a_type_checker_accepts_the_examples_and_sees_real_types(tmp_path):
 def test_importing_and_recording_load_no_heavy_package():
     code = "import sys, opwire; (opwire.ones([2]) / 2).sum(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"fastapi", "pydantic", "numba", "cupy", "torch"}.intersection(loaded)
+    assert not {"fastapi", "pydantic", "llvmlite", "cupy", "torch"}.intersection(loaded)
