@@ -10,14 +10,15 @@ from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
 
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
-MORE_DTYPES = {op.name: ["float32"] for op in FIVE}
+EVERY_DTYPE = ["reshape"]
+"""These have little to compile, and few cases."""
 
 
 def chosen_cases(op, thorough):
     """Compiling takes most of the time, so a short run leaves out some dtypes."""
-    if thorough:
-        return list(cases(op))
-    names = SOME_DTYPES + MORE_DTYPES.get(op, [])
+    if thorough or op in EVERY_DTYPE:
+        return list(cases(op, quick=not thorough))
+    names = SOME_DTYPES + ["float32"] * any(op == each.name for each in FIVE)
     return [case for dtype in names for case in cases(op, dtype=dtype, quick=True)]
 
 
