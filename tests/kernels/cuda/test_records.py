@@ -9,15 +9,17 @@ from opwire_core.ops import FIVE
 from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
 
-EVERY_DTYPE = [*(op.name for op in FIVE), "reshape", "arange"]  # those two are cheap
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
+EVERY_DTYPE = ["reshape", "arange", "imag"]
+"""These have little to compile, and few cases."""
 
 
 def chosen_cases(op, thorough):
-    """Compiling takes most of the time, so a short run spares the companions some dtypes."""
+    """Compiling takes most of the time, so a short run leaves out some dtypes."""
     if thorough or op in EVERY_DTYPE:
         return list(cases(op, quick=not thorough))
-    return [case for dtype in SOME_DTYPES for case in cases(op, dtype=dtype, quick=True)]
+    names = SOME_DTYPES + ["float32"] * any(op == each.name for each in FIVE)
+    return [case for dtype in names for case in cases(op, dtype=dtype, quick=True)]
 
 
 def is_elementwise(case):
