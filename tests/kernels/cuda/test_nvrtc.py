@@ -24,8 +24,8 @@ def large(dtype, columns=256):
 
 
 def regions_and_copies(dtype):
-    """Every op and gradient, every kind of operand, and each kind of reduction and copy."""
-    x = large(dtype)
+    """Every op and gradient, every kind of operand, and each kind of reduction and move."""
+    x, index = large(dtype), large(dtypes.int64, 1)
     steps, inputs, fetch = every_op(x, x)
     return sources_of(
         [
@@ -36,6 +36,10 @@ def regions_and_copies(dtype):
             lambda target: target.run("roll", x, shifts=[1, 1], axis=[0, 1]),
             lambda target: target.run("sum", x),
             lambda target: target.run("sum", x, axis=0),
+            lambda target: target.run("argmax", x, axis=1),
+            lambda target: target.run("gather", x, index, axis=0),
+            lambda target: target.run("scatter", x, index, x, axis=0),
+            lambda target: target.run("scatter_add", x, index, x, axis=0),
         ]
     )
 

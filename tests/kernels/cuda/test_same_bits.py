@@ -75,3 +75,9 @@ def test_every_op_and_gradient_gives_the_bits_of_the_cpu(request, target, cpu, r
     request.getfixturevalue("fused")
     target.prebuild([lambda each: each.execute(*program)])
     assert_same_bits(target.execute(*program), expected)
+
+
+def test_no_op_is_refused_in_every_dtype_and_so_left_out():
+    ones = [np.ones(3, dtype) for dtype in ("int32", "float32", "complex64")]
+    ran = {each["op"] for x in ones for each in every_op(x, x)[0]}
+    assert ran == {*ELEMENTWISE, "grad"} > {"divide", "pow", "sgn"}
