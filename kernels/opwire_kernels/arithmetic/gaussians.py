@@ -47,7 +47,9 @@ def _tail_coefficients(far: int, degree: int) -> tuple[float, ...]:
                 slopes[k] = (slopes[k] - slopes[k - 1]) / (points[k] - points[k - gap])
         total: list[Decimal] = []
         for point, slope in zip(reversed(points), reversed(slopes), strict=True):
-            total = [a - point * b for a, b in zip([slope, *total], [*total, 0], strict=True)]
+            total = [
+                a - point * b for a, b in zip([slope, *total], [*total, Decimal(0)], strict=True)
+            ]
     return tuple(map(float, total))
 
 
@@ -76,7 +78,7 @@ def gelu(x: Value) -> Element:
 
 def _erf_term(k: int) -> Fraction:
     """Of `erf(x) / x - 1`, in powers of `x * x`."""
-    return 2 / _ROOT_PI * (-1) ** k / (math.factorial(k) * (2 * k + 1)) - (k == 0)
+    return Fraction(2 * (-1) ** k, math.factorial(k) * (2 * k + 1)) / _ROOT_PI - (k == 0)
 
 
 @arithmetic_of(functions.erf)

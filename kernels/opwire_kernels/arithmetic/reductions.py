@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops import along_axes, sums
-from opwire_kernels.arithmetic.complexes import Element, larger_part
+from opwire_kernels.arithmetic.complexes import Complex, Element, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import bits_of, format_of, is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
@@ -70,8 +70,6 @@ class Mean(Sum):
 class Product:
     """Integers wrap. The others are `Scaled` doubles, which are tidied once they drift far."""
 
-    DRIFT = 2.0**300
-
     def empty(self, dtype: DType) -> Carry:
         return self.single(number(1, dtype), number(0, dtypes.int64))
 
@@ -88,8 +86,9 @@ class Product:
         return carry.tidy().value(steps=2) if isinstance(carry, Scaled) else carry
 
     def _in_range(self, x: Scaled) -> Carry:
-        size = larger_part(x.mantissa)
-        is_far = (size > self.DRIFT) | ((size < 1 / self.DRIFT) & (size > 0))
+        """With a mantissa between 2**-255 and 2**257, unless that is zero or not finite."""
+        part = larger_part(x.mantissa) if isinstance(x.mantissa, Complex) else x.mantissa
+        is_far = ((bits_of(part) - (768 << 52)) & (3 << 61)) != 0  # by its field of exponent
         return rarely(is_far, _rescaled, x, otherwise=x)
 
 
@@ -139,7 +138,7 @@ def _comparable(dtype: DType) -> DType:
 def _ranked(bits: Value) -> Value:
     """A float's bits as an integer that sorts as the float does. This is its own inverse."""
     top = 8 * bits.dtype.itemsize - 1
-    return bits ^ ((bits >> top) & (2**top - 1))
+    return bits ^ ((bits >> top) & ((1 << top) - 1))
 
 
 class Position(Extremum):

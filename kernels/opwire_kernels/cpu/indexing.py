@@ -29,9 +29,11 @@ from opwire_kernels.language import (
 )
 from opwire_kernels.tasks import Arange, Gather, Picks, Scatter
 
-TILE = 1 << 11
-LONG_PLANE = 1 << 22
-"""The most picks that a thread scatters with no look at the deadline."""
+TILE = 1 << 13
+MAX_PICKS = 1 << 9
+"""In a tile. Few, so that reading indices and following them overlap."""
+LONG_PLANE = 1 << 18
+"""Picks. Longer planes are scattered by the caller alone, which can stop within one."""
 _PICKED, _INDEX, _VALUES, _FAULT = range(4)
 _ALONE = Pool(1)
 
@@ -78,7 +80,7 @@ class _PickLoop:
         *axes, last = picks.index.axes or [Axis(1, 0)]
         run = 1 if last.stride else math.gcd(last.length, inner)
         index = picks.index.with_axes([*axes, last._replace(length=last.length // run)]).merged()
-        plane, tile = picks.count * inner // run, max(TILE // run, 1)
+        plane, tile = picks.count * inner // run, min(max(TILE // run, 1), MAX_PICKS)
 
         # Picks that may meet lie in one plane, which one thread must take in order.
         self._picks, self._is_serial = picks, kind.writes and plane * run > LONG_PLANE

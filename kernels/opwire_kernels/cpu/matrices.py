@@ -8,12 +8,12 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from opwire_core.dtypes import Array
 from opwire_kernels.access import Access
@@ -95,13 +95,15 @@ class _Blas:
     """Its number of threads is the whole process's, so the last product to end puts that back."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
+        self._own_threads: list[int] = []
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit.enter_context(_libraries().limit(limits=1))
+                self._own_threads = [each.num_threads for each in _libraries()]
+                _set_threads(itertools.repeat(1))
             self._users += 1
         try:
             yield
@@ -109,12 +111,20 @@ class _Blas:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limit.close()
+                    _set_threads(self._own_threads)
 
 
 @cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[OpenBLASController]:
+    """The kind of BLAS in NumPy's wheels for Linux and Windows. Any other keeps its threads."""
+    found = ThreadpoolController().select(internal_api="openblas").lib_controllers
+    return [each for each in found if each.threading_layer == "pthreads"]
+
+
+def _set_threads(counts: Iterable[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=False):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()  # or no other thread could set it again
 
 
 _blas = _Blas()

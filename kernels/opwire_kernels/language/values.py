@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Value(Statement):
         return apply("negate", self.dtype, self) if self.dtype.inexact else 0 - self
 
     def __abs__(self) -> Value:
+        if self.op == "negate":  # so that functions of x and of -x can share their work
+            return abs(cast(Value, self.args[0]))
         return apply("abs", self.dtype, self) if self.dtype.inexact else maximum(self, -self)
 
     def __invert__(self) -> Value:

@@ -117,3 +117,25 @@ def test_a_busy_pool_holds_on_to_no_buffer():
 def test_a_vast_broadcast_is_refused_before_anything_is_allocated():
     with pytest.raises(LimitExceededError, match="max_memory"):
         cpu.run("divide", np.ones((10**6, 1)), np.ones((1, 10**6)))
+
+
+WIDE = np.ones((600, 500), np.float32)
+ROWS = np.zeros((1200, 1), np.int32)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs"),
+    [
+        ("arange", [], {"length": 500_000}),
+        ("concat", [WIDE.T, WIDE.T], {"axis": 1}),
+        ("gather", [WIDE.T, ROWS], {}),
+        ("scatter_add", [WIDE, ROWS, WIDE[0]], {}),
+        ("matmul", [WIDE, WIDE.T], {}),
+        ("matmul", [WIDE[:, :20].astype(np.float16), WIDE[:20].astype(np.int16)], {}),
+        ("argmax", [WIDE.reshape(2, -1)], {"axis": 0}),
+        ("prod", [WIDE.reshape(150, -1)], {"axis": 0}),
+    ],
+)
+def test_the_peak_bounds_what_joins_picks_and_products_allocate(op, operands, attrs):
+    inputs = {f"x{n}": x for n, x in enumerate(operands)}
+    assert_plan_bounds_memory([step(op, *inputs, out="y", **attrs)], inputs, ["y"])

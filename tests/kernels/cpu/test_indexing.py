@@ -1,0 +1,61 @@
+"""Gathers and scatters over many tiles, and on several threads."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import opwire
+from opwire_kernels.cpu import CpuBackend
+from tests.programs import assert_same_bits, step
+from tests.targets import EngineTarget
+
+several = EngineTarget(CpuBackend(threads=3))
+
+
+@pytest.mark.parametrize(
+    ("picked", "index_shape"),
+    [
+        ((1, 600_000, 1), (1, 600_000, 1)),
+        ((60, 9000, 1), (60, 9000, 1)),
+        ((2, 9000, 37), (1, 9000, 1)),
+        ((40, 500, 21), (40, 500, 21)),
+    ],
+)
+def test_terms_that_meet_are_added_in_the_order_of_their_indices(picked, index_shape):
+    rng = np.random.default_rng(0)
+    index = rng.integers(-5, 5, index_shape)
+    terms = (rng.normal(size=picked) * 10 ** rng.uniform(-3, 3, picked)).astype(np.float32)
+    totals = np.ones((picked[0], 5, picked[2]), np.float32)
+    got = several.run("scatter_add", totals, index, terms, axis=1)
+    outer, _, inner = np.indices(picked, sparse=True)
+    np.add.at(totals, (outer, index, inner), terms)
+    assert_same_bits(got, totals)
+
+
+@pytest.mark.parametrize("wrong", [7, -8, 2**61, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("width", [1, 40])
+def test_the_error_names_the_step_and_the_index(wrong, width):
+    index = np.zeros((20_001, 1), np.int64)
+    index[-1] = wrong
+    steps = [step("scatter_add", "x", "index", "x0", out="y")]
+    inputs = {"x": np.ones((7, width), np.float16), "index": index, "x0": 1}
+    message = (
+        rf"^steps\[0\] \(scatter_add\): index {wrong} is out of range for an axis of length 7$"
+    )
+    with pytest.raises(opwire.IndexOutOfRangeError, match=message):
+        several.execute(steps, inputs, ["y"])
+
+
+def test_a_scatter_of_far_more_picks_than_memory_holds_can_stop():
+    inputs = {"x": np.ones((1, 10**6)), "index": np.zeros((10**6, 1), np.int64), "one": 1}
+    job = several.prepare([step("scatter_add", "x", "index", "one", out="y")], inputs, ["y"])
+    job.executable.compiled(lambda: None)
+    checks = itertools.count()
+
+    def check_stop():
+        if next(checks) == 5:
+            raise opwire.DeadlineExceededError("late")
+
+    with pytest.raises(opwire.DeadlineExceededError):
+        job.run(check_stop)
