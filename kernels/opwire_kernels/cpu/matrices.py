@@ -11,9 +11,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
-from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from opwire_core.dtypes import Array
 from opwire_kernels.access import Access
@@ -115,8 +115,10 @@ class _Blas:
 
 
 @cache
-def _libraries() -> list[OpenBLASController]:
+def _libraries() -> list[Any]:
     """The kind of BLAS in NumPy's wheels for Linux and Windows. Any other keeps its threads."""
+    from threadpoolctl import ThreadpoolController  # here, since most processes never need it
+
     found = ThreadpoolController().select(internal_api="openblas").lib_controllers
     return [each for each in found if each.threading_layer == "pthreads"]
 
@@ -124,7 +126,7 @@ def _libraries() -> list[OpenBLASController]:
 def _set_threads(counts: Iterable[int]) -> None:
     for library, count in zip(_libraries(), counts, strict=False):
         library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread()  # or no other thread could set it again
+        library.clear_controlling_thread()  # or no other thread could set it again
 
 
 _blas = _Blas()

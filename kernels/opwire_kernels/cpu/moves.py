@@ -1,6 +1,7 @@
 """The stages that move elements between a tile and a strided view, whatever they hold."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from opwire_core import dtypes
@@ -8,7 +9,7 @@ from opwire_core.dtypes import DType
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
-from opwire_kernels.cpu.vectors import WORD, Live, load, pick, store, words
+from opwire_kernels.cpu.vectors import WORD, Live, load, pick, shuffle, store, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -66,6 +67,11 @@ def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
     rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
     if columns.length >= _LONG_ROW and columns.stride in (0, 1):
         return _runs if columns.stride else _fills
+    if not writes and columns.length >= _LONG_ROW and columns.stride == -1:
+        return _flips
+    is_short = not writes and columns.length < _LONG_ROW <= rows.length
+    if is_short and {rows.stride, columns.stride} == {0, 1}:
+        return _broadcasts(columns.length, along_rows=not columns.stride)
     is_square = min(rows.length, columns.length) >= _SQUARE and dtype.itemsize <= WORD
     return _squares if is_square and rows.stride == 1 and not writes else _singly
 
@@ -129,6 +135,37 @@ def _fills(
         element = load(dtype, source.at(row))
         for column in loop(0, columns, lanes):
             store(to.at(row) + column * dtype.itemsize, element, lanes, Live(0, columns - column))
+
+
+def _flips(
+    target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+) -> None:
+    lanes = max(target.vector_bytes // dtype.itemsize, 2)
+    for row in loop(0, rows):
+        for column in loop(0, columns, lanes):
+            left, last = columns - column, source.at(row, column + lanes - 1)
+            line = load(dtype, last, lanes, Live(lanes - left, constant(lanes, dtypes.int64)))
+            store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, Live(0, left))
+
+
+@cache
+def _broadcasts(width: int, along_rows: bool) -> _Mover:
+    """Short rows that each repeat an element, or are all alike, by shuffles of one vector."""
+
+    def move(
+        target: Target, dtype: DType, source: _Side, to: _Side, rows: Value, columns: Value
+    ) -> None:
+        lanes = max(target.vector_bytes // dtype.itemsize, 2)
+        picks = [n // width if along_rows else n % width for n in range(lanes * width)]
+        whole = where(columns == width, rows & -lanes, 0)
+        for row in loop(0, whole, lanes):
+            line = load(dtype, source.at(row), lanes if along_rows else width)
+            for at in range(0, len(picks), lanes):
+                store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
+        source, to = (side._replace(address=side.at(whole)) for side in (source, to))
+        _singly(target, dtype, source, to, rows - whole, columns)
+
+    return move
 
 
 def _singly(

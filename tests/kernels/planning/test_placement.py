@@ -235,3 +235,15 @@ def test_a_run_of_assignments_shares_its_copies():
 def test_hundreds_of_operands_join(axis):
     parts = [np.full((n % 4, 3)[:: 1 - 2 * axis], n) for n in range(500)]
     assert_same_bits(cpu.run("concat", *parts, axis=axis), np.concatenate(parts, axis))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
+@pytest.mark.parametrize("width", [2, 3, 7])
+def test_short_rows_broadcast_either_way_and_long_ones_flip(width, dtype):
+    x = np.arange(5 * 2001).astype(dtype)
+    shape = [5, 2001, width]
+    for part in x.reshape(5, -1, 1), x[: 5 * width].reshape(5, 1, -1):
+        assert_same_bits(cpu.run("expand", part, shape=shape), np.broadcast_to(part, shape))
+    rows = x.reshape(5, -1)
+    flipped = cpu.run("slice", rows, axes=1, starts=-width, stops=-END, steps=-1)
+    assert_same_bits(flipped, rows[:, -width::-1])
