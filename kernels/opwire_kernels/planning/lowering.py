@@ -23,7 +23,8 @@ def lower_single(node: Node) -> Task:
     if node.op is placed:
         task: Task = node.attrs
         return task
-    assert isinstance(node.op, scans.Scan), f"no kind of task runs {node.op}"
+    if not isinstance(node.op, scans.Scan):
+        raise NotImplementedError(f"no kind of task runs {node.op}")
     axis, exclusive, reverse = node.attrs
     return Scan(node.op.name, Layout.along(node.shape, axis), node.dtype, exclusive, reverse)
 
