@@ -43,6 +43,12 @@ def test_a_quick_run_still_meets_every_dtype(op):
     assert firsts == FORMATS.keys()
 
 
+@pytest.mark.parametrize("op", RECORDS)
+def test_a_quick_run_has_a_row_for_each_direction_if_only_a_refusal(op):
+    for is_backward in (False, True):
+        assert any(case.is_backward == is_backward for case in cases(op, quick=True))
+
+
 def test_the_reference_loads_none_of_the_code_that_it_checks():
     # An empty package stands in for `opwire`, whose own `__init__` loads the client.
     code = (

@@ -14,7 +14,6 @@ from opwire.testing._records import RECORDS
 from opwire.testing._reference.arithmetic import Exact, Expected, Size, is_complex, mp, unit
 from opwire_core import errors
 from opwire_core.ops import OPS
-from opwire_core.ops.indexing import IndexOutOfRangeError
 
 # What an op may answer with. Any other error is the connection's or the server's, and is raised.
 _ANSWERS = {
@@ -25,7 +24,7 @@ _ANSWERS = {
     errors.DivisionByZeroError.code,
     errors.NumberOverflowError.code,
     errors.UnknownOpError.code,
-    IndexOutOfRangeError.code,
+    errors.IndexOutOfRangeError.code,
 }
 
 

@@ -71,6 +71,7 @@ def arange(t: Trials) -> Iterator[Case]:
     if t.dtype == "int64":
         yield from (t.case(length=length) for length in (0, 1, 131))
         yield t.case(length=-1, error="invalid_shape")
+        yield t.case(length=2, error="invalid_argument").backward(wrt=("length",))
 
 
 def expand(t: Trials) -> Iterator[Case]:
