@@ -1,4 +1,4 @@
-"""What the `Tensor` API itself costs: recording an op, a long graph, and the import."""
+"""What the `Tensor` API itself costs: recording an op, a long graph, assignments, the import."""
 
 import multiprocessing
 import subprocess
@@ -22,12 +22,14 @@ from benchmarks.measure import (
 
 DATA = [1.0, 2.0, 3.0, 4.0]
 CALLS = 2_000
+WRITES = 10_000
 SHORT, LONG = 10_000, 100_000
 
 
 def rows() -> Iterator[Row]:
     yield _recording()
     yield from _long_graph()
+    yield from _assignments()
     yield _importing()
 
 
@@ -75,6 +77,27 @@ def _chain(ops: int) -> None:
     for _ in range(ops // 2):
         y = y**1.00001 / 1.00001
     opwire.fetch(y, *opwire.grad(y, x))
+
+
+def _assignments() -> Iterator[Row]:
+    def of_numbers(side: int) -> None:
+        x = opwire.zeros([side, side])
+        for n in range(WRITES):
+            x[n % 100, n // 100] = n
+        x.sum().item()
+
+    def with_a_gradient() -> None:
+        w, x = opwire.ones([WRITES], requires_grad=True), opwire.zeros([WRITES])
+        for n in range(WRITES):
+            x[n] = w[n] * 2
+        opwire.fetch(x, *opwire.grad(x, w))
+
+    with opwire.connect(""):
+        small, large = interleaved(partial(of_numbers, 100), partial(of_numbers, 2000), rounds=3)
+        name = f"{WRITES:,} assignments of one element"
+        note = f"{ms(large)} against {ms(small)}"
+        yield Row(f"{name}: into 2000 x 2000, against 100 x 100", large / small, note, at_most=3)
+        yield Row(f"{name}, each from a read, f+b", seconds(with_a_gradient), at_most=60, unit="s")
 
 
 def _importing() -> Row:

@@ -5,15 +5,24 @@ the first, as the engine adds them. So the order of every sum is fixed here, and
 between any two values, at any order of derivative, with no change to a bit.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling
 from opwire._graph.tape import Handle, Leaf, Origin, TapeEntry, record, type_of
-from opwire._graph.value_types import UNKNOWN, fits
+from opwire._graph.value_types import UNKNOWN, ValueType, fits
 from opwire._graph.values import LazyValue
 from opwire_core.dtypes import Kind, Number
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
+
+
+class _Joint(NamedTuple):
+    """The gradients in some parts of one tensor, to be passed back together, after all others."""
+
+    pullback: Callable[..., Handle]
+    type: ValueType
+    seeds: list[tuple[object, Handle]]
 
 
 def check_differentiable(handle: Handle) -> None:
@@ -25,6 +34,12 @@ def check_differentiable(handle: Handle) -> None:
 
 def leaves(output: Handle) -> list[Leaf]:
     return [origin for origin in _reach([output], 0, ()) if isinstance(origin, Leaf)]
+
+
+def backdate(output: Handle, serial: int) -> None:
+    """Move the entries that led to `output` since `serial` to just after it, in their order."""
+    for rank, origin in enumerate(_reach([output], serial, ())):
+        origin.serial = serial + 1 - 1 / (rank + 2)
 
 
 def gradients(
@@ -45,6 +60,7 @@ def gradients(
             varying.add(origin)
 
     found: dict[Origin, Handle] = {}
+    joint: dict[Origin | None, _Joint] = {}
 
     def contribute(origin: Origin, term: Handle) -> None:
         found[origin] = (
@@ -56,8 +72,15 @@ def gradients(
         if output.origin is not None and output.origin in varying:
             contribute(output.origin, term)
     for origin in reversed(order):
+        if gathered := joint.pop(origin, None):
+            contribute(origin, gathered.pullback(gathered.type, gathered.seeds, taping))
         if isinstance(origin, TapeEntry) and origin in found:
             seed = found[origin] if origin in asked else found.pop(origin)
+            pullback, parent = origin.spelling.joint_pullback, origin.parents[0]
+            if pullback and parent in varying and isinstance(whole := origin.args[0], LazyValue):
+                gathered = joint.setdefault(parent, _Joint(pullback, whole.type, []))
+                gathered.seeds.append((origin.spelling.parameters, seed))
+                continue
             for parent, passed in _pass_back(origin, seed, varying, taping):
                 contribute(parent, passed)
 
@@ -107,7 +130,7 @@ def _gradient(
 
 
 def _reach(
-    outputs: Iterable[Handle], since: int, blocked: Collection[Origin | None]
+    outputs: Iterable[Handle], since: float, blocked: Collection[Origin | None]
 ) -> list[Origin]:
     """The tape behind the outputs, oldest first."""
     seen: set[Origin] = set()

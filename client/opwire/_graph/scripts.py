@@ -8,7 +8,7 @@ reported under the function's name.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwire._arrays import as_json
 from opwire._graph.step_types import Attrs, step_type
@@ -47,6 +47,9 @@ class Spelling(NamedTuple):
     pullbacks: Callable[..., Iterable[Spelling]] | None = None
     """For an op of many operands: from the parameters and the operands' types, a spelling of each
     gradient that needs only the result's. Without it, each gradient writes the whole op again."""
+    joint_pullback: Callable[..., Any] | None = None
+    """For an op that takes a small part of its one operand: the gradient through many such ops.
+    It takes the operand's type, each op's parameters and result's gradient, and whether to tape."""
     on_host: Callable[..., Array] | None = None
     """From the parameters and its one operand's data, the result, for a read to need no request."""
     device: str | None = None

@@ -46,7 +46,7 @@ class Leaf:
 
     def __init__(self, tensor: object) -> None:
         self.tensor: weakref.ref[Any] = weakref.ref(tensor)
-        self.serial = next_serial()
+        self.serial: float = next_serial()
 
 
 class TapeEntry:
@@ -67,7 +67,7 @@ class TapeEntry:
     ) -> None:
         self.spelling = spelling
         self.args = result.args
-        self.serial = result.serial
+        self.serial: float = result.serial
         self.site = result.site
         self.parents = parents
         self.inputs = inputs

@@ -18,9 +18,10 @@ from opwire._graph.value_types import fits
 from opwire._paddle import positions
 from opwire._paddle.dispatch import as_element, operand_of
 from opwire._paddle.missing import left_out
+from opwire._paddle.parts import Pins
 from opwire._paddle.positions import END, WHOLE, Basic, Cut
 from opwire._paddle.state import T, TensorState
-from opwire._paddle.storage import Pins, Storage
+from opwire._paddle.storage import Storage
 from opwire._paddle.views import Lens, View
 from opwire_core import dtypes
 from opwire_core.errors import (
@@ -68,11 +69,14 @@ def set_item(x: TensorState, given: object, value: object) -> None:
     if not isinstance(contents, Handle):
         contents = as_element(contents, x._type.dtype)
     parent = x._linked()
-    is_variable = isinstance(contents, Handle) and contents.value.type.is_variable
-    pins = None if is_variable else _as_pins(parent, index.basic)
-    target = View(parent.storage, pins, True) if pins else View(parent, _lens(index.basic), True)
+    pins = _as_pins(parent, index.basic)
+    if isinstance(contents, Handle):
+        gives_origin = taping and contents.origin is not None and not parent.follows
+        pins = None if gives_origin or contents.value.type.is_variable else pins
+    taping = taping and (parent.follows or not pins)
+    target = View(parent, _lens(index.basic), pins, True)
     for lens in _point_lenses(index):
-        target = View(target, lens, True)
+        target = View(target, lens, None, True)
     if index.arrays:
         operands = target.handle(), *index.arrays.values(), contents
         contents = record(Spelling(_assign, (tuple(index.arrays),)), [*operands], taping)
@@ -81,31 +85,33 @@ def set_item(x: TensorState, given: object, value: object) -> None:
 
 
 def view_at(x: T, basic: Basic) -> T:
-    return x._view(_as_pins(x._linked(), basic) or _lens(basic))
+    return x._view(_lens(basic), _as_pins(x._linked(), basic))
 
 
 def _lens(basic: Basic) -> Lens:
-    return Lens(positions.indexing(basic), Spelling(positions.assign_by_index, (basic,)))
+    return Lens(
+        Spelling(positions.index, (basic,), on_host=positions.index_on_host),
+        Spelling(positions.assign_by_index, (basic,)),
+    )
 
 
 def _point_lenses(index: _Index) -> Iterator[Lens]:
     for axis, point in reversed(index.points.items()):
         axes = (axis,)
         yield Lens(
-            Spelling(positions.gather, (axes,)), Spelling(positions.scatter, (axes,)), (point,)
+            Spelling(positions.gather, (axes,)),
+            Spelling(positions.scatter, ("scatter", axes)),
+            (point,),
         )
 
 
 def _as_pins(parent: Storage | View, basic: Basic) -> Pins | None:
     """The part of the storage that `basic` selects, if integers alone have led there."""
     whole = parent.storage.type
-    if whole.is_variable or not all(item is WHOLE or type(item) is int for item in basic):
+    is_by_integers = all(item is WHOLE or type(item) is int for item in basic)
+    if whole.is_variable or not is_by_integers or not parent.pins:
         return None
-    pinned: dict[int, int] = {}
-    if isinstance(parent, View):
-        if not (isinstance(parent.lens, Pins) and parent.follows):
-            return None
-        pinned.update(zip(*parent.lens, strict=True))
+    pinned = dict(zip(*parent.pins, strict=True))
     free = [axis for axis in range(len(whole.shape)) if axis not in pinned]
     for axis, item in zip(free, basic, strict=True):
         if isinstance(item, int):
@@ -117,7 +123,7 @@ def _as_pins(parent: Storage | View, basic: Basic) -> Pins | None:
 def _assign(axes: tuple[int, ...], x: Term, *operands: Term) -> Term:
     *indices, value = operands
     if all(each.dtype is not dtypes.bool_ for each in indices):
-        return positions.scatter(axes, x, *operands)
+        return positions.scatter("scatter", axes, x, *operands)
     mask, start = indices[0], axes[0]
     after = x.shape[start + mask.rank :]
     # How many elements the mask selects is not known, so the value can't vary among them.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from opwire._graph.scripts import Spelling, Term
+from opwire._graph.scripts import Term
 from opwire._graph.value_types import UNKNOWN, product
 from opwire_core.dtypes import Array, DType
 from opwire_core.errors import IndexOutOfRangeError, InvalidShapeError
@@ -33,11 +33,7 @@ def only(axis: int, item: int | Cut, rank: int) -> Basic:
     return tuple(item if each == axis else WHOLE for each in range(rank))
 
 
-def indexing(basic: Basic) -> Spelling:
-    return Spelling(index, (basic,), on_host=_index_on_host)
-
-
-def _index_on_host(basic: Basic, array: Array) -> Array:
+def index_on_host(basic: Basic, array: Array) -> Array:
     items: Any = (slice(*item) if isinstance(item, tuple) else item for item in basic)
     part: Array = array[(*items, ...)]
     return part
@@ -106,15 +102,15 @@ def gather(axes: Axes, x: Term, *indices: Term) -> Term:
     return rows.x.op("gather", rows.index, axis=rows.axis).reshape(rows.picked_shape)
 
 
-def scatter(axes: Axes, x: Term, *operands: Term) -> Term:
-    """`x`, after the last operand is assigned to what `gather` picks by the others."""
+def scatter(op: str, axes: Axes, x: Term, *operands: Term) -> Term:
+    """`x`, after the last operand is assigned, or added, to what `gather` picks by the others."""
     *indices, value = operands
     rows = _Rows(axes, x, indices)
     if value.shape:
         flat = list(rows.x.shape)
         flat[rows.axis] = rows.index.shape[rows.axis]
         value = _spread(value, rows.picked_shape).reshape(flat)
-    written = rows.x.op("scatter", rows.index, value, axis=rows.axis)
+    written = rows.x.op(op, rows.index, value, axis=rows.axis)
     moved = written.reshape(x.shape[axis] for axis in rows.perm)
     return moved.transpose(inverse(rows.perm))
 

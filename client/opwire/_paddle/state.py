@@ -6,7 +6,8 @@ from typing import Any, Self, TypeVar
 
 from opwire._graph.tape import TAPING, Handle, Leaf, Origin
 from opwire._graph.value_types import ValueType, fits
-from opwire._paddle.storage import Pins, Storage, check_writable
+from opwire._paddle.parts import Pins
+from opwire._paddle.storage import Storage, check_writable
 from opwire._paddle.views import Lens, View
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 
@@ -49,15 +50,13 @@ class TensorState:
         assert self._link
         return self._link
 
-    def _view(self, lens: Lens | Pins, follows: bool = True) -> Self:
-        """`Pins` are positions in the storage, whatever this tensor is of it."""
+    def _view(self, lens: Lens, pins: Pins | None = None, follows: bool = True) -> Self:
         parent = self._linked()
-        is_pinned = isinstance(lens, Pins)
-        view = View(parent.storage if is_pinned else parent, lens, follows and TAPING.get())
-        if not (is_pinned and parent.storage.has_deferred_writes):
+        view = View(parent, lens, pins, follows and TAPING.get() and (parent.follows or not pins))
+        if not (pins and parent.storage.has_deferred_writes):
             view.handle()  # to raise any error now
         tensor = self._of(None)
-        tensor._link = view
+        tensor._link, view.tensor = view, weakref.ref(tensor)
         return tensor
 
     def _as_copy_of(self, source: "TensorState", op: str) -> Self:

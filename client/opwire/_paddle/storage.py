@@ -1,41 +1,25 @@
 """The contents that a tensor shares with its views.
 
-Values never change, so a write makes a new value for the whole tensor. A loop of writes would copy
-the tensor each time round. So writes by integer indices are put off, and made together.
+Values never change, so a write makes a new value for the whole tensor. Writes by integer indices
+are put off until something needs that value, and then made together.
 """
 
 from __future__ import annotations
 
 import warnings
 import weakref
-from typing import NamedTuple
 
-import numpy as np
-
-from opwire._graph import sources, spellings
+from opwire._graph import backward, sources, spellings
 from opwire._graph.call_sites import stack_level
 from opwire._graph.scripts import Spelling
-from opwire._graph.tape import Handle, Leaf, Origin, record
+from opwire._graph.tape import Handle, Leaf, Origin, TapeEntry, record
 from opwire._graph.value_types import ValueType
-from opwire._paddle import joins, positions
-from opwire._paddle.positions import WHOLE, Axes, Basic
+from opwire._graph.values import next_serial
+from opwire._paddle import joins, parts, positions
+from opwire._paddle.parts import Pins, Position
+from opwire._paddle.positions import Axes
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import InvalidArgumentError
-
-FEW_WRITES = 4
-"""Up to so many are cheaper to make one by one."""
-
-
-class Pins(NamedTuple):
-    """A part of a tensor, at one position on each of some axes, and whole on the others."""
-
-    axes: Axes
-    positions: tuple[int, ...]
-    """Counted from 0."""
-
-    def as_index(self, rank: int) -> Basic:
-        pinned = dict(zip(self.axes, self.positions, strict=True))
-        return tuple(pinned.get(axis, WHOLE) for axis in range(rank))
 
 
 def check_writable(origin: Origin | None, taping: bool) -> None:
@@ -48,6 +32,10 @@ def check_writable(origin: Origin | None, taping: bool) -> None:
 class Storage:
     """A tensor gets one when a view or a copy is first made of it, or it is first assigned into."""
 
+    follows = True
+    pins: Pins | None = Pins((), ())
+    """As a `View` has them, so that either can be a view's parent."""
+
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self.type: ValueType = handle.value.type
@@ -59,8 +47,13 @@ class Storage:
         # The writes that are put off. They pin the same axes, and all or none are on the tape.
         self._axes: Axes = ()
         self._taping = False
-        self._numbers: dict[tuple[int, ...], Array] = {}
-        self._tensors: dict[tuple[int, ...], Handle] = {}
+        self._numbers: dict[Position, Array] = {}
+        self._tensors: dict[Position, Handle] = {}
+        self._writes_origin = False
+        self._written_at = 0
+        """The serial number of the last of them."""
+        self._early_reads: list[tuple[TapeEntry, Pins]] = []
+        """The parts that were read since then, with the writes still put off."""
 
     @property
     def storage(self) -> Storage:
@@ -81,7 +74,7 @@ class Storage:
     def replace(self, handle: Handle) -> None:
         """Take new contents of the same dtype and shape, with their origin."""
         self._handle, self.type = handle, handle.value.type
-        self._numbers, self._tensors = {}, {}
+        self._forget_writes()
         self.version += 1
 
     def write(self, contents: Handle, taping: bool) -> None:
@@ -99,18 +92,25 @@ class Storage:
                 stacklevel=stack_level(),
             )
 
+    @property
+    def is_on_tape(self) -> bool:
+        return self._handle.origin is not None or self._writes_origin
+
     def read_part(self, pins: Pins, taping: bool) -> Handle:
         """It makes the deferred writes only if it must."""
-        is_known = pins.axes == self._axes and (self._taping or self._handle.origin is None)
-        if is_known and (written := self._tensors.get(pins.positions)):
-            return record(spellings.CLONE, [written], taping and self._taping)
-        if is_known and (number := self._numbers.get(pins.positions)) is not None:
-            if self._handle.origin is None:
-                return sources.constant(number.item(), *self.type_of_part(pins)[:3])
-            is_known = False
-        whole = self._handle if is_known else self.handle()
-        index = positions.indexing(pins.as_index(len(self.type.shape)))
-        return record(index, [whole], taping)
+        is_apart = pins.axes == self._axes and (self._taping or not self.is_on_tape)
+        if self.has_deferred_writes and is_apart and len(self._early_reads) < joins.MAX_PARTS:
+            if written := self._tensors.get(pins.position):
+                part = record(spellings.CLONE, [written], taping and self._taping)
+            elif (number := self._numbers.get(pins.position)) is not None:
+                part = sources.constant(number.item(), *pins.type_in(self.type)[:3])
+            else:
+                part = parts.read(self._handle, pins, taping)
+            if isinstance(part.origin, TapeEntry):
+                self._early_reads.append((part.origin, pins))
+            if part.origin or not (taping and self.is_on_tape):
+                return part
+        return parts.read(self.handle(), pins, taping)
 
     def write_part(self, pins: Pins, contents: Handle | Number, taping: bool) -> None:
         check_writable(self._handle.origin, taping)
@@ -118,49 +118,38 @@ class Storage:
         if is_full or (pins.axes, taping) != (self._axes, self._taping):
             self.handle()
             self._axes, self._taping = pins.axes, taping
-        dtype, shape, *_ = self.type_of_part(pins)
+        dtype, shape, *_ = pins.type_in(self.type)
         if isinstance(contents, Handle):
             if contents.value.type[:2] != (dtype, shape):
                 contents = record(Spelling(positions.spread, (shape, dtype)), [contents], taping)
-            self._tensors[pins.positions] = contents
-            self._numbers.pop(pins.positions, None)
+            self._tensors[pins.position] = contents
+            self._numbers.pop(pins.position, None)
+            self._writes_origin |= taping and contents.origin is not None
         else:
-            self._numbers[pins.positions] = sources.element(contents, dtype)
-            self._tensors.pop(pins.positions, None)
+            self._numbers[pins.position] = sources.element(contents, dtype)
+            self._tensors.pop(pins.position, None)
+        self._written_at, self._early_reads = next_serial(), []
         self.version += 1
 
-    def type_of_part(self, pins: Pins) -> ValueType:
-        lengths = (n for axis, n in enumerate(self.type.shape) if axis not in pins.axes)
-        return self.type._replace(shape=tuple(lengths))
-
     def _make_writes(self) -> None:
-        handle, axes, taping = self._handle, self._axes, self._taping
-        numbers, tensors, origin = self._numbers, self._tensors, handle.origin
-        rank, at = len(self.type.shape), positions.result_axis(axes)
-
-        def scatter(into: Handle, where: list[tuple[int, ...]], parts: Handle) -> Handle:
-            indices = (sources.from_array(each, None) for each in np.array(where).T.copy())
-            return record(Spelling(positions.scatter, (axes,)), [into, *indices, parts], taping)
-
-        if len(numbers) + len(tensors) <= FEW_WRITES:
-            as_tensors = {where: sources.from_array(x, None) for where, x in numbers.items()}
-            for where, part in (as_tensors | tensors).items():
-                index = Pins(axes, where).as_index(rank)
-                handle = record(
-                    Spelling(positions.assign_by_index, (index,)), [handle, part], taping
-                )
-        else:
-            if numbers:
-                column = np.array(list(numbers.values())).reshape(
-                    -1, *[1] * (rank - len(axes) - at)
-                )
-                handle = scatter(handle, list(numbers), sources.from_array(column, None))
-            if tensors:
-                stacked = joins.join(list(tensors.values()), at, stacks=True, taping=taping)
-                handle = scatter(handle, list(tensors), stacked)
+        old, axes, taping = self._handle, self._axes, self._taping
+        new = parts.fill(old, axes, self._numbers, taping)
+        new = parts.write(new, axes, list(self._tensors.items()), taping)
+        if self._early_reads:
+            self._reroute_early_reads(new)
         # In this order, so that a thread that reads meanwhile at worst makes them again.
-        self._handle, self.type = (
-            handle if taping else Handle(handle.value, origin),
-            handle.value.type,
-        )
-        self._numbers, self._tensors = {}, {}
+        self._handle, self.type = new if taping else Handle(new.value, old.origin), new.value.type
+        self._forget_writes()
+
+    def _forget_writes(self) -> None:
+        self._numbers, self._tensors, self._early_reads, self._writes_origin = {}, {}, [], False
+
+    def _reroute_early_reads(self, whole: Handle) -> None:
+        """Leave the tape as if the writes had been made at once, for a gradient in the whole."""
+        backward.backdate(whole, self._written_at)
+        for entry, pins in self._early_reads:
+            entry.spelling, entry.args, entry.parents = (
+                parts.reading(pins),
+                (whole.value,),
+                [whole.origin],
+            )

@@ -285,7 +285,8 @@ class Tensor(Operators):
     @property
     def data(self) -> Tensor:
         """A view through which no gradient flows. Setting it replaces the contents."""
-        return self._view(WHOLE_VIEW, follows=False)
+        pins = None if self._type.is_variable else self._linked().pins
+        return self._view(WHOLE_VIEW, pins, follows=False)
 
     @data.setter
     def data(self, contents: Tensor) -> None:

@@ -6,13 +6,15 @@ records the inverse ops, back to the storage. So gradients flow through both, as
 
 from __future__ import annotations
 
+import weakref
 from typing import NamedTuple
 
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.tape import Handle, Origin, record
 from opwire._graph.value_types import ValueType
 from opwire._graph.values import LazyValue
-from opwire._paddle.storage import Pins, Storage, check_writable
+from opwire._paddle.parts import Pins
+from opwire._paddle.storage import Storage, check_writable
 from opwire_core.dtypes import Number
 
 
@@ -29,39 +31,69 @@ WHOLE_VIEW = Lens(Spelling(Term.twin), Spelling(lambda parent, contents: content
 
 
 class View:
-    """It holds no handle on its own value, so no read computes or stores that for its sake."""
+    """It holds no handle on its own value, so no read computes or stores that for its sake.
 
-    __slots__ = ("_origin", "_value", "_version", "follows", "lens", "parent", "storage")
+    Args:
+        pins: Where it lies in the storage, if integers alone have led to it.
+    """
+
+    __slots__ = (
+        "_origin",
+        "_pins",
+        "_value",
+        "_version",
+        "follows",
+        "lens",
+        "parent",
+        "storage",
+        "tensor",
+    )
 
     _value: LazyValue
 
-    def __init__(self, parent: Storage | View, lens: Lens | Pins, follows: bool) -> None:
-        self.parent, self.lens = parent, lens
+    def __init__(
+        self, parent: Storage | View, lens: Lens, pins: Pins | None, follows: bool
+    ) -> None:
+        self.parent, self.lens, self._pins = parent, lens, pins
         self.storage: Storage = parent.storage
         self.follows = follows
         """Whether its gradient goes to its parent. If not, it has an origin of its own, or none."""
+        self.tensor: weakref.ref[object] | None = None
         self._origin: Origin | None = None
         self._version = -1
 
     @property
+    def pins(self) -> Pins | None:
+        """None also if it is a leaf of its own, which a part of it must not go round."""
+        return None if not self.follows and self._origin is not None else self._pins
+
+    @property
     def type(self) -> ValueType:
-        if isinstance(self.lens, Pins):
-            return self.storage.type_of_part(self.lens)
-        return self.handle().value.type
+        return self._pins.type_in(self.storage.type) if self._pins else self.handle().value.type
 
     def handle(self) -> Handle:
         stale: list[View] = []
         link: Storage | View = self
         while isinstance(link, View) and link._version != self.storage.version:
             stale.append(link)
-            link = link.parent
+            link = link.storage if link._skips_parent() else link.parent
         for view in reversed(stale):
             view._refresh()
         return Handle(self._value, self._origin)
 
+    def _skips_parent(self) -> bool:
+        """Whether it can come straight from the storage, with no gradient wanted on the way."""
+        link = self.parent
+        while self._pins and self.follows and isinstance(link, View):
+            is_held = link.tensor is not None and link.tensor() is not None
+            if not link.follows or (is_held and self.storage.is_on_tape):
+                return False
+            link = link.parent
+        return self._pins is not None
+
     def _refresh(self) -> None:
-        if isinstance(self.lens, Pins):
-            fresh = self.storage.read_part(self.lens, self.follows)
+        if self._pins and self._skips_parent():
+            fresh = self.storage.read_part(self._pins, self.follows)
         else:
             operands = self.parent.handle(), *self.lens.operands
             fresh = record(self.lens.read, [*operands], self.follows)
@@ -80,8 +112,11 @@ class View:
                 check_writable(link._origin, taping)
                 assert isinstance(contents, Handle)
                 link._origin, taping = contents.origin, False
-            if isinstance(link.lens, Pins):
-                return link.storage.write_part(link.lens, contents, taping)
+            if link._pins:
+                if link._pins.axes:
+                    return link.storage.write_part(link._pins, contents, taping)
+                link = link.storage
+                break
             operands = link.parent.handle(), *link.lens.operands, contents
             contents, link = record(link.lens.write, [*operands], taping), link.parent
         assert isinstance(contents, Handle)

@@ -36,6 +36,10 @@ class Connection:
     def default_device(self) -> str:
         return str(self.client._device or self.info["device"]).partition(":")[0]
 
+    def shares_memory(self, device: str | None) -> bool:
+        """Whether that device computes on this process's own arrays."""
+        return not self.client._url and (device or self.default_device) == "cpu"
+
     def send(self, program: Document) -> dict[str, Array]:
         outputs: dict[str, Array] = self.client._send(calls.PROGRAMS, program)["outputs"]
         return outputs

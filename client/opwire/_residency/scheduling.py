@@ -224,13 +224,21 @@ class Schedule:
                 continue
             is_needed = value.handles or self._last_use.get(value, -1) >= stop
             is_homeless = is_needed and value not in self._stored
-            if is_homeless and INLINE_BYTES < value.type.nbytes <= room:
+            if (
+                is_homeless
+                and INLINE_BYTES < value.type.nbytes <= room
+                and self._is_worth_keeping(value)
+            ):
                 keep[value] = ServerCopy(self._ledger, self._checkpoint.age_of(value))
                 room -= value.type.nbytes
                 is_homeless = False
             if value not in self._arrays and (is_homeless or value in self._to_fetch):
                 fetch.append(value)
         return fetch, keep
+
+    def _is_worth_keeping(self, value: LazyValue) -> bool:
+        """Embedded, to keep what is fetched too would cost a copy and save nothing."""
+        return not (value in self._to_fetch and self._connection.shares_memory(value.type.device))
 
     def _hand_over(self, writer: ProgramWriter, stop: int) -> None:
         """Give the values their results, and let go of what no later program needs."""

@@ -28,7 +28,7 @@ def test_the_client_and_the_server_make_the_same_bits_and_upload_none(make, expe
     assert not programs
     flipped = x.flip(0)
     assert_same_bits(flipped.numpy(), np.flip(expected, 0))
-    assert [(each["uploads"] <= 8, len(each["keep"])) for each in programs] == [(True, 1)]
+    assert [(each["uploads"] <= 8, len(each["keep"])) for each in programs] == [(True, 0)]
 
 
 def test_a_large_constant_is_summed_and_printed_with_a_few_bytes(server):

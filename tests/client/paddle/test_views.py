@@ -133,6 +133,20 @@ def test_a_view_can_become_a_leaf_or_a_constant_by_itself():
     assert paddle.grad(cut * y, y)[0].tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("writes", [0, 1, 3, 9])
+def test_a_gradient_in_a_tensor_or_a_view_counts_the_reads_of_its_parts(writes):
+    w = leaf(2.0)
+    x = paddle.ones([10, 2], "float64") * w
+    for i in range(writes):
+        x[i, 1] = w * w
+    corners = x[0, 1] * 3 + x[9, 0] * 5
+    row = x[0]
+    total = corners + row[1] * 7 + row.sum() + x.sum()
+    in_x, in_row, in_w = paddle.grad(total, [x, row, w])
+    assert (in_x.tolist(), in_row.tolist()) == ([[2, 12], *[[1, 1]] * 8, [6, 1]], [1, 8])
+    assert in_w.item() == 37 + (3 * (11 + writes) if writes else 0)
+
+
 def test_a_view_keeps_its_dtype_and_outlasts_a_change_of_its_parents():
     x = paddle.to_tensor([[2, 4]])
     row = x[0]
@@ -169,7 +183,11 @@ def test_a_view_is_not_stored_beside_its_parent(programs):
 
 
 def copies_of_the_whole(programs):
-    return sum(step["op"] in ("put_slice", "scatter") for x in programs for step in x["steps"])
+    return sum(
+        step["op"] in ("put_slice", "scatter", "scatter_add")
+        for x in programs
+        for step in x["steps"]
+    )
 
 
 def test_ten_thousand_assignments_of_numbers_copy_the_tensor_once(programs):
@@ -188,6 +206,25 @@ def test_a_loop_that_reads_what_it_wrote_copies_the_tensor_rarely(programs):
     x[:, -1].backward()
     assert (x.min().item(), rate.grad.item()) == (1, 2 * 999)
     assert copies_of_the_whole(programs) < 20
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_the_gradient_of_a_loop_over_rows_is_one_scatter_to_any_order(dtype, programs):
+    w = paddle.ones([200, 3], dtype, requires_grad=True)
+    x = paddle.zeros([200, 3], dtype)
+    for i, row in enumerate(w):
+        x[i] = row * w[i // 2]
+    (first,) = paddle.grad(x[:, 1:], w, create_graph=True)
+    assert first.tolist() == [[0, 3, 3]] * 100 + [[0, 1, 1]] * 100
+    assert copies_of_the_whole(programs) < 8
+    assert paddle.grad(first[:, 1], w)[0][:, 1].tolist() == [3] * 100 + [1] * 100
+
+
+def test_a_loop_through_data_copies_a_leaf_once(programs):
+    w = paddle.zeros([1000], requires_grad=True)
+    for i in range(1000):
+        w.data[i] = i
+    assert (w.sum().item(), w.is_leaf, copies_of_the_whole(programs)) == (499_500, True, 1)
 
 
 def test_any_number_of_tensors_can_be_joined_and_differentiated(advertise, programs):
