@@ -1,18 +1,24 @@
-"""What the other ways in cost beside our own, for a 64 MiB `x / 2`."""
+"""What the other ways in cost beside our own, for a 64 MiB `x / 2`, and what `vmap` costs."""
 
 import http.client
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
 import opwire
+import opwire.jax
 import opwire.torch
 from benchmarks.measure import MiB, Row, interleaved, ms
 from benchmarks.wire import tensor
+from opwire._arrays import as_array
 from opwire_core.wire import FRAME, frames
 from tests.servers import Server
 
@@ -51,15 +57,49 @@ def protocol_cost(server: Server, x: np.ndarray) -> Row:
     return Row("server's CPU time, binary /v2 against a frame", v2 / frame, note, at_most=1.3)
 
 
+def against_client(server: Server, x: np.ndarray) -> Iterator[Row]:
+    client, on_jax = partial(opwire.Client(server.url).divide, x, 2), jnp.asarray(x)
+    jitted = jax.jit(lambda x: opwire.jax.divide(x, 2))
+    ways = {
+        "PyTorch bridge": (
+            partial(opwire.torch.divide, torch.from_numpy(x).requires_grad_(), 2),
+            1.2,
+        ),
+        "JAX bridge": (lambda: opwire.jax.divide(on_jax, 2).block_until_ready(), 1.3),
+        "JAX bridge under jit": (lambda: jitted(on_jax).block_until_ready(), 1.3),
+    }
+    for name, (way, target) in ways.items():
+        assert np.array_equal(as_array(way()), x / 2)
+        bridge, own = interleaved(way, client, rounds=15)
+        note = f"bridge {ms(bridge)}, Client {ms(own)}"
+        yield Row(f"the {name} against Client", bridge / own, note, at_most=target)
+
+
+def vmap_cost(bridge: ModuleType, vmap: Callable[..., Any], x: Any) -> Row:
+    """The worst of the five ops over the rows of `x`, against the same op on all of it."""
+    ops = {
+        "divide": lambda x: bridge.divide(x, 2),
+        "pow": lambda x: bridge.pow(x, 1.5),
+        "cumprod": lambda x: bridge.cumprod(x, -1),
+        "sgn": bridge.sgn,
+        "roll": lambda x: bridge.roll(x, 1, -1),
+    }
+    times = {}
+    for name, op in ops.items():
+        ways = [lambda f=f: as_array(f(x)) for f in (vmap(op), op)]
+        assert np.array_equal(ways[0](), ways[1]())
+        times[name] = interleaved(*ways, rounds=15)
+    worst = max(times, key=lambda name: times[name][0] / times[name][1])
+    mapped, whole = times[worst]
+    name = f"{bridge.__name__}: vmap over {len(x):,} rows against the whole array"
+    return Row(name, mapped / whole, f"{worst}: {ms(mapped)} against {ms(whole)}", at_most=1.3)
+
+
 def rows() -> Iterator[Row]:
     x = tensor(64 * MiB)
+    near_one = np.random.default_rng(0).uniform(0.99, 1.01, (1000, 1024)).astype(np.float32)
     with Server("--device", "cpu") as server, opwire.connect(server.url):
         yield protocol_cost(server, x)
-        ways = (
-            partial(opwire.torch.divide, torch.from_numpy(x).requires_grad_(), 2),
-            partial(opwire.Client(server.url).divide, x, 2),
-        )
-        assert np.array_equal(ways[0]().detach().numpy(), x / 2)
-        bridge, client = interleaved(*ways, rounds=15)
-    note = f"opwire.torch {ms(bridge)}, Client {ms(client)}"
-    yield Row("the PyTorch bridge against Client", bridge / client, note, at_most=1.2)
+        yield from against_client(server, x)
+        yield vmap_cost(opwire.torch, torch.vmap, torch.from_numpy(near_one))
+        yield vmap_cost(opwire.jax, jax.vmap, jnp.asarray(near_one))

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, Protocol, cast, overload
 import numpy as np
 
 from opwire._arrays import as_array
+from opwire._captures import check_not_captured
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.sources import constant, from_array, identity, private_array, ramp
@@ -78,6 +79,7 @@ def to_tensor(
     Tensor(shape=[2], dtype=float64, place=Place(cpu), stop_gradient=True,
            [1., 2.])
     """
+    check_not_captured(data, may_be_constant=True)
     device = device_for(place)
     if isinstance(data, Tensor) and (place is None or data.place == place_of(device)):
         handle = Handle((data if dtype is None else data.astype(dtype))._handle.value)
@@ -313,6 +315,7 @@ def assign(x: object, output: Tensor | None = None) -> Tensor:
     >>> assign([0.1]).dtype
     opwire.float64
     """
+    check_not_captured(x, may_be_constant=True)
     result = x.clone() if isinstance(x, Tensor) else to_tensor(as_array(x))
     if output is not None and isinstance(handle_of(output, "output").origin, Leaf):
         output.set_value(result)  # A parameter stays one.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from opwire._arrays import as_number
+from opwire._captures import check_not_captured
 from opwire._graph.scripts import Spelling
 from opwire._graph.sources import element, from_array, private_array
 from opwire._graph.tape import TAPING, Handle, Leaf, record
@@ -27,6 +28,7 @@ Integers = int | Sequence[int | TensorState] | TensorState | Array
 
 def checked(tensor: T, field: str) -> T:
     if not isinstance(tensor, TensorState):
+        check_not_captured(tensor)
         raise InvalidDTypeError(
             f"{field}: expected a Tensor, got {type(tensor).__name__}; "
             "make one with opwire.to_tensor"
@@ -73,6 +75,7 @@ def operand_of(operand: object) -> Handle | Number:
     # A NumPy scalar is weak too, as in Paddle.
     number = as_number(operand.item() if isinstance(operand, np.generic) else operand)
     if number is None:
+        check_not_captured(operand)
         raise InvalidDTypeError(
             f"expected a Tensor or a number, got {type(operand).__name__}; "
             "make one with opwire.to_tensor"
@@ -132,6 +135,7 @@ def read_axes(given: object, op: str) -> tuple[int, ...] | None:
 
 def read_number(given: object, field: str) -> Number:
     """A tensor is read now."""
+    check_not_captured(given, may_be_constant=True)
     number = as_number(given.item() if hasattr(given, "item") else given)
     if number is None:
         raise InvalidDTypeError(f"{field}: expected a number, got {show(given)}")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import builtins
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from opwire._captures import check_not_captured, check_not_traced
 from opwire._graph import backward, spellings
 from opwire._graph.scripts import Spelling, Term
 from opwire._graph.sources import constant, from_array, private_array
@@ -69,6 +71,7 @@ class Tensor(Operators):
     _grad: Tensor | None
 
     def __init__(self, data: object) -> None:
+        check_not_captured(data, may_be_constant=True)
         self._rebind(from_array(private_array(data, None), device_for(None)))
         self._grad = self._cleared = None
 
@@ -194,6 +197,10 @@ class Tensor(Operators):
             }
         return np.empty(0).__array_function__(function, (np.ndarray,), args, keywords)
 
+    def __jax_array__(self) -> Any:
+        check_not_traced(self._type.is_variable)
+        return sys.modules["jax"].numpy.asarray(self.numpy())  # Only JAX calls this.
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)
 
@@ -305,6 +312,7 @@ class Tensor(Operators):
         if isinstance(value, Tensor):
             new = (value if value.dtype is self.dtype else value.astype(self.dtype))._handle
         else:
+            check_not_captured(value, may_be_constant=True)
             new = from_array(private_array(value, dtype), device)
         self._check_shape(new, "set_value")
         self._write(new, taping=False)

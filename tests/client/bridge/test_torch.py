@@ -14,21 +14,6 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 bridge = importlib.import_module("opwire.torch")
 
 
-@pytest.fixture
-def requests(url, monkeypatch):
-    """Connects, and lists the paths of the requests that compute."""
-    paths = []
-    with opwire.connect(url) as client:
-        send = client._transport.send
-
-        def counted(route, *rest):
-            paths.append(route.path)
-            return send(route, *rest)
-
-        monkeypatch.setattr(client._transport, "send", counted)
-        yield paths
-
-
 def sample(*shape, dtype=torch.float64):
     generator = torch.Generator().manual_seed(sum(shape))
     return (torch.rand(shape, dtype=dtype, generator=generator) + 0.5).requires_grad_()

@@ -1,0 +1,41 @@
+"""Refusing a framework's tensor that a bridged function has captured, and so would cut off."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from opwire_core.errors import InvalidDTypeError
+
+
+class Framework(NamedTuple):
+    noun: str
+    """What its tensors are called."""
+    owns: Callable[[Any], bool]
+    follows: Callable[[Any], bool]
+    """Whether a gradient or a transform follows one of its tensors, so that it is no constant."""
+
+
+TRACING_FOR: ContextVar[Framework | None] = ContextVar("tracing_for", default=None)
+
+
+def check_not_captured(value: object, may_be_constant: bool = False) -> None:
+    if (framework := TRACING_FOR.get()) is None:
+        return
+    if isinstance(value, list | tuple):
+        for item in value:
+            check_not_captured(item, may_be_constant)
+    elif framework.owns(value) and (not may_be_constant or framework.follows(value)):
+        raise _refusal(framework)
+
+
+def check_not_traced(is_variable: bool) -> None:
+    """For a tensor that the framework asks for, as it does in `captured * tensor`."""
+    if is_variable and (framework := TRACING_FOR.get()):
+        raise _refusal(framework)
+
+
+def _refusal(framework: Framework) -> InvalidDTypeError:
+    return InvalidDTypeError(
+        f"the function uses a {framework.noun} that it has captured, which would get no gradient; "
+        "pass it as an argument"
+    )
