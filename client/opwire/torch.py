@@ -5,17 +5,15 @@ They work under autograd in both modes, the transforms of `torch.func`, and `tor
 
 import functools
 import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
-from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
-from opwire._bridge.torch_operator import apply, to_torch
+from opwire._bridge.torch_operator import apply, has_tangent, to_torch
 from opwire._bridge.tracing import Trace, op_graph, read_operands
 from opwire._captures import Framework
 from opwire._client import Integers, RoundingMode
@@ -97,25 +95,42 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> hazard.grad
     tensor([-1.0000, -0.5000])
     """
-    key, call = uuid.uuid4().hex, functools.partial(_call, f)
-    _functions[key] = call
+    if torch.compiler.is_dynamo_compiling():
+        return lambda *args, **keywords: _call_in_graph(f, args, keywords)
 
     @_compiled_apart
     @functools.wraps(f)
     def in_pytorch(*args: object, **keywords: object) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return _call_by_key(key, args, keywords)
-        return call(args, keywords)
+        call = _call_in_graph if torch.compiler.is_dynamo_compiling() else _call
+        return call(f, args, keywords)
 
     return in_pytorch
 
 
-_functions: weakref.WeakValueDictionary[str, Callable[..., Any]] = weakref.WeakValueDictionary()
-"""A compiled graph can hold text, but no function."""
+_kept: dict[str, Any] = {}
+"""The functions and other objects that compiled graphs name, since those hold only plain data."""
+_PLAIN = torch.Tensor, torch.dtype, int, float, complex, str, list, tuple, dict, type(None)
 
 
-def _call_by_key(key: str, args: Sequence[object], keywords: dict[str, object]) -> Any:
-    return _functions[key](args, keywords)
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _keep(value: object, identity: int) -> str:
+    """Asking for its `identity` has made the compiler check that later calls bring the same one."""
+    _kept[key := uuid.uuid4().hex] = value
+    return key
+
+
+def _call_in_graph(f: object, args: Sequence[object], keywords: dict[str, object]) -> Any:
+    def plain(x: object) -> object:
+        return x if isinstance(x, _PLAIN) else _keep(x, id(x))
+
+    return _call_kept(_keep(f, id(f)), [plain(x) for x in args], {k: plain(x) for k, x in keywords.items()})
+
+
+def _call_kept(key: str, args: Sequence[object], keywords: dict[str, object]) -> Any:
+    def found(x: object) -> object:
+        return _kept.get(x, x) if isinstance(x, str) else x
+
+    return _call(_kept[key], list(map(found, args)), {k: found(x) for k, x in keywords.items()})
 
 
 def _traced_call(f: Callable[..., Any], args: Sequence[object], keywords: dict[str, object]) -> Any:
@@ -151,7 +166,7 @@ def _op(name: str, *operands: Any, **attrs: object) -> torch.Tensor:
 
 
 # The compiler's front end records these calls whole, and its back end sees only the operator.
-torch.compiler.allow_in_graph([_op, _call_by_key])
+torch.compiler.allow_in_graph([_op, _call_kept])
 _call = torch.compiler.disable(_traced_call)
 
 
@@ -164,7 +179,7 @@ def _is_followed(x: torch.Tensor) -> bool:
         (x.requires_grad and torch.is_grad_enabled())
         or torch.compiler.is_compiling()
         or torch.func.debug_unwrap(x) is not x
-        or forward_ad.unpack_dual(x).tangent is not None
+        or has_tangent(x)
     )
 
 

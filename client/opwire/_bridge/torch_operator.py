@@ -29,6 +29,12 @@ def to_torch(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def has_tangent(x: torch.Tensor) -> bool:
+    """Even inside a `Function`, which hides it, or in compiled code, which hides its level."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        return forward_ad.unpack_dual(x, level=0).tangent is not None
+
+
 def apply(graph: Graph, *tensors: torch.Tensor) -> Tensors:
     if not graph.outputs:
         return ()
@@ -83,10 +89,12 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
         context.reads = graph.derive(pullback, asked, ends).reads if ends else ()
         context.save_for_backward(*(tensors[at] for at in context.reads))
         context.set_materialize_grads(False)
-        if forward_ad._current_level >= 0:  # any input may have a tangent
-            context.save_for_forward(*tensors)
-            ends = context.moving = graph.derive(varying, tuple(range(len(tensors))))
-        context.mark_non_differentiable(*(x for at, x in enumerate(output) if at not in ends))
+        context.save_for_forward(*tensors)  # which PyTorch drops as soon as the call returns
+        moving = graph.derive(varying, tuple(range(len(tensors))))
+        if asked and ends != moving and not any(map(has_tangent, tensors)):
+            moving = ends
+        context.moving = moving
+        context.mark_non_differentiable(*(x for at, x in enumerate(output) if at not in moving))
 
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
