@@ -62,15 +62,12 @@ class Linker:
                 manager.run(module, self._passes)
             image = self._machine.emit_object(module)
         # An engine for each kernel, as LLVM frees all of that, and only part of an ORC library.
-        # llvmlite's memory manager keeps code within reach of its constants.
-        engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly(""), _machine_for(self._target), use_lmm=True
-        )
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine_for(self._target))
         engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
         return Linked(engine.get_function_address(ENTRY), len(image), engine)
 
 
 def _machine_for(target: Target) -> Any:
-    native = _llvm().Target.from_default_triple()
-    return native.create_target_machine(*target, opt=2, reloc="pic", codemodel="small", jit=True)
+    """Its code model is a JIT's, in which code reaches constants and libm at any distance."""
+    return _llvm().Target.from_default_triple().create_target_machine(*target, opt=2, jit=True)

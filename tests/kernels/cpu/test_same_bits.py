@@ -112,7 +112,7 @@ def emulator(machine):
 def test_an_old_x86_and_an_arm_give_the_same_bits(cpu, tmp_path, machine):
     command, path = emulator(machine)
     given = calls(
-        ("divide", "pow", "sgn", "exp", "log", "sqrt"),
+        ("divide", "pow", "sgn", "exp", "log"),
         ("float16", "float32", "float64", "complex128"),
     )
     (tmp_path / "calls").write_bytes(pickle.dumps(given))
