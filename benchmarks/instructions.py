@@ -10,12 +10,14 @@ in eight runs the short loops that combine a block's summaries, so those count o
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.metadata import files
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.__main__ import line
 from benchmarks.measure import Row
 from opwire_core import dtypes
 from opwire_kernels.cuda.compiler import compile_cubin
@@ -79,3 +81,9 @@ def rows() -> Iterator[Row]:
                 yield Row(f"{title}: instructions an element", total, note, at_most=most, unit="")
                 spilled = sum(one.stack_bytes for one in found.values())
                 yield Row(f"{title}: spills", spilled, at_most=0, unit="bytes")
+
+
+if __name__ == "__main__":
+    table = list(rows())
+    print(*map(line, table), sep="\n")
+    sys.exit(any(row.missed for row in table))

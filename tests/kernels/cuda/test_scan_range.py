@@ -10,10 +10,11 @@ import pytest
 
 from opwire_core import dtypes
 from tests.kernels.cuda.lines import scan
+from tests.kernels.cuda.targets import FULL_SWEEP
 
 pytestmark = pytest.mark.usefixtures("small_machine")
 
-INEXACT = [each.name for each in dtypes.FLOATS + dtypes.COMPLEX]
+INEXACT = ["float32", "float16", "bfloat16", "float64", "complex64", "complex128"]
 mp = mpmath.MPContext()
 mp.prec = 120
 
@@ -100,12 +101,14 @@ def dtype_of(name):
     return dtypes.parse(name).numpy
 
 
-@pytest.fixture(params=[120, 4500], ids=["small", "cut"])
-def length(request):
-    return request.param
+def sizes(names):
+    """A line for one warp, and one that is cut into chunks. A short run spares most the second."""
+    cut = names if FULL_SWEEP else names[:1]
+    cases = [(name, 120) for name in names] + [(name, 4500) for name in cut]
+    return pytest.mark.parametrize(("dtype", "length"), cases)
 
 
-@pytest.mark.parametrize("dtype", INEXACT)
+@sizes(INEXACT)
 @np.errstate(under="ignore")
 def test_products_and_their_gradients_come_back_into_range(target, rng, dtype, length):
     x = wandering(rng, dtype_of(dtype), length)
@@ -118,7 +121,7 @@ def test_products_and_their_gradients_come_back_into_range(target, rng, dtype, l
     assert sum(fitting) + assert_within_bound(target, cumprod_gradient, x, seed_there) > length / 20
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@sizes(["float64", "complex128"])
 @np.errstate(under="ignore")
 def test_a_recurrence_comes_back_into_range(target, rng, dtype, length):
     a = wandering(rng, dtype_of(dtype), length)
@@ -128,7 +131,7 @@ def test_a_recurrence_comes_back_into_range(target, rng, dtype, length):
     assert assert_within_bound(target, recurrence, a, rng.permutation(a)) > length / 20
 
 
-@pytest.mark.parametrize("dtype", INEXACT)
+@sizes(INEXACT)
 def test_a_running_sum_comes_back_into_range(target, rng, dtype, length):
     largest = float(ml_dtypes.finfo(dtype_of(dtype)).max)
     swings = np.resize(np.repeat([1, -1, -1, 1], 5), length) * rng.uniform(0.97, 1, length)
