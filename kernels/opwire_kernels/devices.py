@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from opwire_core.errors import DeviceUnavailableError, InvalidArgumentError, show
+from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Backend
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cuda import CudaBackend
@@ -17,13 +18,15 @@ class Devices(NamedTuple):
     """Why the first was taken."""
 
 
-def open_devices(device: str = "auto", threads: int | None = None, idle_blocks: int = 0) -> Devices:
+def open_devices(
+    device: str = "auto", threads: int | None = None, memory: Recycler | None = None
+) -> Devices:
     """`auto` takes the first GPU if it works. `cuda` and `cuda:N` never settle for the CPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
         raise InvalidArgumentError(
             f"device: got {show(device)}, expected 'auto', 'cpu', 'cuda' or 'cuda:N'"
         )
-    cpu = CpuBackend(threads, idle_blocks)
+    cpu = CpuBackend(threads, memory)
     if device == "cpu":
         return Devices((cpu,), "it was asked for")
     try:

@@ -24,8 +24,9 @@ from opwire_kernels.store import Store
 class Engine:
     """Runs programs on the first of its back ends, or on the one that a program names.
 
-    With `isolate`, results and stored tensors share no memory with the caller's arrays or each
-    other. A server, whose arrays nobody changes, can save those copies.
+    With `isolate`, results and stored tensors share no memory with the caller's arrays, nor results
+    with each other. A server, whose arrays nobody changes, can save those copies. A result that is
+    also kept is read-only.
     """
 
     def __init__(

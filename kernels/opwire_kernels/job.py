@@ -24,8 +24,9 @@ INSTANT = 0.001
 
 class Downloads(NamedTuple):
     slots: list[Slot]
-    places: list[tuple[int | None, bool]]
-    """For each fetched value: which of the slots it is, and whether others see that memory too."""
+    places: list[tuple[int | None, bool, bool]]
+    """For each fetched value: which of the slots it is, whether an input or an earlier value has
+    that memory too, and whether the store will."""
 
 
 @dataclass
@@ -52,12 +53,12 @@ class Executable:
         known = self._downloads
         if known is None or len(known.places) != count:
             outputs = [slot for slot, _ in self.plan.outputs]
-            shared = {*self.plan.tensors, *outputs[count:]}
+            shared, kept = set[Slot | None](self.plan.tensors), set(outputs[count:])
             slots: dict[Slot, int] = {}
             places = []
             for slot in outputs[:count]:
                 place = None if slot is None else slots.setdefault(slot, len(slots))
-                places.append((place, slot in shared))
+                places.append((place, slot in shared, slot in kept))
                 shared.add(slot)
             known = self._downloads = Downloads(list(slots), places)
         return known
@@ -171,10 +172,12 @@ class Job:
         plan, names = self.executable.plan, self.program.fetch
         slots, places = self.executable.downloads(len(names))
         flat, arrays = run.finish(list(map(values.__getitem__, slots))), {}
-        for index, (place, is_shared) in enumerate(places):
+        for index, (place, is_shared, is_kept) in enumerate(places):
             dtype, shape = plan.outputs[index][1]
-            array = np.empty(0, dtype.numpy) if place is None else flat[place]
-            arrays[names[index]] = (array.copy() if self.isolate and is_shared else array).reshape(
-                shape
-            )
+            array = (np.empty(0, dtype.numpy) if place is None else flat[place]).reshape(shape)
+            if self.isolate and is_shared:
+                array = array.copy()
+            elif is_kept:
+                array.flags.writeable = False
+            arrays[names[index]] = array
         return arrays

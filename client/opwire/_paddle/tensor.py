@@ -44,6 +44,7 @@ from opwire._residency.materialize import materialize
 from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
+from opwire_core.recycling import CLIENT_MEMORY
 
 _CALL_METHODS = {
     *("all", "any", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "cumsum", "var"),
@@ -129,7 +130,7 @@ class Tensor(Operators):
 
     def numpy(self, _: bool = False, /) -> Array:
         """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
-        return self._data().copy()
+        return CLIENT_MEMORY.copy(self._data())
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""
@@ -531,6 +532,5 @@ def fetch(*tensors: Tensor) -> list[Array]:
     >>> opwire.fetch(x + 1, x * 3)
     [array([2, 3]), array([3, 6])]
     """
-    return [
-        array.copy() for array in materialize([handle_of(each, "fetch").value for each in tensors])
-    ]
+    arrays = materialize([handle_of(each, "fetch").value for each in tensors])
+    return list(map(CLIENT_MEMORY.copy, arrays))

@@ -6,12 +6,10 @@ from typing import Any
 
 from opwire._transport.calls import Deadline, Route
 from opwire_core.errors import InvalidArgumentError, show
+from opwire_core.recycling import CLIENT_MEMORY
 from opwire_core.requests import Document
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
-
-IDLE_BLOCKS = 6
-"""Dropped results to keep for reuse. A server keeps none, to stay within its limits."""
 
 _engine: Engine | None = None
 _lock = threading.Lock()
@@ -27,7 +25,7 @@ def _shared_engine() -> Engine:
                 raise InvalidArgumentError(
                     f"OPWIRE_THREADS: expected 1 or more, got {show(threads)}"
                 )
-            devices = open_devices("auto", int(threads) if threads else None, IDLE_BLOCKS)
+            devices = open_devices("auto", int(threads) if threads else None, CLIENT_MEMORY)
             _engine = Engine(devices.backends)
         return _engine
 

@@ -1,8 +1,11 @@
 """Comparisons. They give bool, and so carry no gradient."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
+
+import ml_dtypes
 
 from opwire_core import conversion, dtypes
 from opwire_core.dtypes import DType, Number
@@ -10,8 +13,29 @@ from opwire_core.graph import Derived, Node, scalar
 from opwire_core.ops.arithmetic import Binary
 from opwire_core.ops.elementwise import NodeOrNumber
 
+Rule = Callable[[Number, DType], Number]
+
+
+def _as_held(toward: float, number: Number, dtype: DType) -> Number:
+    """A number as a tensor of `dtype` would hold it.
+
+    One that would overflow goes to its neighbour on the side that keeps the comparison's answer.
+    """
+    if isinstance(number, complex):
+        return complex(_as_held(toward, number.real, dtype), _as_held(toward, number.imag, dtype))
+    real = dtypes.real_part(dtype)
+    rounded = float(conversion.scalar(number, real))
+    if not math.isinf(rounded) or rounded in (number, toward):
+        return rounded
+    return toward if math.isnan(toward) else math.copysign(ml_dtypes.finfo(real.numpy).max, number)
+
+
+_UP, _DOWN, _NEITHER = (partial(_as_held, side) for side in (math.inf, -math.inf, math.nan))
+
 
 class Comparison(Binary):
+    as_held: ClassVar[tuple[Rule, Rule]]
+    """How a number is rounded on the left, and on the right."""
     differentiable = False
     accepts: ClassVar[tuple[DType, ...]] = dtypes.REAL
 
@@ -19,13 +43,12 @@ class Comparison(Binary):
         node = super().__call__(*operands)
         weak = [not isinstance(each, Node) or each.weak is not None for each in operands]
         if any(weak) and (tensor := node.args[weak.index(False)]).dtype.inexact:
-            # In the widest dtype, which also holds a number that the tensor's does not.
-            work = dtypes.widest(node.attrs)
+            rule = self.as_held[weak.index(True)]
             args = tuple(
-                scalar(Derived(arg.attrs, _as_held, tensor.dtype), work) if is_weak else arg
+                scalar(Derived(arg.attrs, rule, tensor.dtype), arg.dtype) if is_weak else arg
                 for arg, is_weak in zip(node.args, weak, strict=True)
             )
-            return Node(self, args, work, node.dtype, node.shape)
+            return Node(self, args, node.attrs, node.dtype, node.shape)
         return node
 
     def result_dtype(self, promoted: DType) -> DType:
@@ -37,18 +60,11 @@ class Comparison(Binary):
         return dtypes.int64 if has_number and not promoted.inexact else promoted
 
 
-def _as_held(number: Number, dtype: DType) -> Number:
-    """A number as a tensor of `dtype` would hold it, unless it would overflow there."""
-    if isinstance(number, complex):
-        return complex(_as_held(number.real, dtype), _as_held(number.imag, dtype))
-    rounded = float(conversion.scalar(number, dtypes.real_part(dtype)))
-    return number if math.isinf(rounded) else rounded
-
-
 class Equal(Comparison):
     """`x == y`, broadcast."""
 
     name = "equal"
+    as_held = _NEITHER, _NEITHER
     accepts = dtypes.ALL
 
 
@@ -56,12 +72,14 @@ class Less(Comparison):
     """`x < y`, broadcast."""
 
     name = "less"
+    as_held = _DOWN, _UP
 
 
 class LessEqual(Comparison):
     """`x <= y`, broadcast."""
 
     name = "less_equal"
+    as_held = _UP, _DOWN
 
 
 equal = Equal()

@@ -5,7 +5,7 @@ import math
 from opwire_core import dtypes
 from opwire_core.graph import Node
 from opwire_core.ops.arithmetic import add, divide, multiply, multiply_add, negative
-from opwire_core.ops.choices import bitwise_or, maximum, where
+from opwire_core.ops.choices import bitwise_or, maximum, minimum, where
 from opwire_core.ops.comparisons import equal, less
 from opwire_core.ops.movement import detach
 from opwire_core.ops.powers import Transcendental, exp, sqrt
@@ -131,8 +131,7 @@ class Silu(RealFunction):
     name = "silu"
 
     def slope(self, x: Node) -> Node:
-        x = _within(x, 1000)
-        return multiply_add(silu(x), sigmoid(negative(x)), sigmoid(x))
+        return multiply_add(minimum(silu(x), 1000), sigmoid(negative(x)), sigmoid(x))
 
 
 class Erf(RealFunction):
@@ -159,8 +158,7 @@ class Gelu(RealFunction):
     name = "gelu"
 
     def slope(self, x: Node) -> Node:
-        x = _within(x, 40)
-        scaled = multiply(x, 1 / math.sqrt(2 * math.pi))
+        scaled = multiply(_within(x, 40), 1 / math.sqrt(2 * math.pi))
         return multiply_add(scaled, _bell(x, 0.5), normal_cdf(x))
 
 

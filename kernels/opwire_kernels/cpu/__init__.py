@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from opwire_core.dtypes import Array
+from opwire_core.recycling import Recycler
 from opwire_kernels.backend import RECENT_KERNELS, Run, StopCheck
 from opwire_kernels.cpu.compiler import compiled
 from opwire_kernels.cpu.copies import CopyKernel
 from opwire_kernels.cpu.indexing import ArangeKernel, GatherKernel, ScatterKernel
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.matrices import MatmulKernel
-from opwire_kernels.cpu.recycling import Recycler
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
 from opwire_kernels.cpu.threads import Compile, Pool, Workers
@@ -48,12 +48,15 @@ class CpuBackend:
     capacity = None
 
     def __init__(
-        self, threads: int | None = None, idle_blocks: int = 0, target: Target | None = None
+        self,
+        threads: int | None = None,
+        memory: Recycler | None = None,
+        target: Target | None = None,
     ) -> None:
         self.threads = threads or usable_cpus()
         self._target = target
         self._pool = Pool(self.threads)
-        self._memory = Recycler(idle_blocks)
+        self._memory = memory or Recycler(0)
 
     def workspace(self, task: Task) -> int:
         return _workspace(task, self.threads)

@@ -13,10 +13,11 @@ from queue import SimpleQueue
 import numpy as np
 
 from opwire_core.dtypes import Array, int64
+from opwire_core.recycling import Recycler
 from opwire_kernels.backend import StopCheck
+from opwire_kernels.cpu.addresses import CACHE_LINE, address_of, addresses_of
 from opwire_kernels.cpu.compiler import Code, Recipe
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.recycling import CACHE_LINE, Recycler, address_of, addresses_of
 from opwire_kernels.cpu.vectors import WORD, atomic_add, atomic_load, invoke, words
 from opwire_kernels.language import constant, leave_if, loop, minimum, parameter, when
 

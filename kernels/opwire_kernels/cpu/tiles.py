@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwire_core.dtypes import int64
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.compiler import Code, Recipe
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.recycling import CACHE_LINE
 from opwire_kernels.cpu.threads import Compile, SharedLoop
 from opwire_kernels.cpu.vectors import WORD, invoke, load, words
 from opwire_kernels.language import Value, Variable, loop, maximum, minimum, parameter, where

@@ -4,11 +4,8 @@ glibc hands the top of its heap back whenever a few large arrays are freed toget
 call then pays for fresh pages.
 """
 
-import ctypes
 import weakref
-from array import array
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,38 +15,32 @@ from opwire_core.dtypes import Array
 
 SIZES = range(1 << 20, (32 << 20) + 1)
 """In bytes. Smaller blocks stay in the heap anyway, and larger ones are too much to hold idle."""
-
-
-CACHE_LINE, PAGE = 64, 4096
-
-
-def address_of(one: Array) -> int:
-    """`PyArray_DATA`, of NumPy's C interface. `ndarray.ctypes.data` takes four times as long."""
-    return _pointer_at(id(one) + _DATA).value
-
-
-def addresses_of(arrays: Sequence[Array]) -> "array[int]":
-    return array("q", [_pointer_at(id(each) + _DATA).value for each in arrays])
-
-
-_DATA = object.__basicsize__
-_pointer_at = ctypes.c_ssize_t.from_address
+PAGE = 4096
 
 
 class Recycler:
-    """Holds up to `blocks` idle blocks. It takes no lock, since a block may come back anywhere."""
+    """Holds up to `nbytes` of idle blocks. It takes no lock: a block may come back anywhere."""
 
-    def __init__(self, blocks: int) -> None:
-        self._idle: deque[Array] = deque(maxlen=blocks)
+    def __init__(self, nbytes: int) -> None:
+        self._nbytes = nbytes
+        self._idle: deque[Array] = deque()
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
         size = count * dtype.itemsize
-        if size not in SIZES or not self._idle.maxlen:
+        if size not in SIZES or not self._nbytes:
             return np.empty(count, dtype)
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
         result = np.frombuffer(block.data, dtype)
-        weakref.finalize(result, self._idle.append, block).atexit = False
+        weakref.finalize(result, self._give_back, block).atexit = False
+        return result
+
+    def copy(self, array: Array) -> Array:
+        """In row-major order."""
+        if array.nbytes not in SIZES:
+            return array.copy()
+        result = self.empty(array.size, array.dtype).reshape(array.shape)
+        result[...] = array
         return result
 
     def _take(self, size: int) -> Array:
@@ -61,4 +52,14 @@ class Recycler:
         # From the start of a page. So no vector is stored across two cache lines, or just ahead
         # of where an operand is read in its own page, which the CPU takes for a clash.
         block = np.empty(size + PAGE, np.uint8)
-        return block[-address_of(block) % PAGE :][:size]
+        return block[-block.ctypes.data % PAGE :][:size]
+
+    def _give_back(self, block: Array) -> None:
+        self._idle.append(block)
+        while sum(map(len, self._idle.copy())) > self._nbytes:
+            with suppress(IndexError):
+                self._idle.popleft()
+
+
+CLIENT_MEMORY = Recycler(192 << 20)
+"""For a client and its embedded engine. A server keeps none, to stay within its limits."""

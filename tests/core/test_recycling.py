@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from opwire_core import dtypes
-from opwire_kernels.cpu.recycling import Recycler
+from opwire_core.recycling import Recycler
 
 COUNT = 1 << 20
 
 
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.complex64], ids=str)
 def test_a_block_is_reused_only_once_its_last_view_has_gone(dtype):
-    recycler = Recycler(2)
+    recycler = Recycler(32 * COUNT)
     view = recycler.empty(COUNT, dtype.numpy).reshape(2, -1).view(np.uint8)[:, ::2]
     address = view.ctypes.data
     other = recycler.empty(COUNT, dtype.numpy)
@@ -18,3 +18,18 @@ def test_a_block_is_reused_only_once_its_last_view_has_gone(dtype):
     assert recycler.empty(2 * COUNT, dtype.numpy).ctypes.data != address
     again = recycler.empty(COUNT, dtype.numpy)
     assert (again.ctypes.data, again.flags.writeable) == (address, True)
+
+
+def test_idle_blocks_are_bounded_in_bytes():
+    recycler = Recycler(3 * COUNT)
+    arrays = [recycler.empty(COUNT, np.dtype(np.uint8)) for _ in range(5)]
+    del arrays
+    assert list(map(len, recycler._idle)) == [COUNT] * 3
+
+
+def test_a_copy_is_row_major_and_shares_nothing():
+    x = np.arange(COUNT, dtype=np.float32).reshape(512, -1).T
+    copy = Recycler(8 * COUNT).copy(x)
+    assert (copy == x).all()
+    assert (copy.flags.c_contiguous, copy.flags.writeable) == (True, True)
+    assert not np.shares_memory(copy, x)
