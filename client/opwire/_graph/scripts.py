@@ -44,6 +44,8 @@ class Spelling(NamedTuple):
     """Takes the parameters, and then the operands."""
     parameters: tuple[Hashable, ...] = ()
     """What decides its steps. Other numbers are operands: as keys, 0.0 and -0.0 are the same."""
+    gradient: Callable[..., Term] | None = None
+    """For an op of one operand: a shorter formula than autodiff finds. It takes the seed last."""
     pullbacks: Callable[..., Iterable[Spelling]] | None = None
     """For an op of many operands: from the parameters and the operands' types, a spelling of each
     gradient that needs only the result's. Without it, each gradient writes the whole op again."""

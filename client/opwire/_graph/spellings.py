@@ -21,6 +21,8 @@ def gradient(spelling: Spelling, index: int, *operands: Term) -> Term:
 
     Through a twin, the engine sees this one use of the operand and none of its history.
     """
+    if spelling.gradient:
+        return spelling.gradient(*spelling.parameters, *operands)
     *args, seed = operands
     args[index] = args[index].twin()
     return spelling(*args).op(GRAD, args[index], seed)

@@ -55,16 +55,24 @@ def softmax(
     >>> softmax(opwire.to_tensor([1000.0, 1000.0, -1000.0])).tolist()
     [0.5, 0.5, 0.0]
     """
-    spelling = Spelling(_softmax, (read_integer(axis, "softmax: axis"), read_optional_dtype(dtype)))
-    return deliver(call(spelling, x), out)
+    parameters = read_integer(axis, "softmax: axis"), read_optional_dtype(dtype)
+    return deliver(call(Spelling(_softmax, parameters, _softmax_gradient), x), out)
 
 
 def _softmax(axis: int, dtype: DType | None, x: Term) -> Term:
     x = x.cast(dtype or x.dtype)
-    wide = x.widen()
+    return _shares(axis, x.widen()).cast(x.inexact_dtype)
+
+
+def _softmax_gradient(axis: int, dtype: DType | None, x: Term, seed: Term) -> Term:
+    shares, seed = _shares(axis, x.cast(dtype or x.dtype).widen()), seed.widen()
+    return (shares * (seed - (seed * shares).op("sum", axis=axis, keepdim=True))).cast(x.dtype)
+
+
+def _shares(axis: int, x: Term) -> Term:
     if 0 not in x.shape:
-        _, wide = _shifted(wide, wide.op("max", axis=axis, keepdim=True).detach())
-    return (wide / wide.op("sum", axis=axis, keepdim=True)).cast(x.inexact_dtype)
+        _, x = _shifted(x, x.op("max", axis=axis, keepdim=True).detach())
+    return x / x.op("sum", axis=axis, keepdim=True)
 
 
 @along_axes

@@ -18,7 +18,8 @@ def join(parts: Sequence[Handle], axis: int, stacks: bool, taping: bool) -> Hand
     if len(parts) > MAX_PARTS:
         groups = (parts[start : start + MAX_PARTS] for start in range(0, len(parts), MAX_PARTS))
         return join([join(group, axis, stacks, taping) for group in groups], axis, False, taping)
-    spelling = Spelling(_stack, (axis,), _unstack) if stacks else Spelling(_concat, (axis,), _split)
+    spell, pullbacks = (_stack, _unstack) if stacks else (_concat, _split)
+    spelling = Spelling(spell, (axis,), pullbacks=pullbacks)
     return record(spelling, [*parts], taping)
 
 

@@ -337,7 +337,7 @@ class Tensor(Operators):
         if wanted is self._type.dtype and stays:
             return self
         back = self._type.device if stays else self._type.device or current().default_device
-        return call(Spelling(_to, (wanted, back), _back, device=where), self)
+        return call(Spelling(_to, (wanted, back), pullbacks=_back, device=where), self)
 
     def cpu(self) -> Tensor:
         """On the server's CPU."""
