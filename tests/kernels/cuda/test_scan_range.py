@@ -97,6 +97,12 @@ def wandering(rng, dtype, length):
     return ((real + 1j * real * slopes) * rng.choice([1, 1j], length)).astype(dtype)
 
 
+@pytest.fixture
+def rng():
+    """The same on every target, since how many results fit depends on the draw."""
+    return np.random.default_rng(1)
+
+
 def dtype_of(name):
     return dtypes.parse(name).numpy
 
