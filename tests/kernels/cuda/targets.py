@@ -20,6 +20,12 @@ FULL_SWEEP = bool(os.environ.get("FULL_SWEEP"))
 """Whether to spend minutes compiling every variant, as CI does."""
 
 
+def tries_every_case(target):
+    """The longest lists of cases run under the newest CUDA alone. Others get the short ones."""
+    is_newest = target.is_hardware or target.machine.version == max(nvrtc.VERSIONS)
+    return target.is_thorough and is_newest
+
+
 class EmulatedTarget(EngineTarget):
     is_hardware = False
     is_thorough = FULL_SWEEP

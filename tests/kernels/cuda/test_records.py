@@ -6,6 +6,7 @@ import pytest
 from opwire.testing._records import RECORDS, cases
 from opwire.testing._verdict import verify
 from opwire_core.ops import FIVE
+from tests.kernels.cuda.targets import tries_every_case
 from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
 
@@ -29,7 +30,7 @@ def is_elementwise(case):
 
 @pytest.mark.parametrize("op", RECORDS)
 def test_every_case_is_within_its_bound_and_if_elementwise_has_the_cpus_bits(target, cpu, op):
-    chosen = chosen_cases(op, target.is_thorough)
+    chosen = chosen_cases(op, tries_every_case(target))
     target.prebuild(case.send for case in chosen)
     verdicts = [verify(target, case) for case in chosen]
     assert [verdict for verdict in verdicts if not verdict.passed] == []

@@ -11,11 +11,12 @@ from opwire_core.errors import DeadlineExceededError, DivisionByZeroError
 from opwire_kernels.cuda import addressing, partition
 from opwire_kernels.cuda.kernel import divisor
 from opwire_kernels.tasks import FUSED_SIZE
-from tests.kernels.cuda.targets import FULL_SWEEP, sources_of
+from tests.kernels.cuda.targets import FULL_SWEEP, sources_of, tries_every_case
 from tests.programs import assert_same_bits, random_program, step, step_by_step
 
 BROADCASTS = [
     ((4099,), (4099,)),
+    ((4097,), (4097,)),
     ((4099,), ()),
     ((70, 32), (32,)),
     ((70, 32), (70, 1)),
@@ -105,14 +106,16 @@ def test_subnormals_are_kept(target):
 
 @pytest.mark.usefixtures("fused")
 def test_fusing_changes_no_bit(target):
-    programs = [random_program(seed, grads=0) for seed in range(12 if target.is_thorough else 1)]
+    programs = [
+        random_program(seed, grads=0) for seed in range(12 if tries_every_case(target) else 1)
+    ]
     target.prebuild(lambda each, program=program: each.execute(*program) for program in programs)
     for program in programs:
         assert_same_bits(target.execute(*program), step_by_step(target, program))
 
 
 def test_random_programs_agree_with_the_cpu(target, cpu):
-    seeds = range(100 if target.is_thorough else 5)
+    seeds = range(100 if tries_every_case(target) else 5)
     programs = [random_program(seed, shape=(3, 20, 11), dtypes=["float64"]) for seed in seeds]
     target.prebuild(lambda each, program=program: each.execute(*program) for program in programs)
     for program in programs:
