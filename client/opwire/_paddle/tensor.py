@@ -286,7 +286,8 @@ class Tensor(Operators):
     @property
     def data(self) -> Tensor:
         """A view through which no gradient flows. Setting it replaces the contents."""
-        return self._view(WHOLE_VIEW, follows=False)
+        pins = None if self._type.is_variable else self._linked().pins
+        return self._view(WHOLE_VIEW, pins, follows=False)
 
     @data.setter
     def data(self, contents: Tensor) -> None:
@@ -337,7 +338,7 @@ class Tensor(Operators):
         if wanted is self._type.dtype and stays:
             return self
         back = self._type.device if stays else self._type.device or current().default_device
-        return call(Spelling(_to, (wanted, back), _back, device=where), self)
+        return call(Spelling(_to, (wanted, back), pullbacks=_back, device=where), self)
 
     def cpu(self) -> Tensor:
         """On the server's CPU."""
