@@ -3,6 +3,7 @@
 Each use of a tensor gets a `grad` step of its own, and the results are added from the last use to
 the first, as the engine adds them. So the order of every sum is fixed here, and a read can be cut
 between any two values, at any order of derivative, with no change to a bit.
+Only the uses with a `joint_pullback` are taken out of turn: they are added last, together.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
