@@ -27,7 +27,8 @@ def _as_held(toward: float, number: Number, dtype: DType) -> Number:
     rounded = float(conversion.scalar(number, real))
     if not math.isinf(rounded) or rounded in (number, toward):
         return rounded
-    return toward if math.isnan(toward) else math.copysign(ml_dtypes.finfo(real.numpy).max, number)
+    largest = ml_dtypes.finfo(real.numpy).max  # type: ignore[no-untyped-call]
+    return toward if math.isnan(toward) else math.copysign(largest, number)
 
 
 _UP, _DOWN, _NEITHER = (partial(_as_held, side) for side in (math.inf, -math.inf, math.nan))

@@ -22,7 +22,7 @@ from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.table import ARITHMETIC, DIVIDES_BY_ZERO
 from opwire_kernels.formulas import Formula, Instruction, Part
-from opwire_kernels.language import Value, map_parts, parameter, parts_of, recording
+from opwire_kernels.language import Function, Value, map_parts, parameter, parts_of, recording
 
 
 def evaluate(formula: Formula, inputs: Sequence[Element]) -> tuple[list[Element], list[Value]]:
@@ -40,11 +40,17 @@ def evaluate(formula: Formula, inputs: Sequence[Element]) -> tuple[list[Element]
     return [values[value] for value in formula.outputs], faults
 
 
-@lru_cache(maxsize=1024)
-def _statements(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> int:
+def recorded(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> Function:
+    """An op's arithmetic on `count` operands, alone."""
     with recording(op) as function:
         operands = [map_parts(lambda x: parameter(x.dtype), number(0, work)) for _ in range(count)]
         function.results += parts_of(ARITHMETIC[op](*operands, *parameters))
+    return function
+
+
+@lru_cache(maxsize=1024)
+def _statements(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> int:
+    function = recorded(op, count, work, parameters)
     return sum(1 for _ in function.statements()) + 100 * sum(x.op == "call" for x in function.body)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 from opwire_core import dtypes
@@ -11,7 +12,16 @@ from opwire_kernels.arithmetic.complexes import Complex, Element, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import bits_of, format_of, is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.language import Value, map_parts, maximum, minimum, rarely, where
+from opwire_kernels.language import (
+    Value,
+    map_parts,
+    maximum,
+    minimum,
+    parts_of,
+    rarely,
+    recording,
+    where,
+)
 
 Carry = Any
 """A compound."""
@@ -171,3 +181,10 @@ REDUCERS: dict[str, Reducer] = {
     along_axes.argmax.name: Position(is_greatest=True),
     along_axes.argmin.name: Position(is_greatest=False),
 }
+
+
+@cache
+def carry_dtypes(op: str, source: DType) -> list[DType]:
+    """Carries lie in a buffer for each part."""
+    with recording(op):
+        return [part.dtype for part in parts_of(REDUCERS[op].empty(source))]

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opwire_core.ops import scans
+from opwire_core.ops import along_axes, scans
 
 State = Any
 Step = tuple[Any, ...]
@@ -33,5 +33,9 @@ PRODUCT = Scanner(1, operator.mul, lambda a, b: (a[0] * b[0],), ("factor",))
 SUM = Scanner(0, operator.add, lambda a, b: (a[0] + b[0],), ("term",))
 RECURRENCE = Scanner(0, lambda state, a, b: a * state + b, _join_affine, ("factor", "term"))
 
-SCANNERS = {scans.cumprod.name: PRODUCT, scans.recurrence.name: RECURRENCE, "cumsum": SUM}
+SCANNERS = {
+    scans.cumprod.name: PRODUCT,
+    scans.recurrence.name: RECURRENCE,
+    along_axes.cumsum.name: SUM,
+}
 """The gradient of `cumprod` is made of a product and a recurrence."""

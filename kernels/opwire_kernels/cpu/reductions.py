@@ -6,12 +6,11 @@ lie side by side are taken in order.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.conversions import convert
-from opwire_kernels.arithmetic.reductions import REDUCERS, Carry
+from opwire_kernels.arithmetic.reductions import REDUCERS, Carry, carry_dtypes
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD, Live, lane_numbers, load, reload, shuffle, spill, store
@@ -25,7 +24,6 @@ from opwire_kernels.language import (
     maximum,
     minimum,
     parts_of,
-    recording,
     repeat,
     when,
     where,
@@ -47,13 +45,6 @@ class Pass(NamedTuple):
     dtype: DType
     takes_carries: bool
     gives_carries: bool
-
-
-@cache
-def carry_dtypes(op: str, source: DType) -> list[DType]:
-    """Carries lie in a buffer for each part."""
-    with recording(op):
-        return [part.dtype for part in parts_of(REDUCERS[op].empty(source))]
 
 
 def chunk_length(layout: Layout) -> int:
@@ -81,8 +72,10 @@ def add_reduction(
 ) -> None:
     """`pointers` are to the tiles to read, and then the buffers to write. `count` is for `mean`."""
     numbers = [layout.length, layout.inner, chunk_length(layout), count]
-    if layout.inner == 1:
-        tiles.add((_along_rows, kind, layout.length < LANES), pointers, numbers)
+    if layout.inner == 1 and layout.length < LANES:
+        tiles.add((_along_short_rows, kind, layout.length), pointers, [count])
+    elif layout.inner == 1:
+        tiles.add((_along_rows, kind), pointers, numbers)
     else:
         columns = min(layout.inner, tiles.tiling.width) + LANES
         open_carries = tiles.scratch(columns * WORD * len(carry_dtypes(kind.op, kind.source)))
@@ -99,11 +92,15 @@ class _Ends:
         self._sources = [stage.pointer() for _ in range(parts if kind.takes_carries else 1)]
         self._targets = [stage.pointer() for _ in range(parts if kind.gives_carries else 1)]
 
-    def read(self, index: Value, position: Value, lanes: int, live: Live | None = None) -> Carry:
+    def read(
+        self, index: Value, position: Value, lanes: int, live: Live | None = None, step: int = 1
+    ) -> Carry:
         sources, source = iter(self._sources), self._kind.source
 
         def next_part(dtype: DType) -> Any:
-            return load(dtype, next(sources) + index * dtype.itemsize, lanes, live)
+            span = (lanes - 1) * step + 1
+            line = load(dtype, next(sources) + index * dtype.itemsize, span, live)
+            return shuffle(line, range(0, span, step)) if span > lanes else line
 
         if self._kind.takes_carries:
             return map_parts(lambda part: next_part(part.dtype), self.empty)
@@ -121,11 +118,28 @@ class _Ends:
             store(target + index * own.itemsize, part, lanes, live)
 
 
-def _along_rows(target: Target, kind: Pass, is_short: bool) -> None:
+def _along_short_rows(target: Target, kind: Pass, length: int) -> None:
+    """Each row is taken in order, in a lane of its own."""
+    stage = Stage()
+    ends = _Ends(stage, kind)
+    (count,) = stage.numbers(1)
+    wide = target.vector_bytes // WORD
+    rows = stage.count // length
+    whole = rows & -wide
+    for lanes, start, stop in ((wide, 0, whole), (1, whole, rows)):
+        for row in loop(start, stop, lanes):
+            carry = Variable(ends.empty, lanes)
+            for at in loop(0, constant(length, int64)):
+                own = ends.read(row * length + at, at, lanes, step=length)
+                carry.value = ends.reducer.combine(carry.value, own)
+            ends.write(stage.start // length + row, carry.value, count, lanes)
+
+
+def _along_rows(target: Target, kind: Pass) -> None:
     stage = Stage()
     ends = _Ends(stage, kind)
     length, _, _, count = stage.numbers(4)
-    combine, lanes = ends.reducer.combine, 1 if is_short else LANES
+    combine, lanes = ends.reducer.combine, LANES
     first = stage.start % length
     chunk = stage.start // length * ((length + CHUNK - 1) // CHUNK) + first // CHUNK
     progress = Variable((constant(0, int64), first, chunk))
@@ -134,19 +148,16 @@ def _along_rows(target: Target, kind: Pass, is_short: bool) -> None:
         leave_if(done >= stage.count)
         size = minimum(length - position, CHUNK)
         carries, whole = Variable(ends.empty, lanes), size & -lanes
-        numbers = 0 if is_short else lane_numbers(lanes, int64)
+        numbers = lane_numbers(lanes, int64)
         for at in loop(0, whole, lanes):
             carries.value = combine(
                 carries.value, ends.read(done + at, position + at + numbers, lanes)
             )
-        if not is_short:
-            with when(whole < size):
-                last = ends.read(
-                    done + whole, position + whole + numbers, lanes, Live(0, size - whole)
-                )
-                carries.value = where(
-                    numbers < size - whole, combine(carries.value, last), carries.value
-                )
+        with when(whole < size):
+            last = ends.read(done + whole, position + whole + numbers, lanes, Live(0, size - whole))
+            carries.value = where(
+                numbers < size - whole, combine(carries.value, last), carries.value
+            )
         carry = carries.value
         for half in (lanes >> k for k in range(1, lanes.bit_length())):
             carry = combine(shuffle(carry, range(half)), shuffle(carry, range(half, 2 * half)))

@@ -9,6 +9,7 @@ from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic import cost_of, evaluate, in_parts
+from opwire_kernels.arithmetic.reductions import carry_dtypes
 from opwire_kernels.cpu import moves, reductions
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.threads import Compile, Workers
@@ -180,7 +181,7 @@ def _first_pass(
     chunks = reductions.chunks_of(layout)
     is_cut = chunks.length > 1
     kind = reductions.Pass(reduce.op, source, reduce.dtype, takes_carries, is_cut)
-    made = reductions.carry_dtypes(reduce.op, source) if is_cut else [reduce.dtype]
+    made = carry_dtypes(reduce.op, source) if is_cut else [reduce.dtype]
     later = _LaterPass(reduce, source, chunks) if is_cut else None
     return kind, [(dtype, chunks.size) for dtype in made], later
 
@@ -189,7 +190,7 @@ class _LaterPass:
     """Reduces the carries of chunks."""
 
     def __init__(self, reduce: Reduce, source: DType, layout: Layout) -> None:
-        self._taken = reductions.carry_dtypes(reduce.op, source)
+        self._taken = carry_dtypes(reduce.op, source)
         kind, self._made, self._later = _first_pass(reduce, source, layout, takes_carries=True)
         self._tiles = TileLoop(reductions.tiling_for(layout, TILE))
         pointers = [Pointer(index, 0, dtype.itemsize) for index, dtype in enumerate(self._taken)]

@@ -3,11 +3,9 @@
 from functools import lru_cache
 
 from opwire_core.dtypes import DType
-from opwire_kernels.arithmetic import cost_of
-from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.arithmetic.table import ARITHMETIC
+from opwire_kernels.arithmetic import cost_of, recorded
 from opwire_kernels.formulas import Formula
-from opwire_kernels.language import Function, map_parts, parameter, parts_of, recording
+from opwire_kernels.language import Function
 from opwire_kernels.tasks import Region
 
 KERNEL_COST = 3000
@@ -42,10 +40,7 @@ def lengths_of_parts(region: Region, formula: Formula) -> list[int]:
 @lru_cache(maxsize=256)
 def _callees(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> dict[Function, int]:
     """The functions that an op's arithmetic calls, directly or not, and the cost of each."""
-    with recording(op) as function:
-        operands = [map_parts(lambda x: parameter(x.dtype), number(0, work)) for _ in range(count)]
-        function.results += parts_of(ARITHMETIC[op](*operands, *parameters))
-    costs, pending = dict[Function, int](), [function]
+    costs, pending = dict[Function, int](), [recorded(op, count, work, parameters)]
     while pending:
         for statement in pending.pop().statements():
             if statement.op == "call" and statement.attr not in costs:

@@ -17,7 +17,7 @@ from opwire_core.dtypes import DType, int32, int64
 from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert
-from opwire_kernels.arithmetic.reductions import REDUCERS, Carry
+from opwire_kernels.arithmetic.reductions import REDUCERS, Carry, carry_dtypes
 from opwire_kernels.cuda.addressing import Sizes, Slot
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, from_partner, thread_number
@@ -34,7 +34,6 @@ from opwire_kernels.language import (
     minimum,
     parameter,
     parts_of,
-    recording,
     repeat,
     when,
     where,
@@ -70,11 +69,6 @@ class _Reduction(NamedTuple):
     op: str
     source: DType
     dtype: DType
-
-    def carry_dtypes(self) -> list[DType]:
-        """Carries lie in a buffer for each part."""
-        with recording(self.op):
-            return [part.dtype for part in parts_of(REDUCERS[self.op].empty(self.source))]
 
 
 class _Kind(NamedTuple):
@@ -128,7 +122,7 @@ class Pass:
 
         self._later: list[tuple[list[int], Pass]] = []
         for each in reductions if self._kind.gives_carries else ():
-            parts = each.carry_dtypes()
+            parts = carry_dtypes(each.op, each.source)
             nbytes = [carries.size * part.itemsize for part in parts]
             self._later.append((nbytes, Pass(_of_carries(each, parts, carries), each, count)))
         self.workspace: int = sum(sum(nbytes) for nbytes, _ in self._later)
@@ -188,7 +182,7 @@ def _reduce(sizes: Sizes, form: Form, slots: _Slots, kind: _Kind) -> None:
     targets = [
         Buffer(dtype, is_written=True)
         for each in kind.reductions
-        for dtype in (each.carry_dtypes() if kind.gives_carries else [each.dtype])
+        for dtype in (carry_dtypes(each.op, each.source) if kind.gives_carries else [each.dtype])
     ]
     along = _along_rows if kind.in_rows else _down_columns
     is_writer, place, carries = along(work, form.pack, sizes, slots, kind)

@@ -135,6 +135,13 @@ def test_sums_take_every_term_once(layout):
     assert_same_bits(mean, np.square(x, dtype=np.int64).sum(1) / layout[1])
 
 
+@pytest.mark.parametrize("length", [2, 3, 8, 15])
+@pytest.mark.parametrize("op", ["sum", "argmax"])
+def test_short_rows_are_reduced_side_by_side(op, length):
+    x = np.random.default_rng(length).integers(-3, 4, (2051, length)).astype(np.float32)
+    assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
+
+
 @pytest.mark.parametrize("layout", [(1, 3 * CHUNK, 1), (1, 3 * BAND, 50)], ids=str)
 def test_chunks_whose_sums_overflow_still_cancel(layout):
     x = np.zeros(layout)
