@@ -13,7 +13,7 @@ from rich.console import Console
 from benchmarks.measure import Row
 
 SELECTIVE = ("kernels", "fusion", "latency")
-DEFAULT = (*SELECTIVE, "scaling", "wire", "bridges", "sdk", "residency", "operations")
+DEFAULT = (*SELECTIVE, "scaling", "wire", "transport", "bridges", "sdk", "residency", "operations")
 
 
 def line(row: Row) -> str:

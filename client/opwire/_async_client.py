@@ -3,28 +3,24 @@
 import asyncio
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from opwire._client import Client
-from opwire._transport.calls import CANCELLATION, Cancellation
+from opwire._transport.calls import CANCELLATION
 from opwire._transport.retries import DEFAULT_RETRIES
 
 if TYPE_CHECKING:
-    from opwire._transport.connections import Verify
+    from opwire._transport.endpoint import Verify
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_CALLS = 64
-"""Calls in flight at once, in a process. More wait their turn."""
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_CALLS, "opwire-call")
+"""Calls that one client has in flight at once. More wait their turn."""
 
 
 def _awaitable(
@@ -32,15 +28,7 @@ def _awaitable(
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        context, cancellation = contextvars.copy_context(), Cancellation()
-        context.run(CANCELLATION.set, cancellation)
-        work = partial(method, self._client, *args, **kwargs)
-        try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(_threads(os.getpid()), context.run, work)
-        except asyncio.CancelledError:
-            cancellation.request()
-            raise
+        return await self._run(partial(method, self._client, *args, **kwargs))
 
     return call
 
@@ -56,8 +44,12 @@ class AsyncClient:
     array([2. , 4.5])
 
     Each call runs on a thread, so neither a large copy nor an embedded op holds up the event loop.
-    Cancelling a call stops it.
+    A client has threads of its own, and `timeout` covers the wait for one. Cancelling a call
+    stops it.
     """
+
+    _threads: tuple[int, ThreadPoolExecutor] | None = None
+    """With the ID of the process that they run in."""
 
     def __init__(
         self,
@@ -68,9 +60,16 @@ class AsyncClient:
         retries: int = DEFAULT_RETRIES,
         device: str | None = None,
         verify: "Verify" = True,
+        proxy: str | None = None,
     ) -> None:
         self._client = Client(
-            url, api_key=api_key, timeout=timeout, retries=retries, device=device, verify=verify
+            url,
+            api_key=api_key,
+            timeout=timeout,
+            retries=retries,
+            device=device,
+            verify=verify,
+            proxy=proxy,
         )
 
     divide = _awaitable(Client.divide)
@@ -85,10 +84,35 @@ class AsyncClient:
     get = _awaitable(Client.get)
     delete = _awaitable(Client.delete)
     info = _awaitable(Client.info)
-    close = aclose = _awaitable(Client.close)
+
+    async def close(self) -> None:
+        """Close idle connections, and let idle threads end. A later call starts afresh."""
+        self._threads = None
+        self._client.close()
+
+    aclose = close
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._client.close()
+        await self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_threads": None}
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        if (threads := self._threads) is None or threads[0] != os.getpid():
+            threads = self._threads = os.getpid(), ThreadPoolExecutor(MAX_CALLS, "opwire-call")
+        context, cancelled = contextvars.copy_context(), threading.Event()
+        context.run(CANCELLATION.set, cancelled)
+        timer = asyncio.timeout(self._client._timeout)
+        try:
+            async with timer:
+                return await asyncio.wrap_future(threads[1].submit(context.run, work))
+        except TimeoutError:
+            if timer.expired():
+                raise self._client._deadline().exceeded() from None
+            raise
+        finally:
+            cancelled.set()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from opwire._arrays import NUMBERS, as_array, as_dense, as_json, as_number
+from opwire._installation import require_full_package
 from opwire._refs import Ref
 from opwire._transport import calls
 from opwire._transport.calls import Clock, Deadline, Route, Transport
@@ -21,7 +22,7 @@ from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors, map_values
 
 if TYPE_CHECKING:
-    from opwire._transport.connections import Verify
+    from opwire._transport.endpoint import Verify
 
 
 class SupportsDLPack(Protocol):
@@ -48,9 +49,10 @@ class Client:
         url: The server; else `OPWIRE_URL`; else the ops run embedded.
         api_key: The server's key; else `OPWIRE_API_KEY`.
         timeout: Seconds for each call, retries included. None sets no limit.
-        retries: How often to try again after a lost connection or a 503.
+        retries: How often to try again after a lost connection, a 429, a 502 or a 503.
         device: `"cpu"` or `"cuda"`. None takes the server's default.
         verify: Whether to check the server's certificate, or a CA file or context to do it with.
+        proxy: A proxy's URL, or `"env"` for `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`.
     """
 
     _clock = Clock()
@@ -64,23 +66,31 @@ class Client:
         retries: int = DEFAULT_RETRIES,
         device: str | None = None,
         verify: "Verify" = True,
+        proxy: str | None = None,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidArgumentError(f"timeout: expected seconds above 0, got {show(timeout)}")
         if not isinstance(retries, int) or retries < 0:
             raise InvalidArgumentError(f"retries: expected 0 or more, got {show(retries)}")
+        if not isinstance(proxy, str | None):
+            raise InvalidArgumentError(
+                f"proxy: expected a URL or 'env', got a {type(proxy).__name__}"
+            )
         url = (os.environ.get("OPWIRE_URL", "") if url is None else str(url)).strip()
         if api_key is None:  # on a server's own machine, the variable may list several
             api_key = os.environ.get("OPWIRE_API_KEY", "").partition(",")[0]
         self._url, self._device = url, device
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
-        self._options = {"api_key": api_key, "retries": retries, "verify": verify}
-        # Each is imported only if it is used: one loads the engine, and the other TLS and httpx.
+        self._options = {"api_key": api_key, "retries": retries, "verify": verify, "proxy": proxy}
+        # Each is imported only if it is used: one loads the engine, and the other TLS and urllib3.
         if url:
+            from opwire._transport.endpoint import Endpoint
             from opwire._transport.remote import Remote
 
-            self._transport: Transport = Remote(url, api_key.strip(), verify, retries)
+            endpoint = Endpoint(url, proxy, verify)
+            self._transport: Transport = Remote(endpoint, api_key.strip(), retries)
         else:
+            require_full_package("with no URL, ops run in this process, which")
             from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()

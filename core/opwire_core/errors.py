@@ -156,10 +156,10 @@ class ConnectionFailedError(OpwireError, ConnectionError):
     code, status = "connection_failed", 502
 
 
-def from_problem(problem: Mapping[str, Any]) -> OpwireError:
-    """The exception that a problem document stands for, also where its code is new to us."""
+def from_problem(problem: Mapping[str, Any], other: type[OpwireError] = OpwireError) -> OpwireError:
+    """The exception that a problem document stands for. A code that is new to us gives `other`."""
     classes = {cls.code: cls for cls in reversed(OpwireError.__subclasses__())}
-    error = classes.get(problem["code"], OpwireError)(str(problem.get("detail", "")))
+    error = classes.get(problem["code"], other)(str(problem.get("detail", "")))
     error.code, error.status = problem["code"], problem["status"]
     if isinstance(error, TensorNotFoundError):
         error.missing = list(problem.get("missing", ()))

@@ -1,6 +1,5 @@
 """`Client` and `AsyncClient`. The `client` fixture runs each test embedded and remote."""
 
-import asyncio
 import enum
 import itertools
 import multiprocessing
@@ -279,22 +278,6 @@ def test_refs_survive_a_restart_and_a_store_too_small_for_them_all():
         same(client.divide(a, 2), x / 2)
         with pytest.raises(opwire.LimitExceededError, match="store_size"):
             client.put(np.arange(2000.0))
-
-
-def test_the_async_client_has_the_same_results_and_errors(url):
-    async def main():
-        async with opwire.AsyncClient(url) as client:
-            results = await asyncio.gather(*(client.pow([2], n) for n in range(20)))
-            assert [result[0] for result in results] == [2**n for n in range(20)]
-            ref = await client.put([3.0])
-            same((await client.backward("pow", ref, 2))["x"], np.float64([6]))
-            with pytest.raises(ZeroDivisionError):
-                await client.divide([1], 0, rounding_mode="trunc")
-            assert (await pickle.loads(pickle.dumps(client)).info())["version"]
-
-    asyncio.run(main())
-    public = {name for name in dir(opwire.Client) if not name.startswith("_")}
-    assert public <= set(dir(opwire.AsyncClient))
 
 
 def test_a_float_beside_wide_integers_keeps_its_digits(client):

@@ -11,7 +11,7 @@ from opwire_core.dtypes import Array
 from opwire_core.requests import Document
 
 if TYPE_CHECKING:
-    from opwire._transport.connections import Verify
+    from opwire._transport.endpoint import Verify
 
 
 class Connection:

@@ -1,1 +1,1 @@
-"""Carrying a call to an engine: `remote` over HTTP, with `retries`, or `embedded`."""
+"""Carrying a call to an engine: `embedded`, or `remote` over HTTP."""

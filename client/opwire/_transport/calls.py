@@ -1,10 +1,8 @@
 """A call: what a transport is asked to do, and how long it may take."""
 
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
@@ -22,11 +20,13 @@ StoredTypes = Callable[[list[StoredId]], Sequence[TensorType]]
 class Route(NamedTuple):
     method: str
     path: str
+    answer: str | None
+    """The field that the reply must have, if there is a reply."""
     read: Callable[[Document, StoredTypes], Request]
     """What the server does with a body on this route, and so what an embedded client does."""
 
 
-PROGRAMS = Route("POST", "/v1/programs", lambda body, _: requests.read_program(body))
+PROGRAMS = Route("POST", "/v1/programs", "outputs", lambda body, _: requests.read_program(body))
 
 
 def forward_route(op: str) -> Route:
@@ -38,15 +38,15 @@ def backward_route(op: str) -> Route:
 
 
 def put_route(id: str) -> Route:
-    return Route("PUT", f"/v1/tensors/{id}", lambda body, _: requests.read_put(id, body))
+    return Route("PUT", f"/v1/tensors/{id}", None, lambda body, _: requests.read_put(id, body))
 
 
 def get_route(id: str) -> Route:
-    return Route("GET", f"/v1/tensors/{id}", lambda *_: requests.read_get(id))
+    return Route("GET", f"/v1/tensors/{id}", "tensor", lambda *_: requests.read_get(id))
 
 
 def delete_route(id: str) -> Route:
-    return Route("DELETE", f"/v1/tensors/{id}", lambda *_: requests.read_delete(id))
+    return Route("DELETE", f"/v1/tensors/{id}", None, lambda *_: requests.read_delete(id))
 
 
 def _op_name(op: str) -> str:
@@ -58,26 +58,13 @@ def _op_name(op: str) -> str:
 def _op_routes(op: str) -> tuple[Route, Route]:
     path = f"/v1/ops/{quote(op)}"
     return (
-        Route("POST", path, lambda body, _: requests.read_forward(op, body)),
-        Route("POST", f"{path}/backward", partial(requests.read_backward, op)),
+        Route("POST", path, "out", lambda body, _: requests.read_forward(op, body)),
+        Route("POST", f"{path}/backward", "grads", partial(requests.read_backward, op)),
     )
 
 
-class Cancellation:
-    """Lets another thread stop a call, even one that is waiting on its socket."""
-
-    def __init__(self) -> None:
-        self.requested = threading.Event()
-        self.socket: socket.socket | None = None
-
-    def request(self) -> None:
-        self.requested.set()
-        if (waiting := self.socket) is not None:
-            with suppress(OSError):
-                socket.socket.shutdown(waiting, socket.SHUT_RDWR)  # beneath TLS, if there is any
-
-
-CANCELLATION: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
+CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+"""Another thread sets it to stop the calls that are made in this context."""
 
 
 class Clock(NamedTuple):
@@ -89,12 +76,12 @@ class Deadline:
     """The time that one call has, retries included."""
 
     def __init__(self, timeout: float | None, clock: Clock) -> None:
-        self.cancellation = CANCELLATION.get()
+        self._cancelled = CANCELLATION.get()
         self._timeout, self._clock, self._start = timeout, clock, clock.now()
 
     def remaining(self) -> float | None:
         """The seconds left, if they are limited. Raises if there are none."""
-        if self.cancellation and self.cancellation.requested.is_set():
+        if self._cancelled and self._cancelled.is_set():
             raise DeadlineExceededError("the call was cancelled")
         if self._timeout is None:
             return None
@@ -110,7 +97,7 @@ class Deadline:
         return DeadlineExceededError(f"no result within the client's timeout of {self._timeout} s")
 
     def sleep(self, seconds: float) -> None:
-        (self.cancellation.requested.wait if self.cancellation else self._clock.sleep)(seconds)
+        (self._cancelled.wait if self._cancelled else self._clock.sleep)(seconds)
 
 
 class Transport(Protocol):

@@ -1,111 +1,219 @@
-"""Keep-alive connections to one server.
+"""Keep-alive connections, and one exchange on them.
 
-They are `http.client`'s, because it can read a reply straight into an array.
+urllib3 opens them, and reads every reply but a plain frame. What is ours is what pays (see
+docs/performance.md): arrays go to and from the socket with no copy, the usual reply skips the
+header parser, and an upload stops as soon as it is refused.
 """
 
+import http.client
+import io
 import os
-import select
+import re
 import socket
-import ssl
+import struct
 from collections import deque
-from http.client import HTTPConnection, HTTPSConnection
+from collections.abc import Sequence
+from contextlib import suppress
+from ssl import SSLEOFError
+from typing import Any, NamedTuple
 
-import httpx
+import urllib3
+from urllib3.util.wait import wait_for_read, wait_for_socket
 
-from opwire_core.errors import InvalidArgumentError, show
+from opwire._transport.calls import Deadline
+from opwire_core.wire import FRAME
 
-Verify = bool | str | os.PathLike[str] | ssl.SSLContext
+Pieces = Sequence[bytes | memoryview]
 
-_TCP_OPTIONS = {
-    # A call may have no timeout, so let TCP notice a host that has vanished.
-    "TCP_KEEPIDLE": 15,
-    "TCP_KEEPINTVL": 5,
-    "TCP_KEEPCNT": 4,
-    # Queue little beyond what is in flight: a refusal wastes all of it. Less slows large uploads.
-    "TCP_NOTSENT_LOWAT": 512 << 10,
-}
+GLANCE = 0.1
+"""Seconds between looks at the deadline. On Windows, Ctrl-C too is seen only between waits."""
+ONE_WRITE = 1 << 14
+"""Bytes that the send buffer of an idle socket always has room for."""
+SLICE = 1 << 20
+"""Bytes sent between looks for an early refusal."""
+
+_FRAME_TYPE = f"\r\ncontent-type: {FRAME}\r\n".encode()
+_LENGTH = re.compile(rb"\r\ncontent-length: (\d{1,18})\r\n")
 
 
-class Connections:
-    def __init__(self, url: str, verify: Verify) -> None:
-        self._url = _parse(url)
-        self.url = str(self._url).rstrip("/")
-        self.base_path = self._url.raw_path.decode().rstrip("/")
-        self._tls = _tls_context(verify) if self._url.scheme == "https" else None
-        self._idle: deque[HTTPConnection] = deque()
+class Request(NamedTuple):
+    head: bytes
+    body: Pieces
+    size: int
+    """The bytes in the body."""
+
+
+class PlainFrame(NamedTuple):
+    """A reply of status 200 whose body is a frame, just as the server wrote it."""
+
+    body: io.BufferedReader
+    size: int
+
+
+Reply = PlainFrame | urllib3.HTTPResponse
+
+
+class _Incoming(io.RawIOBase):
+    """The bytes from a socket. A read waits until the deadline, or if there is none, not at all."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self.deadline: Deadline | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while self.deadline:
+            _set_timeout(self._socket, min(GLANCE, self.deadline.remaining() or GLANCE))
+            try:
+                return self._socket.recv_into(buffer)
+            except TimeoutError as error:
+                if error.errno:  # TCP has given up, which is more than the end of our glance
+                    raise
+        _set_timeout(self._socket, 0.001)
+        return self._socket.recv_into(buffer)
+
+
+class _SharedReader(io.BufferedReader):
+    """What `http.client` takes for a socket and its file. It outlives each reply."""
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return self
+
+    def close(self) -> None:
+        pass
+
+
+class Connection:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._incoming = _Incoming(sock)
+        self._reader = _SharedReader(self._incoming)
+        self.is_reusable = True
+        """Whether another exchange may follow, once the reply has been read to its end."""
+
+    def exchange(self, request: Request, deadline: Deadline) -> Reply:
+        """Send a request, and give the reply with its body unread."""
+        head, body, size = request
+        reply = None
+        self._incoming.deadline = deadline
+        try:
+            if len(head) + size <= ONE_WRITE:
+                _set_timeout(self._socket, GLANCE)
+                self._socket.sendall(b"".join([head, *body]))
+            else:
+                reply = self._upload([head + body[0], *body[1:]] if body else [head], deadline)
+        except (ConnectionError, SSLEOFError):  # a refusal may be waiting to be read
+            self.is_reusable = False
+        while reply is None:
+            reply = self._next_reply()
+        return reply
+
+    def is_stale(self) -> bool:
+        """An idle socket has something to read only if the other side has closed it."""
+        return wait_for_read(self._socket, 0)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _upload(self, pieces: Pieces, deadline: Deadline) -> Reply | None:
+        """Send until all is sent, or until a reply comes."""
+        for piece in map(memoryview, pieces):
+            while piece:
+                left = deadline.remaining()
+                if not wait_for_socket(self._socket, read=True, write=True, timeout=GLANCE):
+                    continue
+                if not wait_for_read(self._socket, 0):
+                    # With any timeout at all, `send` takes what fits and returns.
+                    _set_timeout(self._socket, left or 1e6)
+                    piece = piece[self._socket.send(piece[:SLICE]) :]
+                elif (refusal := self._early_reply()) is not None:
+                    self.is_reusable = False
+                    _drop_unsent_on_close(self._socket)
+                    return refusal
+        return None
+
+    def _early_reply(self) -> Reply | None:
+        """A socket is also made readable by TLS's own messages, and by interim replies."""
+        deadline, reply = self._incoming.deadline, None
+        while reply is None:
+            self._incoming.deadline = None
+            try:
+                self._reader.peek()
+            except TimeoutError:
+                return None
+            finally:
+                self._incoming.deadline = deadline
+            reply = self._next_reply()
+        return reply
+
+    def _next_reply(self) -> Reply | None:
+        """None for an interim one, of status 1xx."""
+        start = self._reader.peek()
+        head = start[: start.find(b"\r\n\r\n") + 4].lower()
+        is_plain = _FRAME_TYPE in head and b"-encoding:" not in head and b"close" not in head
+        if is_plain and head.startswith(b"http/1.1 200 ") and (length := _LENGTH.search(head)):
+            self._reader.read(len(head))
+            return PlainFrame(self._reader, int(length[1]))
+        if head.startswith(b"http/1.1 100 "):  # `http.client` would wait for what follows it
+            self._reader.read(len(head))
+            return None
+        response = http.client.HTTPResponse(self._reader)  # type: ignore[arg-type]
+        response.begin()
+        if response.status < 200:
+            return None
+        self.is_reusable &= not response.will_close
+        return urllib3.HTTPResponse(
+            response,
+            urllib3.HTTPHeaderDict(response.getheaders()),
+            response.status,
+            reason=response.reason,
+            preload_content=False,
+            original_response=response,
+        )
+
+
+def _set_timeout(sock: socket.socket, seconds: float) -> None:
+    if sock.gettimeout() != seconds:  # setting it is a system call
+        sock.settimeout(seconds)
+
+
+def _drop_unsent_on_close(sock: socket.socket) -> None:
+    # `struct linger {on, seconds}` holds two shorts on Windows, and two ints elsewhere.
+    linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
+    with suppress(OSError, AttributeError):  # TLS within a proxy's TLS has no options
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
+
+class Pool:
+    """Idle connections. Safe for threads and forks."""
+
+    def __init__(self) -> None:
+        self._idle: deque[Connection] = deque()
         self._process = os.getpid()
 
-    def take_idle(self) -> HTTPConnection | None:
+    def take(self) -> Connection | None:
         if self._process != os.getpid():  # the sockets are the parent's
             self._idle, self._process = deque(), os.getpid()
         while (connection := self._pop()) is not None:
-            if not _is_readable(connection.sock):  # which, when idle, means closed
+            if not connection.is_stale():
                 return connection
             connection.close()
         return None
 
-    def open(self, timeout: float) -> HTTPConnection:
-        host, port = self._url.raw_host.decode(), self._url.port
-        if self._tls:
-            connection: HTTPConnection = HTTPSConnection(
-                host, port or 443, timeout=timeout, context=self._tls
-            )
+    def give_back(self, connection: Connection) -> None:
+        if connection.is_reusable:
+            self._idle.append(connection)
         else:
-            connection = HTTPConnection(host, port or 80, timeout=timeout)
-        connection.connect()
-        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _TCP_OPTIONS.items():
-            if hasattr(socket, option):
-                connection.sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-        return connection
-
-    def give_back(self, connection: HTTPConnection) -> None:
-        self._idle.append(connection)
+            connection.close()
 
     def close(self) -> None:
         while (connection := self._pop()) is not None:
             connection.close()
 
-    def _pop(self) -> HTTPConnection | None:
+    def _pop(self) -> Connection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
-
-
-def _is_readable(sock: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(sock, select.POLLIN)
-    return bool(poll.poll(0))
-
-
-def speaks_first(sock: socket.socket) -> bool:
-    """Wait until there is room to send, or something to read. Whether it was the second."""
-    poll, timeout = select.poll(), sock.gettimeout()
-    poll.register(sock, select.POLLIN | select.POLLOUT)
-    ready = poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1))
-    if not ready:
-        raise TimeoutError("timed out")
-    return ready[0][1] != select.POLLOUT
-
-
-def _parse(text: str) -> httpx.URL:
-    try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
-    except httpx.InvalidURL as error:
-        raise InvalidArgumentError(f"url: {show(text)} is not a URL: {error}") from None
-    if url.userinfo:
-        raise InvalidArgumentError("url: it has a user name or password; pass the key as api_key")
-    is_plain = not (url.query or url.fragment or "%" in url.host) and (url.port or 0) < 1 << 16
-    if url.scheme not in ("http", "https") or not url.host or not is_plain:
-        raise InvalidArgumentError(f"url: got {show(text)}, expected one like http://host:8000")
-    return url
-
-
-def _tls_context(verify: Verify) -> ssl.SSLContext:
-    if isinstance(verify, bool | ssl.SSLContext):
-        return httpx.create_ssl_context(verify)
-    try:
-        return ssl.create_default_context(cafile=verify)
-    except OSError as error:
-        raise InvalidArgumentError(f"verify: no certificates in {verify}: {error}") from None

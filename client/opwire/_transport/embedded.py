@@ -6,6 +6,7 @@ from typing import Any
 
 from opwire._transport.calls import Deadline, Route
 from opwire_core.errors import InvalidArgumentError, show
+from opwire_core.forks import at_fork
 from opwire_core.requests import Document
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
@@ -38,7 +39,7 @@ def _forget_engine() -> None:
     _engine, _lock = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_engine)
+at_fork(after_in_child=_forget_engine)
 
 
 class Embedded:

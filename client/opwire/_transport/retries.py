@@ -36,5 +36,5 @@ def with_retries(attempt: Callable[[], T], allowed: Callable[[], int], deadline:
             remaining = deadline.remaining()
             failures += 1
             if failures > allowed() or (remaining is not None and pause >= remaining):
-                raise failure.error from failure.__cause__
+                raise failure.error from None
         deadline.sleep(pause)

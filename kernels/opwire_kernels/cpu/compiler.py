@@ -6,7 +6,6 @@ interrupts LLVM, and a fork can hold off until LLVM is at rest.
 
 import atexit
 import ctypes
-import os
 import threading
 import weakref
 from collections import deque
@@ -17,6 +16,7 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from opwire_core.forks import at_fork
 from opwire_kernels.backend import StopCheck
 from opwire_kernels.cpu import llvm_ir
 from opwire_kernels.cpu.machine_code import Linker, Target, host
@@ -135,7 +135,7 @@ def _wait_for_rest() -> None:
         pass
 
 
-os.register_at_fork(
+at_fork(
     before=lambda: _compiler.busy.acquire(),
     after_in_parent=lambda: _compiler.busy.release(),
     after_in_child=_start_afresh,

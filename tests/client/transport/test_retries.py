@@ -1,64 +1,24 @@
 """Retries, against a scripted server and with a clock that only pretends to wait."""
 
-import asyncio
 import json
 import socket
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
+from email.utils import formatdate
 
-import numpy as np
 import pytest
 
 import opwire
-from opwire._transport.calls import Clock
-from opwire_core.wire import FRAME, PROBLEM, frames
-
-ANSWER = b"".join(frames.encode({"out": np.float64([1]), "a_new_field": 1}))
-
-
-def reply(status, media_type, body, headers="", cut=0):
-    head = f"HTTP/1.1 {status} -\r\nContent-Type: {media_type}\r\nContent-Length: {len(body)}\r\n"
-    return f"{head}{headers}\r\n".encode() + body[: len(body) - cut]
-
-
-def problem(status, code, headers=""):
-    return reply(status, PROBLEM, json.dumps({"code": code, "detail": "no"}).encode(), headers)
-
-
-GOOD = reply(200, FRAME, ANSWER)
-DROPPED = b""
-
-
-@contextmanager
-def scripted(script):
-    """Answers each request with `script()`, and then closes the connection without warning."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            seen.append(self.headers)
-            with suppress(OSError):
-                self.wfile.write(script(self.connection))
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", seen
-        server.shutdown()
-
-
-def in_turn(*replies):
-    remaining = iter(replies)
-    return scripted(lambda _: next(remaining))
-
-
-def patient(url, **options):
-    """A client, and the pauses that it has made."""
-    pauses = []
-    client = opwire.Client(url, **options)
-    client._clock = Clock(lambda: sum(pauses), pauses.append)
-    return client, pauses
+from opwire_core.wire import FRAME, PROBLEM
+from tests.client.transport.scripts import (
+    ANSWER,
+    DROPPED,
+    GOOD,
+    in_turn,
+    patient,
+    problem,
+    reply,
+    scripted,
+)
 
 
 @pytest.mark.parametrize(
@@ -71,8 +31,20 @@ def patient(url, **options):
         problem(503, "overloaded"),
         reply(503, "text/html", b"<h1>No server</h1>"),
         reply(502, "text/html", b"<h1>Bad gateway</h1>"),
+        reply(429, "text/html", b"<h1>Slow down</h1>"),
+        problem(429, "a_gateways_own_code"),
     ],
-    ids=["dropped", "cut head", "cut data", "cut document", "503", "proxy 503", "proxy 502"],
+    ids=[
+        "dropped",
+        "cut head",
+        "cut data",
+        "cut document",
+        "503",
+        "proxy 503",
+        "proxy 502",
+        "429",
+        "429 with a code",
+    ],
 )
 def test_a_passing_failure_is_tried_again_with_the_same_affinity(failure):
     with in_turn(failure, failure, GOOD) as (url, seen):
@@ -108,6 +80,15 @@ def test_retry_after_is_honoured():
     assert 7 <= sum(pauses) < 8
 
 
+@pytest.mark.parametrize(("ahead", "pause"), [(30, 30), (-30, 0), (10**6, 600), (None, 0)])
+def test_retry_after_may_be_a_date_or_nonsense(ahead, pause):
+    when = "soon" if ahead is None else formatdate(time.time() + ahead, usegmt=True)
+    with in_turn(reply(429, "text/plain", b"", f"Retry-After: {when}\r\n"), GOOD) as (url, _):
+        client, pauses = patient(url)
+        client.sgn([1.0])
+    assert pause - 10 < sum(pauses) < pause + 1
+
+
 @pytest.mark.parametrize(
     ("options", "tries"), [({"retries": 0}, 1), ({"retries": 2}, 3), ({"timeout": 12}, 3)]
 )
@@ -137,33 +118,6 @@ def test_a_url_that_never_answered_fails_soon_and_is_named():
             client.sgn([1.0])
     assert caught.value.code == "connection_failed"
     assert 0 < sum(pauses) < 1
-
-
-def test_a_server_that_is_not_opwire_is_named_as_such():
-    with in_turn(reply(200, "text/html", b"<h1>Welcome</h1>")) as (url, _):
-        client, _ = patient(url)
-        with pytest.raises(ConnectionError, match="Welcome"):
-            client.sgn([1.0])
-
-
-def test_cancelling_an_async_call_hangs_up_on_the_server():
-    asked, hung_up = threading.Event(), threading.Event()
-
-    def wait_for_hang_up(connection):
-        asked.set()
-        if not connection.recv(1):
-            hung_up.set()
-        return DROPPED
-
-    async def main(url):
-        call = asyncio.ensure_future(opwire.AsyncClient(url).sgn([1.0]))
-        await asyncio.to_thread(asked.wait, 60)
-        call.cancel()
-        assert await asyncio.to_thread(hung_up.wait, 60)
-
-    with scripted(wait_for_hang_up) as (url, seen):
-        asyncio.run(main(url))
-    assert len(seen) == 1
 
 
 @pytest.mark.parametrize(

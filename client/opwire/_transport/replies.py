@@ -1,0 +1,142 @@
+"""What a reply means, whether it comes from a server, a gateway before it, or something else."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from http.client import IncompleteRead
+from urllib.parse import urljoin
+
+import numpy as np
+from urllib3 import HTTPResponse, Retry
+from urllib3.exceptions import InvalidHeader
+
+from opwire._transport.connections import PlainFrame, Reply
+from opwire._transport.endpoint import Endpoint
+from opwire._transport.retries import Transient
+from opwire_core.errors import (
+    ConnectionFailedError,
+    DeadlineExceededError,
+    LimitExceededError,
+    OpwireError,
+    OverloadedError,
+    RequestTimeoutError,
+    UnauthorizedError,
+    from_problem,
+)
+from opwire_core.limits import MAX_JSON
+from opwire_core.requests import Document
+from opwire_core.wire import FRAME, JSON, PROBLEM, frames, json_tensors
+
+GATEWAY_ERRORS: Mapping[int, type[OpwireError]] = {
+    401: UnauthorizedError,
+    403: UnauthorizedError,
+    407: UnauthorizedError,
+    408: RequestTimeoutError,
+    413: LimitExceededError,
+    429: OverloadedError,
+    503: OverloadedError,
+    504: DeadlineExceededError,
+}
+"""What a status means when no code of ours comes with it."""
+TRANSIENT = 429, 502, 503
+LONGEST_RETRY_AFTER = 600
+
+_LONGEST_ERROR = 4 << 20
+"""Bytes. The longest of ours names every stored tensor of a program."""
+# A server of version 0.1 sends no `limit` field, and names the limit only in its message.
+_LIMIT_IN_MESSAGE = re.compile(r"\((max_\w+|store_size)\)(?=;|$)")
+
+
+def read_reply(reply: Reply, answer: str | None, endpoint: Endpoint, path: str) -> Document:
+    """Read the reply to `path` to its end. It must have the field `answer`, or else no content."""
+    url = endpoint.name
+    if isinstance(reply, PlainFrame):
+        document = _read_frame(reply.body, reply.size, url)
+    elif reply.status >= 300:
+        raise _failure(reply, url, endpoint.url + path)
+    elif _media_type(reply) == FRAME and reply.status != 204:
+        document = _read_frame(reply, None, url)
+        reply.read()
+    else:
+        is_json = _media_type(reply) == JSON
+        text = _read_text(reply, MAX_JSON if is_json else _LONGEST_ERROR)
+        if answer is None and reply.status == 204:
+            return {}
+        with suppress(OpwireError):
+            if is_json and _has(document := json_tensors.decode(text), answer):
+                reply.read()
+                return document
+        raise ConnectionFailedError(_foreign(url, reply, text))
+    if not _has(document, answer):
+        raise ConnectionFailedError(f"{url} sent a frame with no {answer!r} in it")
+    return document
+
+
+def _failure(reply: HTTPResponse, url: str, asked: str) -> OpwireError | Transient:
+    text = _read_text(reply, _LONGEST_ERROR)
+    if location := reply.get_redirect_location():
+        return ConnectionFailedError(
+            f"{url} redirects to {urljoin(asked, location)[:1000]!r}. Redirects are not followed, "
+            "so that the key and the data go only where you send them; change the URL if you agree"
+        )
+    kind = GATEWAY_ERRORS.get(reply.status)
+    error = (kind or ConnectionFailedError)(_foreign(url, reply, text))
+    if _media_type(reply) == PROBLEM:
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            error = from_problem({**json.loads(text), "status": reply.status}, kind or OpwireError)
+    if isinstance(error, LimitExceededError) and error.limit is None:
+        error.limit = next(reversed(_LIMIT_IN_MESSAGE.findall(str(error))), None)
+    if reply.status not in TRANSIENT:
+        return error
+    with suppress(InvalidHeader, ValueError):
+        return Transient(error, min(Retry().get_retry_after(reply) or 0, LONGEST_RETRY_AFTER))
+    return Transient(error)
+
+
+def _has(document: Document, answer: str | None) -> bool:
+    kind = np.ndarray if answer in ("out", "tensor") else dict
+    return isinstance(document.get(answer or ""), kind)
+
+
+def _media_type(reply: HTTPResponse) -> str:
+    return reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def _read_text(reply: HTTPResponse, most: int) -> bytes:
+    text = reply.read(most)
+    if not text and reply.length_remaining is None and not reply.chunked:
+        raise IncompleteRead(text)  # the connection was cut among the headers
+    return text
+
+
+def _foreign(url: str, reply: HTTPResponse, text: bytes) -> str:
+    start = " ".join(text[:1000].decode(errors="replace").split())[:200]
+    return f"{url} gave status {reply.status}, and not as an opwire server would: {start!r}"
+
+
+def _read_frame(body: io.BufferedReader | HTTPResponse, size: int | None, url: str) -> Document:
+    def read(count: int) -> bytes:
+        if len(data := body.read(count)) < count:
+            raise IncompleteRead(data, count - len(data))
+        return data
+
+    try:
+        header = read(frames.header_size(read(frames.PREFIX), size))
+        rest = None if size is None else size - frames.PREFIX - len(header)
+        frame = frames.Frame(header, rest, sys.maxsize)
+        buffers = frame.buffers(allow_gaps=True)
+    except DeadlineExceededError:
+        raise
+    except OpwireError as error:
+        raise ConnectionFailedError(f"{url} sent a broken frame: {error}") from None
+    for buffer in buffers:
+        while buffer:
+            if not (count := body.readinto(buffer[: 1 << 20])):  # type: ignore[arg-type]
+                raise IncompleteRead(b"", len(buffer))
+            buffer = buffer[count:]
+    if rest and (rest := rest - sum(map(len, buffers))):
+        read(rest)  # the data of fields that are new to us
+    return frame.document
