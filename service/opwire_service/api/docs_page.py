@@ -21,8 +21,9 @@ def add_docs(app: FastAPI) -> None:
         )
 
     async def home(http: Request) -> Response:
-        return RedirectResponse("docs")
+        return RedirectResponse("docs" if http.scope["path"] == "/" else "../docs")
 
     app.router.add_route("/", home, ["GET"])
+    app.router.add_route("/docs/", home, ["GET"])
     app.router.add_route("/docs", page, ["GET"])
     app.mount("/docs/static", StaticFiles(packages=[("fastapi_offline", "static")]))

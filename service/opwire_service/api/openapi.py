@@ -350,6 +350,7 @@ def document() -> Schema:
             "version": __version__,
             "description": "Exact tensor ops and their gradients, in JSON or as raw frames.",
         },
+        "servers": [{"url": "."}],  # beside this document, so also under a proxy's path prefix
         "paths": {
             **paths,
             "/v1/programs": _program_path(),

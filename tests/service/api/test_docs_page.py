@@ -1,15 +1,24 @@
 """`/docs` in a real browser, which may reach nothing but the server."""
 
 import shutil
+from urllib.parse import urljoin
 
 import pytest
 
 from opwire_core.ops import OPS
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def try_out(page, name):
+    """The table with the reply to an operation's example."""
+    block = page.locator(f".opblock[id$='-{name}']")
+    for button in ".opblock-summary-control", ".try-out__btn", ".execute":
+        block.locator(button).dispatch_event("click")
+    return block.locator(".live-responses-table")
+
+
 def test_try_it_out_succeeds_for_every_op_with_no_internet(server, tmp_path):
     operations = [*OPS, *(f"{op.name}_backward" for op in OPS.values() if op.differentiable)]
     outside = []
@@ -25,15 +34,33 @@ def test_try_it_out_succeeds_for_every_op_with_no_internet(server, tmp_path):
 
         statuses = {}
         for name in (*operations, "program", "v2_infer"):
-            block = page.locator(f".opblock[id$='-{name}']")
-            for button in ".opblock-summary-control", ".try-out__btn", ".execute":
-                block.locator(button).dispatch_event("click")
-            status = block.locator(".live-responses-table tbody .response-col_status")
-            statuses[name] = status.inner_text()
+            reply = try_out(page, name)
+            statuses[name] = reply.locator("tbody .response-col_status").inner_text()
             if name == "divide":
-                assert "4.5" in block.locator(".live-responses-table").inner_text()
+                assert "4.5" in reply.inner_text()
                 page.screenshot(path=tmp_path / "docs.png")
-            block.locator(".opblock-summary-control").dispatch_event("click")
+            page.locator(".is-open.opblock .opblock-summary-control").dispatch_event("click")
         browser.close()
     assert statuses == dict.fromkeys(statuses, "200")
     assert outside == []
+
+
+def test_the_page_works_under_a_path_prefix_that_the_server_knows_nothing_of(server, http):
+    prefix, strays = f"{server.url}/team/opwire/", []
+
+    def as_a_proxy(route):
+        if not route.request.url.startswith(prefix):
+            strays.append(route.request.url)
+        url = route.request.url.replace(prefix, f"{server.url}/")
+        route.fulfill(response=route.fetch(url=url))
+
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page()
+        page.route(lambda url: url.startswith(server.url), as_a_proxy)
+        page.goto(f"{prefix}docs")
+        assert "4.5" in try_out(page, "divide").inner_text()
+        browser.close()
+    assert strays == []
+    for path in "", "docs/":
+        assert urljoin(prefix + path, http.get(f"/{path}").headers["Location"]) == f"{prefix}docs"
