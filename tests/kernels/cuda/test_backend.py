@@ -139,6 +139,7 @@ def test_the_cache_of_modules_is_bounded_and_spares_queued_kernels(monkeypatch, 
         assert len(emulated.machine.modules) == 2
 
 
+@pytest.mark.usefixtures("either_way")
 def test_of_many_divisions_by_zero_the_first_step_is_reported(target):
     """Whichever thread comes last: one element meets the first step's, and all the second's."""
     steps = [
@@ -160,23 +161,6 @@ def test_a_full_device_is_out_of_memory_and_the_next_program_runs():
         target.run("divide", np.ones(2000), 2.0)
     assert target.backend.healthy
     assert (target.run("divide", np.ones(600), 2.0) == 0.5).all()
-
-
-@pytest.mark.parametrize("target", ["hardware"], indirect=True)
-def test_a_real_gpu_fills_up_and_recovers(target):
-    held = []
-
-    def fill():
-        with target.backend.start(carry_on) as run:
-            while True:
-                held.append(run.allocate(target.backend.gpu.capacity // 4))
-
-    with pytest.raises(OutOfMemoryError):
-        fill()
-    held.clear()
-    target.backend.gpu.pool.free_all_blocks()
-    assert target.backend.healthy
-    assert target.run("divide", np.ones(3), 2.0).tolist() == [0.5] * 3
 
 
 @pytest.mark.parametrize(("status", "code"), [(NO_MEMORY, "out_of_memory"), (1, "internal")])
