@@ -12,7 +12,7 @@ from rich.progress import track
 from rich.table import Table
 
 import opwire
-from opwire_cli.connection import ApiKey, Device, Url
+from opwire_cli.connection import ApiKey, AsJson, Device, Proxy, Url, open_client
 from opwire_cli.failure import fail, one_line_errors
 
 DEFAULT_SIZES = ["16B", "1MiB", "64MiB"]
@@ -40,10 +40,11 @@ def bench(
     ] = None,
     callers: Annotated[int, typer.Option(min=1, max=1024, help="Threads that call at once.")] = 1,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="Time for each size.")] = 2.0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: AsJson = False,
     url: Url = None,
     api_key: ApiKey = None,
     device: Device = None,
+    proxy: Proxy = None,
 ) -> None:
     """Measure latency and throughput from here, with float32 x / 2, array to array."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -55,7 +56,7 @@ def bench(
     except ValidationError as invalid:
         fail(f"--size: got {invalid.errors()[0]['input']!r}, expected one like 1MiB", status=2)
     console = Console(stderr=True)
-    with one_line_errors(), opwire.Client(url, api_key=api_key, device=device) as client:
+    with one_line_errors(), open_client(url, api_key, proxy, device) as client:
         info = client.info()
         most = info["limits"].get("max_body", info["limits"]["max_memory"])
         if not sizes:

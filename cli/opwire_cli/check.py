@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opwire_cli.connection import ApiKey, Device, Url
-from opwire_cli.failure import one_line_errors
+from opwire_cli.connection import ApiKey, AsJson, Device, Proxy, Url, open_client
+from opwire_cli.failure import one_line_errors, usage_errors
 from opwire_core import ops
 
 if TYPE_CHECKING:
@@ -21,13 +21,14 @@ def check(
     url: Url = None,
     api_key: ApiKey = None,
     device: Device = None,
+    proxy: Proxy = None,
     full: Annotated[
         bool, typer.Option("--full", help="Try more layouts and mixes of dtypes.")
     ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Processes to use. With none, it goes by the cores.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run every op and dtype, forward and backward, against an exact reference.
 
@@ -37,13 +38,13 @@ def check(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-    import opwire
     from opwire.testing._report import check_ops
 
+    with usage_errors():
+        names = list(dict.fromkeys(ops.lookup(name).name for name in only or ops.OPS))
     columns = SpinnerColumn(), "{task.description}", MofNCompleteColumn(), TimeElapsedColumn()
     progress = Progress(*columns, console=Console(stderr=True), transient=True)
-    with one_line_errors(), opwire.Client(url, api_key=api_key, device=device) as client:
-        names = list(dict.fromkeys(ops.lookup(name).name for name in only or ops.OPS))
+    with one_line_errors(), open_client(url, api_key, proxy, device) as client:
         client.run("detach", 0.0)  # a wrong address, key or device fails here, and only once
         where = {"url": url, "device": device or client.info()["device"]}
         rows: list[Row] = []

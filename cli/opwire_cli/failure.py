@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from opwire_core.errors import OpwireError
+from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, OpwireError, UnknownOpError
 
 
 def fail(message: str, status: int = 1) -> NoReturn:
@@ -20,3 +20,12 @@ def one_line_errors() -> Iterator[None]:
         yield
     except OpwireError as error:
         fail(str(error))
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """For the part of a command that reads its own arguments."""
+    try:
+        yield
+    except (InvalidArgumentError, InvalidDTypeError, UnknownOpError) as error:
+        fail(str(error), status=2)

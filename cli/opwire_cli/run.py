@@ -3,47 +3,47 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer.core import TyperCommand
 
-import opwire
-from opwire_cli.connection import ApiKey, Device, Url
-from opwire_cli.failure import fail, one_line_errors
-from opwire_cli.operands import read_literal, read_operand, save
-from opwire_core import ops
+from opwire_cli.about import flag, usage
+from opwire_cli.connection import ApiKey, Device, Proxy, Url, open_client
+from opwire_cli.failure import fail, one_line_errors, usage_errors
+from opwire_cli.files import writing
+from opwire_cli.literals import read_literal
+from opwire_cli.operands import Operands
+from opwire_core import dtypes, ops
 from opwire_core.attributes import FLAG, Attribute
-from opwire_core.dtypes import Array
-from opwire_core.errors import InvalidArgumentError, OpwireError, suggest
+from opwire_core.catalog import describe
+from opwire_core.dtypes import Array, DType
+from opwire_core.errors import InvalidArgumentError, OpwireError, show, suggest
 from opwire_core.examples import usual_dtypes
 from opwire_core.graph import Op
-from opwire_core.requests import takes_operands
-from opwire_core.wire import json_tensors
+from opwire_core.requests import read_attributes, takes_operands
 
 PARSER_SETTINGS = {"ignore_unknown_options": True}
 """Typer leaves unknown options to `_split`: each op has its own, and `-2` is an operand."""
 
-
-def _flags(op: Op) -> dict[str, Attribute]:
-    return {f"--{each.name.replace('_', '-')}": each for each in op.attributes}
-
-
-def _usage(op: Op) -> str:
-    operands = [name.upper() + "..." * op.variadic for name in op.operands]
-    return " ".join([op.name, *operands, *_flags(op)])
-
-
 EPILOG = "\n\n".join(
     [
-        "Ops: " + "; ".join(map(_usage, ops.OPS.values())) + ".",
+        "`opwire ops` lists each op's operands and attributes.",
         "opwire run divide '[7, -7]' 2 --rounding-mode floor",
         "opwire run cumprod x.npy --dim 0 --exclusive --grad -o dx.npy",
+        "opwire run pow float32:table.csv:height weights.npz:p -o out.safetensors",
     ]
 )
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A space keeps `-:out` from being read as the short options `-:` and `-o`."""
+        return super().parse_args(ctx, [" " * arg.startswith("-:") + arg for arg in args])
 
 
 def run(
@@ -52,7 +52,9 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="[OPERAND]... [--ATTR V]...",
-            help="Operands, each a .npy file or a literal such as 2 or '[1.5, 2]', and attributes.",
+            help="An operand is a literal such as 2 or '[1.5, 2]', or a .npy, .npz, .safetensors, "
+            "JSON or CSV file, or - for standard input. FILE:NAME picks among several arrays, and "
+            "a prefix such as float32: gives the dtype.",
             show_default=False,
         ),
     ] = None,
@@ -65,51 +67,73 @@ def run(
         str | None, typer.Option(metavar="NAMES", help="Give these operands' gradients alone.")
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="FILE", help="Save as .npy, or several as .npz."),
+        str | None,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Save as .npy, .npz, .safetensors, .json, .csv or .tsv; - is standard output.",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the HTTP API's reply.")] = False,
     url: Url = None,
     api_key: ApiKey = None,
     device: Device = None,
+    proxy: Proxy = None,
 ) -> None:
-    """Run one op on .npy files or literals, and print or save the result."""
+    """Run one op on files or literals, and print or save the result."""
     grad = grad or grad_out is not None or wrt is not None
-    with one_line_errors(), Console(stderr=True).status("Running"):
+    with one_line_errors(), usage_errors():
         definition = ops.lookup(op)
-        if definition.operands and not words:
-            fail(f"the operands are missing; the form is: {_usage(definition)}", status=2)
         operands, attrs = _split(definition, words or ())
-        values = [
-            read_operand(text, inexact=grad and _has_gradient(definition, index))
-            for index, text in enumerate(operands)
-        ]
-        with opwire.Client(url, api_key=api_key, device=device) as client:
+        names = _read_wrt(wrt, definition.operand_names(len(operands)))
+    if output == "-" and not as_json and sys.stdout.isatty():
+        fail("-o - writes NPY bytes; send them to a pipe or a file, or add --json", status=2)
+    with one_line_errors(), open_client(url, api_key, proxy, device) as client:
+        with Operands() as reader:
+            values = [
+                reader.read(text, usual, inexact=grad and usual.inexact)
+                for text, usual in zip(operands, _usual(definition, len(operands)), strict=True)
+            ]
+            seed = None if grad_out is None else reader.read(grad_out, dtypes.float64)
+        with Console(stderr=True).status("Running"):
             if grad:
-                seed = None if grad_out is None else read_operand(grad_out)
-                names = wrt.replace(",", " ").split() if wrt else None
                 results = client.backward(op, *values, grad_out=seed, wrt=names, **attrs)  # type: ignore[arg-type]
             else:
                 results = {"out": client.run(op, *values, **attrs)}
-        if output is not None:
-            if len(results) > 1 and output.suffix.lower() != ".npz":
-                raise InvalidArgumentError(
-                    f"{output} can hold one of the {len(results)} gradients; "
-                    "name a .npz file, or give --wrt"
-                )
-            save(output, results)
+        if output not in (None, "-"):
+            _save(Path(str(output)), results)
     if as_json:
-        sys.stdout.buffer.write(
-            json_tensors.encode({"grads": results} if grad else results) + b"\n"
-        )
+        writing.print_as(".json", results)
+    elif output == "-":
+        writing.print_as(".npz" if len(results) > 1 else ".npy", results)
     elif output is None:
         Console().print(_table(results, "gradient in " if grad else ""))
 
 
-def _has_gradient(op: Op, index: int) -> bool:
-    """Whether this operand is usually a float, and not an index or a mask."""
-    name = op.operand_names(1)[0 if op.variadic else index]
-    return usual_dtypes(op)[name].inexact
+def _save(path: Path, results: dict[str, Array]) -> None:
+    if len(results) > 1 and path.suffix.lower() not in writing.HOLD_SEVERAL:
+        fail(
+            f"{path} can hold one of the {len(results)} gradients; name a .npz file, or give --wrt",
+            status=2,
+        )
+    writing.save(path, results)
+
+
+def _usual(op: Op, count: int) -> list[DType]:
+    """Each operand's usual dtype, which tells numbers from indices and truth values."""
+    names = op.operand_names(1) * count if op.variadic else op.operands
+    return [usual_dtypes(op)[name] for name in names]
+
+
+def _read_wrt(wrt: str | None, operands: Sequence[str]) -> list[str] | None:
+    names = (wrt or "").replace(",", " ").split()
+    for name in names:
+        if name not in operands:
+            raise InvalidArgumentError(
+                f"--wrt: {show(name)} is no operand; {suggest(name, operands)}"
+            )
+    return names or None
 
 
 def _takes_lists(attribute: Attribute) -> bool:
@@ -119,7 +143,7 @@ def _takes_lists(attribute: Attribute) -> bool:
 
 def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
     """The operands, and the attributes. A flag needs no value."""
-    attributes = _flags(op)
+    attributes = {flag(name): each for each in op.attributes for name in each.names}
     operands: list[str] = []
     attrs: dict[str, object] = {}
     pending = list(reversed(words))
@@ -127,10 +151,10 @@ def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
         if not (word := pending.pop()).startswith("--"):
             operands.append(word)
             continue
-        flag, _, text = word.partition("=")
-        attribute = attributes.get(flag.replace("_", "-"))
+        option, _, text = word.partition("=")
+        attribute = attributes.get(option.replace("_", "-"))
         if attribute is None:
-            raise InvalidArgumentError(f"{op.name} has no {flag}; {suggest(flag, attributes)}")
+            raise InvalidArgumentError(f"{op.name} has no {option}; {suggest(option, attributes)}")
         is_flag = attribute.type is FLAG
         if not text and pending and (not is_flag or pending[-1].lower() in ("true", "false")):
             text = pending.pop()
@@ -139,16 +163,18 @@ def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
         while takes_more and pending and not pending[-1].startswith("--"):
             text += f" {pending.pop()}"
         if not text and not is_flag:
-            raise InvalidArgumentError(f"{flag} needs a value. {attribute.description}")
+            raise InvalidArgumentError(f"{option} needs a value. {attribute.description}")
         try:
             value = text if attribute.type.takes(text) else read_literal(text or "true")
             attrs[attribute.name] = value
         except OpwireError as error:
-            raise error.at(flag) from None
+            raise error.at(option) from None
     if not takes_operands(op, len(operands)):
         raise InvalidArgumentError(
-            f"got {len(operands)} operands, but the form is: {_usage(op)} (quote any spaces)"
+            f"got {len(operands)} operands, but the form is: {usage(describe(op))} "
+            "(quote any spaces)"
         )
+    read_attributes(op, attrs)
     return operands, attrs
 
 

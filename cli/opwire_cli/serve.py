@@ -1,6 +1,7 @@
 """`opwire serve`."""
 
 import os
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -69,6 +70,9 @@ def serve(
     """Serve the ops over HTTP. A SIZE is plain bytes, or reads like 512MiB."""
     given = {name: value for name, value in locals().items() if value is not None}
     given["api_keys"] = _read_keys(api_key)
+
+    if sys.platform == "win32":
+        fail("the server needs Linux or macOS; on Windows, run it in WSL or Docker")
 
     # Imported here, so that --help and the other commands need not wait for the engine and FastAPI.
     from pydantic import ValidationError

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from opwire_core import dtypes
-from opwire_core.dtypes import Array, DType, Number
-from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
+from opwire._dlpack import from_dlpack, is_capsule
+from opwire._lists import LISTS, NUMBERS, as_number, by_value, own_dtype, read_list
+from opwire_core import conversion, dtypes
+from opwire_core.dtypes import Array, DType
+from opwire_core.errors import (
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    OpwireError,
+    show,
+)
 from opwire_core.limits import MAX_NESTING, check_shape
 
-NUMBERS = bool, int, float, complex
+__all__ = ["NUMBERS", "as_array", "as_dense", "as_json", "as_number", "private_array"]
 
-
-def as_number(value: object) -> Number | None:
-    """The value, if it is a weak number. A NumPy scalar is not: it has a dtype."""
-    if not isinstance(value, NUMBERS) or isinstance(value, np.generic):
-        return None
-    kinds: tuple[Any, ...] = NUMBERS
-    return next(kind(value) for kind in kinds if isinstance(value, kind))  # type: ignore[no-any-return]
+_READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.bool_}
 
 
 def as_array(value: Any) -> Array:
@@ -27,24 +29,49 @@ def as_array(value: Any) -> Array:
     return np.asarray(as_dense(value), order="C")
 
 
-def as_dense(value: Any) -> Array:
-    """As `as_array`, but the axes may lie in memory in any order, so a transpose is not copied."""
-    array = value if type(value) is np.ndarray else _from_foreign(value)
-    dtype = dtypes.from_numpy(array.dtype)
+def as_dense(value: Any, will_be_cast: bool = False) -> Array:
+    """As `as_array`, but the axes may lie in memory in any order, so a transpose is not copied.
+
+    uint16 is taken only if it `will_be_cast` to a dtype that the caller names.
+    """
+    if type(value) is not np.ndarray or value.dtype not in _READ_AS_THEY_ARE:
+        read = _with_uint16_widened if will_be_cast else _from_foreign
+        value = read_list(value, read, None, None) if isinstance(value, LISTS) else read(value)
+        value = by_value(value, own_dtype(value))
+    array: Array = value
     check_shape(array.shape)
-    if dtype is dtypes.bool_ and array.base is not None and array.view(np.uint8).max(initial=0) > 1:
-        array = array.view(np.uint8).astype(np.bool_)  # a view of a mask of 255s
     flags = array.flags
-    if flags.aligned and array.dtype.isnative and (flags.c_contiguous or _has_no_gaps(array)):
+    if flags.aligned and (flags.c_contiguous or _has_no_gaps(array)):
         return array
-    return np.array(array, dtype.numpy, order="C")
+    return array.copy()
+
+
+def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32) -> Array:
+    """A copy that nobody else can change. With no `dtype`, Python's floats become `floats`.
+
+    An array of one of our dtypes is converted as by `cast`, and anything else by value.
+    """
+    if isinstance(data, LISTS) or as_number(data) is not None:
+        return as_array(read_list(data, _from_foreign, dtype, floats))
+    array = _from_foreign(data)
+    if dtype and (array.dtype.kind != "u" or array.itemsize == 1):
+        converted = conversion.convert(array, dtype)
+    else:
+        converted = by_value(array, dtype or own_dtype(array))
+    return as_array(np.array(converted, order="C", copy=True if converted is array else None))
 
 
 def _has_no_gaps(array: Array) -> bool:
     return array.transpose(np.argsort(array.strides)).flags.f_contiguous
 
 
+def _with_uint16_widened(value: Any) -> Array:
+    array = _from_foreign(value)
+    return array.astype(np.int32) if array.dtype == np.uint16 else array
+
+
 def _from_foreign(value: Any) -> Array:
+    """An array of numbers in native byte order, from anything but a list."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         # Neither protocol passes a tensor that needs a gradient, nor NumPy's side bfloat16.
@@ -55,13 +82,24 @@ def _from_foreign(value: Any) -> Array:
         raise InvalidArgumentError("a mask would be lost; fill the masked elements first")
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        array = from_dlpack(value) if only_dlpack or is_capsule(value) else np.asarray(value)
+    except OpwireError:  # from reading one of our own tensors
+        raise
     except ValueError as error:
         raise InvalidShapeError(f"the lists are ragged, or no array: {error}") from None
     except (TypeError, BufferError, RuntimeError) as error:
         raise InvalidDTypeError(f"can't read {show(value)} as an array: {error}") from None
-    if array.dtype.kind in "OUS":
+    if array.dtype.kind in "OUST":
         raise InvalidDTypeError(f"expected an array of numbers that fit a dtype, got {show(value)}")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype.kind != "u":
+        dtypes.from_numpy(array.dtype)  # which refuses one that we lack
+    if array.dtype == np.uint16 and "bfloat16" in str(getattr(value, "dtype", "")).lower():
+        return array.view(dtypes.bfloat16.numpy)  # Paddle hands over the bits
+    is_view_of_mask = array.dtype == np.bool_ and array.base is not None
+    if is_view_of_mask and array.view(np.uint8).max(initial=0) > 1:  # such as one of 255s
+        return array.view(np.uint8).astype(np.bool_)
     return array
 
 

@@ -12,7 +12,7 @@ from opwire._arrays import NUMBERS, as_array, as_dense, as_json, as_number
 from opwire._installation import require_full_package
 from opwire._refs import Ref
 from opwire._transport import calls
-from opwire._transport.calls import Clock, Deadline, Route, Transport
+from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
@@ -90,7 +90,7 @@ class Client:
             endpoint = Endpoint(url, proxy, verify)
             self._transport: Transport = Remote(endpoint, api_key.strip(), retries)
         else:
-            require_full_package("with no URL, ops run in this process, which")
+            require_full_package("there is no URL and no OPWIRE_URL, and running embedded")
             from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()
@@ -118,16 +118,18 @@ class Client:
         x: ArrayOperand,
         dim: int | None = None,
         *,
+        axis: int | None = None,
         dtype: DTypeLike | None = None,
         exclusive: bool = False,
         reverse: bool = False,
     ) -> Array:
-        """The cumulative product along `dim`, or of the flattened tensor.
+        """The cumulative product along `dim`, or of the flattened tensor. `axis` is `dim` too.
 
         >>> Client().cumprod([2, 3, 4], exclusive=True)
         array([1, 2, 6])
         """
-        return self.run("cumprod", x, dim=dim, dtype=dtype, exclusive=exclusive, reverse=reverse)
+        along = {"dim": dim} if axis is None else {"dim": dim, "axis": axis}
+        return self.run("cumprod", x, **along, dtype=dtype, exclusive=exclusive, reverse=reverse)
 
     def sgn(self, x: ArrayOperand) -> Array:
         """`x / abs(x)`, and 0 at 0, for floats and complex numbers.
@@ -229,7 +231,7 @@ class Client:
 
     def info(self) -> dict[str, Any]:
         """The server's `version`, `device` and `limits`."""
-        return self._transport.info(self._deadline())
+        return self._describe("info")
 
     def close(self) -> None:
         """Close idle connections. A later call opens a new one."""
@@ -251,6 +253,9 @@ class Client:
     def _deadline(self) -> Deadline:
         return Deadline(self._timeout, self._clock)
 
+    def _describe(self, topic: Topic) -> dict[str, Any]:
+        return self._transport.describe(topic, self._deadline())
+
     def _send(
         self, route: Route, body: Document | None, deadline: Deadline | None = None
     ) -> Document:
@@ -270,7 +275,7 @@ class Client:
                 refs[value.id] = value
                 return program.StoredId(value.id)
             number = as_number(value)
-            return as_dense(value) if number is None else number
+            return as_dense(value, fields.get("dtype") is not None) if number is None else number
 
         body, deadline = map_tensors(fields, as_value, as_json, OPS.get(op)), self._deadline()
         try:

@@ -14,6 +14,6 @@ def has_engine() -> bool:
 def require_full_package(purpose: str) -> None:
     if not has_engine():
         raise OpwireError(
-            f"{purpose} needs the full package, and this is opwire-client. Give the URL of a "
-            "server (or set OPWIRE_URL), or else `pip uninstall opwire-client` and install `opwire`"
+            f"{purpose} needs the full package, and this is opwire-client: run "
+            "`pip uninstall opwire-client`, then `pip install .` in a clone of opwire"
         )

@@ -29,17 +29,27 @@ class Attribute:
     description: str
     default: Hashable = None
     required: bool = False
+    alias: str | None = None
+    """Another name that a request may give it by."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, self.alias) if self.alias else (self.name,)
 
     def read(self, fields: Mapping[str, object]) -> Hashable:
         """This attribute's value among `fields`. A null is the same as none."""
-        value = fields.get(self.name)
+        name, value = self.name, fields.get(self.name)
+        if self.alias and (other := fields.get(self.alias)) is not None:
+            if value is not None:
+                raise InvalidArgumentError(f"{self.alias} is another name for {name}; give one")
+            name, value = self.alias, other
         try:
             if value is not None:
                 return self.type.read(value)
             if self.required:
                 raise InvalidArgumentError(f"this attribute is required. {self.description}")
         except OpwireError as error:
-            raise error.at(self.name) from None
+            raise error.at(name) from None
         return self.default
 
     def schema(self) -> dict[str, Any]:

@@ -139,6 +139,10 @@ def describe_operands(op: Op) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def attribute_names(op: Op) -> list[str]:
+    return [name for attribute in op.attributes for name in attribute.names]
+
+
 def read_attributes(op: Op, fields: Mapping[str, object]) -> tuple[tuple[str, Any], ...]:
     return tuple([(attribute.name, attribute.read(fields)) for attribute in op.attributes])
 
@@ -166,7 +170,7 @@ def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value],
 def _operands_among(op: Op, extra: tuple[str, ...], *fields: str) -> tuple[str, ...]:
     """Check the names of a request's fields. Those of a variadic op may be too many to cache."""
     document = dict.fromkeys(fields)
-    names = [attribute.name for attribute in op.attributes]
+    names = attribute_names(op)
     numbered = _numbered_operands(op, document) if op.variadic else []
     operands = op.operand_names(len(numbered))
     check_fields(document, dict.fromkeys((*operands, *numbered, *names, *extra, "device")))
@@ -220,7 +224,7 @@ def _read_step(step: object, label: str) -> Step:
             expected = describe_operands(op) if op else "an output, a value and maybe a seed"
             raise InvalidArgumentError(f"args: got {len(args)}, expected {expected}")
         attrs = {} if fields.get("attrs") is None else _expect(fields["attrs"], dict, "attrs")
-        check_fields(attrs, [each.name for each in op.attributes] if op else (), "attribute")
+        check_fields(attrs, attribute_names(op) if op else (), "attribute")
         out = _read_name(fields.get("out"), "out")
         return Step(name, args, read_attributes(op, attrs) if op else (), out, label)
     except OpwireError as error:

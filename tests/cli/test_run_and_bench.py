@@ -46,6 +46,10 @@ def reply(*words):
         ("3 + 4j", "complex128", [[3, 4]]),
         ("[3+4j, 1]", "complex128", [[3, 4], [1, 0]]),
         ('{"dtype": "f16", "data": [1, 2]}', "float16", [1, 2]),
+        ("f16:[1, 2]", "float16", [1, 2]),
+        ("BFloat16:257", "bfloat16", [256]),
+        ("complex64:[1, 2j]", "complex64", [[1, 0], [0, 2]]),
+        ("int8:-3", "int8", [-3]),
     ],
 )
 def test_a_literal_is_read_as_people_type_it(literal, dtype, data):
@@ -62,6 +66,7 @@ def test_a_literal_is_read_as_people_type_it(literal, dtype, data):
         ("cumprod [2,3,4] --exclusive False --reverse true", [24, 12, 4]),
         ("roll [[1,2],[3,4]] --shifts 1,-1 --axis [0,1]", [4, 3, 2, 1]),
         ("roll [[1,2],[3,4]] --shifts 1 1 --axis 0 1", [4, 3, 2, 1]),
+        ("cumprod [[1,2],[3,4]] --axis 0", [1, 2, 3, 8]),
         ("cast [1.9] --dtype int8", [1]),
     ],
 )
@@ -108,12 +113,10 @@ def test_two_gradients_are_saved_together():
         ("sgn 1,5", "ambiguous"),
         ("sgn 1,000,000", "ambiguous"),
         ("sgn [[1],[2,3]]", "ragged"),
-        ("sgn [1.0] [2.0]", "the form is: sgn X"),
-        ("sgnn [1.0]", "did you mean 'sgn'"),
-        ("cumprod [1] --dims 0", "did you mean '--dim'"),
-        ("cumprod [1] --dim", "--dim needs a value"),
+        ("sgn int8:[300]", "300 does not fit int8"),
+        ("sgn int8:[1.5]", "expected an integer for int8"),
+        ("sgn f32:[1j]", "float32 can't hold a complex"),
         ("divide [1] 0 --rounding-mode floor", "division by zero"),
-        ("divide [1.0] [2.0] --grad", "name a .npz file"),
         ("sgn [1.0] --url {dead}", "no reply from http://127.0.0.1"),
     ],
 )
@@ -131,6 +134,45 @@ def test_a_failure_is_one_line_and_leaves_the_output_as_it_was(folder, words, ca
     assert cause in done.stderr
     assert (folder / "out.npy").read_text() == "precious"
     assert len(list(folder.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run sgn [1.0] [2.0]", "the form is: sgn X"),
+        ("run sgn", "the form is: sgn X"),
+        ("run sgnn [1.0]", "did you mean 'sgn'"),
+        ("run cumprod [1] --dims 0", "did you mean '--dim'"),
+        ("run cumprod [1] --dim", "--dim needs a value"),
+        ("run cumprod [1] --dim 0 --axis 0", "another name for dim"),
+        ("run roll [1]", "shifts: this attribute is required"),
+        ("run divide 1 2 --rounding-mode up", "expected 'trunc' or 'floor'"),
+        ("run divide [1.0] [2.0] --grad -o out.npy", "name a .npz file"),
+        ("run divide [1.0] [2.0] --wrt z", "'z' is no operand"),
+        ("info --url ftp://127.0.0.1", "expected one like http://"),
+        ("ops sgnn", "did you mean 'sgn'"),
+        ("check sgnn", "did you mean 'sgn'"),
+    ],
+)
+def test_bad_usage_is_one_line_and_status_2(folder, words, cause):
+    done = opwire(*words.split())
+    assert (done.exit_code, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert cause in done.stderr
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("command", ["", "run", "run sgn", "serve", "ops", "info"])
+def test_h_is_help(command):
+    done = opwire(*command.split(), "-h")
+    assert (done.exit_code, "Usage" in done.stdout) == (0, True)
+
+
+def test_info_and_ops_say_what_the_server_does(url, http):
+    assert reply("info", "--url", url)["limits"]["max_rank"] == 32
+    assert "max_rank" in opwire("info", "--url", url).stdout
+    assert reply("ops", "--url", url) == http.get("/v1/ops").json()
+    assert "roll X --shifts --axis" in opwire("ops", "--url", url).stdout
+    assert "Leave out each" in opwire("ops", "cumprod", "--url", url).stdout
 
 
 def test_bench_measures_each_size(url):

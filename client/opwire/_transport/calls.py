@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import quote
 
 from opwire_core import ops, requests
@@ -15,6 +15,8 @@ from opwire_core.program import StoredId
 from opwire_core.requests import Document, Request
 
 StoredTypes = Callable[[list[StoredId]], Sequence[TensorType]]
+Topic = Literal["info", "ops"]
+"""What an engine can say of itself, as at `/v1/info` and `/v1/ops`."""
 
 
 class Route(NamedTuple):
@@ -105,6 +107,6 @@ class Transport(Protocol):
 
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document: ...
 
-    def info(self, deadline: Deadline) -> dict[str, Any]: ...
+    def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]: ...
 
     def close(self) -> None: ...

@@ -4,7 +4,8 @@ import os
 import threading
 from typing import Any
 
-from opwire._transport.calls import Deadline, Route
+from opwire._transport.calls import Deadline, Route, Topic
+from opwire_core.catalog import describe_ops
 from opwire_core.errors import InvalidArgumentError, show
 from opwire_core.forks import at_fork
 from opwire_core.requests import Document
@@ -48,8 +49,8 @@ class Embedded:
         request = route.read(body or {}, engine.stored_types)
         return request.reply(engine.prepare(request.program).run(deadline.check))
 
-    def info(self, deadline: Deadline) -> dict[str, Any]:
-        return _shared_engine().info()
+    def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
+        return _shared_engine().info() if topic == "info" else describe_ops()
 
     def close(self) -> None:
         """The engine outlives its clients."""

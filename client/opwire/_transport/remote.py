@@ -9,7 +9,7 @@ from typing import Any
 
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError
 
-from opwire._transport.calls import Deadline, Route
+from opwire._transport.calls import Deadline, Route, Topic
 from opwire._transport.connections import Connection, Pieces, Pool, Request
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.replies import GATEWAY_ERRORS, read_reply
@@ -49,8 +49,9 @@ class Remote:
         pieces = [] if body is None else frames.encode(body)
         return self._request(route.method, route.path, route.answer, pieces, deadline)
 
-    def info(self, deadline: Deadline) -> dict[str, Any]:
-        return self._request("GET", "/v1/info", "limits", [], deadline)
+    def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
+        answer = "limits" if topic == "info" else topic
+        return self._request("GET", f"/v1/{topic}", answer, [], deadline)
 
     def close(self) -> None:
         self._pool.close()

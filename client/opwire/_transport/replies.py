@@ -44,6 +44,8 @@ GATEWAY_ERRORS: Mapping[int, type[OpwireError]] = {
 TRANSIENT = 429, 502, 503
 LONGEST_RETRY_AFTER = 600
 
+_ANSWERS: Mapping[str | None, type] = {"out": np.ndarray, "tensor": np.ndarray, "ops": list}
+"""The types of the fields that are not objects."""
 _LONGEST_ERROR = 4 << 20
 """Bytes. The longest of ours names every stored tensor of a program."""
 # A server of version 0.1 sends no `limit` field, and names the limit only in its message.
@@ -97,8 +99,7 @@ def _failure(reply: HTTPResponse, url: str, asked: str) -> OpwireError | Transie
 
 
 def _has(document: Document, answer: str | None) -> bool:
-    kind = np.ndarray if answer in ("out", "tensor") else dict
-    return isinstance(document.get(answer or ""), kind)
+    return isinstance(document.get(answer or ""), _ANSWERS.get(answer, dict))
 
 
 def _media_type(reply: HTTPResponse) -> str:

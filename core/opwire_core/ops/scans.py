@@ -38,7 +38,7 @@ class Cumprod(Scan):
 
     name = "cumprod"
     attributes = (
-        Attribute("dim", INTEGER, "The axis. With none, the tensor is flattened."),
+        Attribute("dim", INTEGER, "The axis. With none, the tensor is flattened.", alias="axis"),
         Attribute("dtype", DTYPE, "Cast to this dtype first, and give the result in it."),
         Attribute("exclusive", FLAG, "Leave out each element's own factor.", default=False),
         Attribute("reverse", FLAG, "Run from the last element to the first.", default=False),

@@ -69,7 +69,11 @@ def _step(name: str, least: int, most: int, attrs: Schema) -> Schema:
 
 def _attributes(op: Op) -> Schema:
     required = (each.name for each in op.attributes if each.required)
-    return _object({each.name: each.schema() for each in op.attributes}, *required, closed=True)
+    return _object(
+        {name: each.schema() for each in op.attributes for name in each.names},
+        *required,
+        closed=True,
+    )
 
 
 def _schemas() -> dict[str, Schema]:

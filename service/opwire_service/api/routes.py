@@ -1,15 +1,13 @@
 """The routes of `/v1`, the probes and `/metrics`. `openapi.py` describes them."""
 
-import inspect
 from functools import partial
-from typing import Any
 
 from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from opwire_core import ops, requests
-from opwire_core.graph import Op
+from opwire_core.catalog import describe_ops
 from opwire_service.api.exchange import answer
 from opwire_service.api.formats import Bodiless, JsonOrFrame
 from opwire_service.api.keys import owner_of
@@ -44,7 +42,7 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
         return await answer(pipeline, http, Bodiless(http.headers, read(id)))
 
     async def list_ops(http: Request) -> Response:
-        return JSONResponse({"ops": [_describe(op) for op in ops.OPS.values()]})
+        return JSONResponse(describe_ops())
 
     async def info(http: Request) -> Response:
         about = engine.info()
@@ -71,18 +69,3 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
     app.router.add_route("/healthz", healthz, ["GET"])
     app.router.add_route("/readyz", readyz, ["GET"])
     app.router.add_route("/metrics", scrape, ["GET"])
-
-
-def _describe(op: Op) -> dict[str, Any]:
-    return {
-        "name": op.name,
-        "description": inspect.getdoc(op),
-        "operands": op.operands,
-        "variadic": op.variadic,
-        "attributes": {
-            attribute.name: {**attribute.schema(), "required": attribute.required}
-            for attribute in op.attributes
-        },
-        "dtypes": [dtype.name for dtype in op.accepts],
-        "differentiable": op.differentiable,
-    }

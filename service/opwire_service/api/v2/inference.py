@@ -117,7 +117,7 @@ class Inference:
         if name == "wrt":
             return value.replace(",", " ").split()
         for attribute in *self._model.op.attributes, requests.RETURN_OUT:
-            if attribute.name == name:
+            if name in attribute.names:
                 return read_attribute(value, attribute.type)
         return value
 

@@ -1,0 +1,1 @@
+"""The files that `opwire run` reads and writes."""
