@@ -166,7 +166,7 @@ def _split(op: Op, words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
             raise InvalidArgumentError(f"{option} needs a value. {attribute.description}")
         try:
             value = text if attribute.type.takes(text) else read_literal(text or "true")
-            attrs[attribute.name] = value
+            attrs[option[2:].replace("-", "_")] = value
         except OpwireError as error:
             raise error.at(option) from None
     if not takes_operands(op, len(operands)):

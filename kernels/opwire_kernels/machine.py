@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 ROOT = Path("/")
 
 
@@ -21,7 +23,7 @@ def usable_cpus(root: Path = ROOT) -> int:
 
 def usable_memory(root: Path = ROOT) -> int:
     """The bytes of physical memory, or the process's limit if that is less."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    physical = int(psutil.virtual_memory().total)
     limits = [*_limits(root, "", "memory.max"), *_limits(root, "memory", "memory.limit_in_bytes")]
     return min([physical, *(limit for (limit,) in limits)])
 

@@ -6,7 +6,6 @@ result depends on it, and a program can stop between any two pieces.
 
 import itertools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import numpy as np
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from opwire_core.dtypes import Array
+from opwire_core.forks import at_fork
 from opwire_kernels.access import Access
 from opwire_kernels.cpu.threads import Compile, Workers
 from opwire_kernels.tasks import Matmul
@@ -128,7 +128,7 @@ def _set_threads(counts: Iterable[int]) -> None:
 
 
 _blas = _Blas()
-os.register_at_fork(after_in_child=_blas.__init__)  # type: ignore[misc]
+at_fork(after_in_child=_blas.__init__)  # type: ignore[misc]
 
 
 def _strided(buffer: Array, access: Access) -> Array:
