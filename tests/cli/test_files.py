@@ -131,6 +131,7 @@ def test_headings_pick_columns():
         ("1,2\n3,\n", "line 2, column 2: the cell is empty"),
         ("1,2\n3\n", "line 2, column 2: the cell is empty"),
         ("N/A\n1\n", "line 1, column 1: 'N/A' is not a plain number"),
+        ("1\n(2)\n", "line 2, column 1: '(2)' is not"),
         ("$5\n1\n", "line 1, column 1: '$5' is not"),
         ("a,b\n1,2\nTotal,2\n", "line 3, column 'a': 'Total' is not"),
         ("a\n1,5\n2,5\n", "line 2 has more cells than the heading"),

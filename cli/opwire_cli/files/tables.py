@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from opwire_core.dtypes import Number
@@ -15,6 +16,7 @@ _HEADING = re.compile(
     re.I,
 )
 """Text, but not a mark for a missing value, a spreadsheet's error or an amount of money."""
+_IMAGINARY = re.compile(r"([\d.]|nan|inf)j", re.I)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([., ]\d{3})+")
 
 
@@ -125,11 +127,10 @@ def _check_marks(table: list[Row], delimiter: str) -> None:
 
 
 def _number(cell: str) -> Number | None:
-    for kind in int, float, complex:
-        try:
-            return kind(cell) if cell.lower() != "j" else None
-        except ValueError:
-            continue
+    # `complex` alone would also read "j", and an accountant's "(2)" as 2.
+    for kind in (complex,) if _IMAGINARY.search(cell) else (int, float):
+        with suppress(ValueError):
+            return kind(cell)
     return _WORDS.get(cell.lower())
 
 
