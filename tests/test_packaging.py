@@ -29,6 +29,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DEPENDENCIES = PROJECT["project"]["dependencies"]
 CLIENT = tomllib.loads((ROOT / "client" / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["project"]["optional-dependencies"]
+SLOW = pytest.mark.skipif(not os.environ.get("FULL_SWEEP"), reason="slow; set FULL_SWEEP=1")
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +115,7 @@ def environment(tmp_path, server, monkeypatch):
     return Environment(tmp_path / "venv")
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=SLOW)])
 def test_the_client_works_alone_and_gives_way_to_the_full_package(
     repository, environment, server, tmp_path, source
 ):
@@ -125,7 +126,7 @@ def test_the_client_works_alone_and_gives_way_to_the_full_package(
     environment.check_full()
 
 
-@pytest.mark.skipif(not os.environ.get("FULL_SWEEP"), reason="slow; set FULL_SWEEP=1")
+@SLOW
 def test_with_both_installed_removing_both_makes_room_for_either(
     repository, environment, server, tmp_path
 ):

@@ -13,7 +13,6 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from ssl import SSLEOFError
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ import urllib3
 from urllib3.util.wait import wait_for_read, wait_for_socket
 
 from opwire._transport.calls import Deadline
+from opwire._transport.endpoint import set_option
 from opwire_core.wire import FRAME
 
 Pieces = Sequence[bytes | memoryview]
@@ -119,7 +119,8 @@ class Connection:
 
     def _upload(self, pieces: Pieces, deadline: Deadline) -> Reply | None:
         """Send until all is sent, or until a reply comes."""
-        for piece in map(memoryview, pieces):
+        for whole in pieces:
+            piece = memoryview(whole)
             while piece:
                 left = deadline.remaining()
                 if not wait_for_socket(self._socket, read=True, write=True, timeout=GLANCE):
@@ -182,8 +183,7 @@ def _set_timeout(sock: socket.socket, seconds: float) -> None:
 def _drop_unsent_on_close(sock: socket.socket) -> None:
     # `struct linger {on, seconds}` holds two shorts on Windows, and two ints elsewhere.
     linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
-    with suppress(OSError, AttributeError):  # TLS within a proxy's TLS has no options
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+    set_option(sock, socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
 
 class Pool:

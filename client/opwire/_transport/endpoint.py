@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 from base64 import b64encode
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 from urllib.request import getproxies, proxy_bypass
 
@@ -18,7 +19,6 @@ Verify = bool | str | os.PathLike[str] | ssl.SSLContext
 
 _PORTS = {"http": 80, "https": 443}
 _TCP_OPTIONS = {
-    "TCP_NODELAY": 1,
     # A call may have no timeout, so let TCP notice a host that has vanished.
     "TCP_KEEPIDLE": 15,
     "TCP_KEEPALIVE": 15,  # macOS's name for the same
@@ -61,7 +61,6 @@ class Endpoint:
             connection = HTTPConnection(host, port, timeout=timeout)
         else:
             connection = HTTPSConnection(host, port, timeout=timeout, ssl_context=self._tls)
-        connection.socket_options = list(_SOCKET_OPTIONS)
         if self.proxy and self._server.scheme == "https":
             connection.proxy_config = ProxyConfig(self._tls, False, None, None)
             connection.set_tunnel(
@@ -73,7 +72,15 @@ class Endpoint:
             connection.close()
             raise
         sock: socket.socket = connection.sock
+        for option in _SOCKET_OPTIONS:
+            set_option(sock, *option)
         return sock
+
+
+def set_option(sock: socket.socket, level: int, name: int, value: int | bytes) -> None:
+    """None is essential. A system may name one that it lacks, and TLS within TLS takes none."""
+    with suppress(OSError, AttributeError):
+        sock.setsockopt(level, name, value)
 
 
 def _address(url: Url) -> tuple[str, int]:

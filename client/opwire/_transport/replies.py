@@ -135,7 +135,7 @@ def _read_frame(body: io.BufferedReader | HTTPResponse, size: int | None, url: s
         raise ConnectionFailedError(f"{url} sent a broken frame: {error}") from None
     for buffer in buffers:
         while buffer:
-            if not (count := body.readinto(buffer[: 1 << 20])):  # type: ignore[arg-type]
+            if not (count := body.readinto(buffer[: 1 << 20])):
                 raise IncompleteRead(b"", len(buffer))
             buffer = buffer[count:]
     if rest and (rest := rest - sum(map(len, buffers))):
