@@ -52,7 +52,10 @@ def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32
     An array of one of our dtypes is converted as by `cast`, and anything else by value.
     """
     if isinstance(data, LISTS) or as_number(data) is not None:
-        return as_array(read_list(data, _from_foreign, dtype, floats))
+        try:
+            return as_array(read_list(data, _from_foreign, dtype, floats))
+        except OpwireError as error:  # with no frame for each level of the lists
+            raise error.with_traceback(None) from None
     array = _from_foreign(data)
     if dtype and (array.dtype.kind != "u" or array.itemsize == 1):
         converted = conversion.convert(array, dtype)

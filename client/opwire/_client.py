@@ -16,7 +16,13 @@ from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
-from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
+from opwire_core.errors import (
+    InvalidArgumentError,
+    LimitExceededError,
+    OpwireError,
+    TensorNotFoundError,
+    show,
+)
 from opwire_core.ops import OPS
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors, map_values
@@ -262,7 +268,10 @@ class Client:
         """Send a body whose values are already in the form that `opwire_core.requests` reads."""
         if body is not None and self._device is not None:
             body = {"device": self._device, **body}
-        return self._transport.send(route, body, deadline or self._deadline())
+        try:
+            return self._transport.send(route, body, deadline or self._deadline())
+        except OpwireError as error:  # the message has the cause, which our frames would only bury
+            raise error.with_traceback(None) from None
 
     def _call(self, route: Route, fields: Document, op: str = "") -> Document:
         """Send a caller's fields, and make good any stored tensor that the server has lost."""

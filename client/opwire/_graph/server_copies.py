@@ -1,11 +1,11 @@
 """What this process has in a server's store, and what it owes that store a release of."""
 
-import os
 from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 
 from opwire._refs import new_id
+from opwire_core.forks import at_fork
 
 INLINE_BYTES = 512
 """A tensor up to this size travels for little more than its ID, and is never stored."""
@@ -47,4 +47,4 @@ def ledger_of(server: Hashable) -> StoreLedger:
 
 
 # A child starts with new ledgers, so it neither counts on its parent's tensors nor releases them.
-os.register_at_fork(after_in_child=_ledgers.clear)
+at_fork(after_in_child=_ledgers.clear)

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from opwire._arrays import as_array
 from opwire._graph.scripts import Spelling, Term, where
 from opwire._graph.server_copies import INLINE_BYTES
 from opwire._graph.tape import Handle, check
 from opwire._graph.value_types import ValueType
 from opwire._graph.values import Generated, LazyValue
 from opwire_core import conversion, dtypes
-from opwire_core.dtypes import Array, DType, Kind, Number
+from opwire_core.dtypes import Array, DType, Number
 from opwire_core.graph import Shape
 from opwire_core.limits import check_shape
 from opwire_core.ops.elementwise import check_fits
@@ -24,21 +22,6 @@ def is_python_data(data: object) -> bool:
     return isinstance(data, list | tuple | range | int | float | complex) and not isinstance(
         data, np.generic
     )
-
-
-def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32) -> Array:
-    """A copy that nobody else can change. With no `dtype`, Python floats become `floats`."""
-    array = as_array(data)
-    found = dtypes.from_numpy(array.dtype)
-    if not is_python_data(data):
-        converted = conversion.convert(array, dtype or found)
-        return array.copy() if converted is array else converted
-    if dtype and found.kind is dtype.kind is Kind.INTEGER and array.size:
-        check_fits(int(array.min()), dtype)
-        check_fits(int(array.max()), dtype)
-    if dtype is None and found in (dtypes.float64, dtypes.complex128):
-        dtype = dtypes.promote_weak(floats, found.kind)
-    return conversion.convert(array, dtype or found)
 
 
 def from_array(array: Array, device: str | None) -> Handle:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,7 +13,7 @@ from opwire._graph.inference import CheckedOp, OperandType, check_op, integer_ty
 from opwire._graph.scripts import Spelling
 from opwire._graph.values import LazyValue, next_serial
 from opwire_core.dtypes import Kind, Number
-from opwire_core.errors import NumberOverflowError
+from opwire_core.errors import NumberOverflowError, OpwireError
 
 TAPING = ContextVar("taping", default=True)
 _FLOAT = Kind.FLOAT
@@ -84,10 +85,11 @@ def type_of(operand: LazyValue | Number) -> OperandType:
 
 def check(spelling: Spelling, args: Sequence[LazyValue | Number]) -> CheckedOp:
     try:
-        return check_op(spelling, *map(type_of, args))
-    except NumberOverflowError:
-        pass  # The message must quote the caller's own integer.
-    return CheckedOp(spelling, [arg if type(arg) is int else type_of(arg) for arg in args])
+        with suppress(NumberOverflowError):  # whose message must quote the caller's own integer
+            return check_op(spelling, *map(type_of, args))
+        return CheckedOp(spelling, [arg if type(arg) is int else type_of(arg) for arg in args])
+    except OpwireError as error:  # the caller's mistake, which our frames would only bury
+        raise error.with_traceback(None) from None
 
 
 def record(spelling: Spelling, operands: list[Handle | Number], taping: bool) -> Handle:
@@ -114,7 +116,7 @@ def record(spelling: Spelling, operands: list[Handle | Number], taping: bool) ->
             parents.append(None)
     try:
         op = check_op(spelling, *types)
-    except NumberOverflowError:
+    except OpwireError:
         op = None
     op = op or check(spelling, args)
     result = LazyValue(op.type, op, tuple(args))

@@ -48,6 +48,7 @@ class LazyValue:
         "backlog",
         "constants",
         "handles",
+        "has_run",
         "op",
         "serial",
         "site",
@@ -74,6 +75,8 @@ class LazyValue:
         """The line of the user's code that recorded it, if a read may fail for it."""
         self.handles = 0
         """How many `Handle`s claim it. With none, it is only history."""
+        self.has_run = False
+        """Whether it was computed once, so that to compute it now is a replay."""
         self.serial = next_serial()
         self.backlog = this_thread.backlog
 

@@ -11,10 +11,11 @@ from typing import Any, ParamSpec, Protocol, cast, overload
 
 import numpy as np
 
-from opwire._arrays import as_array
+from opwire._arrays import as_array, private_array
+from opwire._dlpack import is_capsule
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling, Term
-from opwire._graph.sources import constant, from_array, identity, private_array, ramp
+from opwire._graph.sources import constant, from_array, identity, ramp
 from opwire._graph.tape import Handle, Leaf, record
 from opwire._graph.value_types import UNKNOWN
 from opwire._paddle.dispatch import (
@@ -89,15 +90,15 @@ def to_tensor(
 
 
 def from_dlpack(dlpack: object) -> Tensor:
-    """A tensor with a copy of anything that has `__dlpack__`.
+    """A tensor with a copy of a DLPack capsule, or of anything that has `__dlpack__`.
 
     >>> import numpy as np
     >>> from_dlpack(np.arange(3)).tolist()
     [0, 1, 2]
     """
-    if not hasattr(dlpack, "__dlpack__"):
+    if not (hasattr(dlpack, "__dlpack__") or is_capsule(dlpack)):
         raise InvalidDTypeError(
-            f"from_dlpack: got {show(dlpack)}; pass the array itself, which has __dlpack__"
+            f"from_dlpack: got {show(dlpack)}; expected a capsule, or an array with __dlpack__"
         )
     return to_tensor(dlpack)
 

@@ -7,16 +7,22 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opwire._arrays import as_number
+from opwire._arrays import as_number, private_array
 from opwire._graph.scripts import Spelling
-from opwire._graph.sources import element, from_array, private_array
+from opwire._graph.sources import element, from_array
 from opwire._graph.tape import TAPING, Handle, Leaf, record
 from opwire._graph.value_types import ValueType, fits
 from opwire._paddle.state import T, TensorState
 from opwire._paddle.storage import Storage
 from opwire._paddle.views import View
 from opwire_core.dtypes import Array, DType, Number
-from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, show
+from opwire_core.errors import (
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    OpwireError,
+    show,
+)
 
 F = TypeVar("F", bound=Callable[..., object])
 Plain = complex | Array | np.generic
@@ -162,7 +168,10 @@ def aliases(**names: str) -> Callable[[F], F]:
                         f"{function.__name__}: {alias} is another name for {names[alias]}; give one"
                     )
                 keywords[names[alias]] = keywords.pop(alias)
-            return function(*args, **keywords)
+            try:
+                return function(*args, **keywords)
+            except OpwireError as error:  # the caller's mistake, which our frames would only bury
+                raise error.with_traceback(None) from None
 
         return cast(F, with_aliases)
 

@@ -71,7 +71,7 @@ def pow(x: T | Plain, y: T | Plain, name: str | None = None, *, out: T | None = 
     return deliver(call(spellings.POW, x, y), out)
 
 
-@unary
+@aliases(input="x", axis="dim")
 def cumprod(
     x: T,
     dim: int | TensorState | None = None,

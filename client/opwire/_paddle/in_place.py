@@ -32,7 +32,7 @@ def pow_(x: T, y: T | Plain, name: str | None = None) -> T:
     return overwrite(x, five.pow(x, y))
 
 
-@unary
+@aliases(input="x", axis="dim")
 def cumprod_(
     x: T,
     dim: int | None = None,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire._arrays import as_array
+from opwire._arrays import as_array, private_array
 from opwire._graph import sources
 from opwire._graph.scripts import Spelling, Term, where
 from opwire._graph.tape import TAPING, Handle, record
@@ -64,7 +64,7 @@ def get_item(x: T, given: object) -> T:
 def set_item(x: TensorState, given: object, value: object) -> None:
     index, taping = _parse(given, x._type.shape), TAPING.get()
     if isinstance(value, list | tuple):
-        value = sources.private_array(value, x._type.dtype)
+        value = private_array(value, x._type.dtype)
     contents = operand_of(value)
     if not isinstance(contents, Handle):
         contents = as_element(contents, x._type.dtype)

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from opwire._arrays import private_array
+from opwire._dlpack import to_dlpack
 from opwire._graph import backward, spellings
 from opwire._graph.scripts import Spelling, Term
-from opwire._graph.sources import constant, from_array, private_array
+from opwire._graph.sources import constant, from_array
 from opwire._graph.tape import Handle, Leaf, TapeEntry, record
 from opwire._graph.value_types import UNKNOWN, ValueType, fits, product
 from opwire._graph.values import Placeholder
@@ -195,7 +197,7 @@ class Tensor(Operators):
         return np.empty(0).__array_function__(function, (np.ndarray,), args, keywords)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return to_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from opwire._graph.sources import from_array, is_python_data, private_array
+from opwire._arrays import private_array
+from opwire._graph.sources import from_array, is_python_data
 from opwire._graph.tape import check
 from opwire._graph.value_types import ValueType, fits
 from opwire._graph.values import LazyValue, Placeholder, by_serial

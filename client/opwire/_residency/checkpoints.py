@@ -7,6 +7,7 @@ loop carries, and their history is dropped.
 A tensor's `age` measures its history, and a checkpoint is due when it reaches 1:
 
     age = reads / MAX_READS + ops / MAX_OPS + uploaded bytes / (MAX_UPLOADS * bytes to download)
+        + seconds of work / (half of the timeout, or of MAX_SECONDS if that is less)
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,9 @@ from opwire_core.dtypes import Number
 MAX_READS = 128
 MAX_OPS = 2048
 MAX_UPLOADS = 8
+MAX_SECONDS = 60
+LARGEST_SHARE = 0.45
+"""One upload or one wait is no reason to fetch anything, however large it is."""
 LEAST_DOWNLOAD = 2 << 20
 """A smaller download counts as this many bytes, so that small uploads call for no checkpoint."""
 OLD = 0.5
@@ -43,8 +47,7 @@ class CheckpointChoice:
     ) -> None:
         uploads = sum(value.type.nbytes for value in at_hand if value not in stored)
         results = sum(value.type.nbytes for value in work if value.handles)
-        # One upload is no reason to fetch anything, however large it is.
-        upload_share = min(uploads / max(results, LEAST_DOWNLOAD) / MAX_UPLOADS, 0.45)
+        upload_share = min(uploads / max(results, LEAST_DOWNLOAD) / MAX_UPLOADS, LARGEST_SHARE)
         ages = {value: each.age for value, each in stored.items() if value not in at_hand}
         self._own_age = 1 / MAX_READS + len(work) / MAX_OPS + upload_share
         self._age = self._own_age + max(ages.values(), default=0)
@@ -68,3 +71,7 @@ class CheckpointChoice:
 
     def age_of(self, value: LazyValue) -> float:
         return self._own_age if value in self._renewed else self._age
+
+    def age_of_time(self, seconds: float, timeout: float) -> float:
+        """The time of a checkpoint is left out, or a slow download would call for the next."""
+        return 0 if self.to_fetch else min(2 * seconds / min(timeout, MAX_SECONDS), LARGEST_SHARE)

@@ -1,6 +1,8 @@
 """The connection that tensors are computed on."""
 
+import math
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from opwire._client import Client
@@ -8,10 +10,16 @@ from opwire._graph.server_copies import StoreLedger, ledger_of
 from opwire._transport import calls
 from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core.dtypes import Array
+from opwire_core.errors import OpwireError
 from opwire_core.requests import Document
 
 if TYPE_CHECKING:
     from opwire._transport.endpoint import Verify
+
+IS_OPTIONAL = ContextVar("is_optional", default=False)
+"""Whether a request holds work that no read needs. It then gets one try, and little time."""
+OPTIONAL_SHARE = 0.25
+"""Of the client's timeout."""
 
 
 class Connection:
@@ -25,8 +33,15 @@ class Connection:
 
     @property
     def info(self) -> dict[str, Any]:
-        info = self.known_info = self.known_info or self.client.info()
+        describe = self.client._transport.describe
+        info = self.known_info = self.known_info or describe(
+            "info", self._deadline(IS_OPTIONAL.get())
+        )
         return info
+
+    @property
+    def timeout(self) -> float:
+        return self.client._timeout or math.inf
 
     @property
     def ledger(self) -> StoreLedger:
@@ -41,8 +56,22 @@ class Connection:
         return not self.client._url and (device or self.default_device) == "cpu"
 
     def send(self, program: Document) -> dict[str, Array]:
-        outputs: dict[str, Array] = self.client._send(calls.PROGRAMS, program)["outputs"]
+        deadline = self._deadline(IS_OPTIONAL.get())
+        outputs: dict[str, Array] = self.client._send(calls.PROGRAMS, program, deadline)["outputs"]
         return outputs
+
+    def answers(self) -> bool:
+        """Whether the server is alive, which a missed deadline leaves in doubt."""
+        try:
+            return bool(self.client._transport.describe("info", self._deadline(is_optional=True)))
+        except OpwireError:
+            return False
+
+    def _deadline(self, is_optional: bool) -> calls.Deadline:
+        if not is_optional:
+            return self.client._deadline()
+        timeout = self.client._timeout and self.client._timeout * OPTIONAL_SHARE
+        return calls.Deadline(timeout, self.client._clock, may_retry=False)
 
 
 _current: Connection | None = None
@@ -79,6 +108,7 @@ def connect(
     retries: int = DEFAULT_RETRIES,
     device: str | None = None,
     verify: "Verify" = True,
+    proxy: str | None = None,
 ) -> AbstractContextManager[Client, None]:
     """Compute tensors on this server from now on, in every thread. The options are `Client`'s.
 
@@ -92,5 +122,13 @@ def connect(
     [2.0, 4.5]
     """
     return _Switch(
-        Client(url, api_key=api_key, timeout=timeout, retries=retries, device=device, verify=verify)
+        Client(
+            url,
+            api_key=api_key,
+            timeout=timeout,
+            retries=retries,
+            device=device,
+            verify=verify,
+            proxy=proxy,
+        )
     )

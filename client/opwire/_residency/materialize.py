@@ -1,32 +1,38 @@
 """A read: what it computes beside the values asked for, and what it does when that goes wrong."""
 
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Container, Sequence
 from functools import partial
 
 import numpy as np
 
+from opwire._graph.tape import Handle
 from opwire._graph.values import Generated, LazyValue, by_serial, next_serial, this_thread
 from opwire._residency import checkpoints
-from opwire._residency.connection import current
+from opwire._residency.connection import IS_OPTIONAL, current
 from opwire._residency.scheduling import Schedule, Trust
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
     ConnectionFailedError,
+    DeadlineExceededError,
     InvalidArgumentError,
     OpwireError,
+    OutOfMemoryError,
     OverloadedError,
+    RequestTimeoutError,
     TensorNotFoundError,
     UnauthorizedError,
     UnknownOpError,
 )
 
-_UNREACHABLE = (ConnectionFailedError, OverloadedError, UnauthorizedError)
-"""Failures that no value is to blame for."""
+_PASSING = ConnectionFailedError, OutOfMemoryError, OverloadedError, UnauthorizedError
+"""Failures that may be gone by the next read."""
+_TOO_SLOW = DeadlineExceededError, RequestTimeoutError
 
-_failed: weakref.WeakSet[LazyValue] = weakref.WeakSet()
-"""Values that could not be computed. They are tried again only by a read that needs them."""
+_set_aside: weakref.WeakSet[LazyValue] = weakref.WeakSet()
+"""Values that failed, took too long or were interrupted. They wait for a read that needs them."""
+_passed_over: weakref.WeakSet[LazyValue] = weakref.WeakSet()
+"""Values that were held when a read left them out. Later ones may well be built on them."""
 
 
 def materialize(values: Sequence[LazyValue]) -> list[Array]:
@@ -42,16 +48,44 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
         )
     for value in values:
         _settle_on_host(value)
-    if wanted := {value for value in values if value.array is None and not _is_generated(value)}:
-        others = _worth_computing([v for v in list(this_thread.backlog.pending) if v not in wanted])
-        if not (others and _succeeds(wanted, others, release=True)):
-            _compute_alone(wanted, release=not others)
-            with suppress(*_UNREACHABLE):
-                _compute_what_can_be(others)
-    elif _is_overdue():
-        with suppress(*_UNREACHABLE):
+    try:
+        if wanted := {v for v in values if v.array is None and not _is_generated(v)}:
+            _read(wanted)
+        elif _is_overdue():
             _compute_what_can_be(list(this_thread.backlog.pending), release=True)
+    except OpwireError as error:
+        raise error.with_traceback(None) from None
+    except KeyboardInterrupt as interrupt:
+        # A notebook keeps the traceback, and with it every tensor of the interrupted cell.
+        _put_aside([*values, *this_thread.backlog.pending])
+        raise interrupt.with_traceback(None) from None
     return [_data(value) for value in values]
+
+
+def _read(wanted: set[LazyValue]) -> None:
+    needed = _history(wanted, ()) if _set_aside or _passed_over else set()
+    _set_aside.difference_update(needed)
+    others = _worth_computing([v for v in list(this_thread.backlog.pending) if v not in wanted])
+    failure = _try(wanted, others, release=True) if others else None
+    if others and failure is None:
+        return
+    if isinstance(failure, _TOO_SLOW):
+        _put_aside(others)
+    elif isinstance(failure, _PASSING):
+        _passed_over.update(others)
+    # Holding these keeps them on the server, or a loop would compute them again at every read.
+    held = [Handle(value) for value in needed if value in _passed_over]
+    try:
+        _compute(wanted, (), release=not others)
+    except OpwireError as error:
+        if isinstance(error, _TOO_SLOW) or (len(wanted) == 1 and not isinstance(error, _PASSING)):
+            _put_aside(wanted)
+        raise
+    finally:
+        del held
+    _passed_over.difference_update(needed)
+    if not isinstance(failure, _PASSING):
+        _compute_what_can_be(others)
 
 
 def _settle_on_host(wanted: LazyValue) -> None:
@@ -79,7 +113,7 @@ def _is_overdue() -> bool:
     if now - backlog.measured_at < checkpoints.MAX_OPS:
         return False
     backlog.measured_at = now
-    return len(_history(list(backlog.pending))) >= checkpoints.MAX_OPS
+    return len(_history(list(backlog.pending), _set_aside)) >= checkpoints.MAX_OPS
 
 
 def _compute(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> None:
@@ -119,67 +153,68 @@ def _release_dropped(schedule: Schedule) -> None:
                 value.stored = None
 
 
-def _succeeds(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> bool:
+def _try(wanted: set[LazyValue], others: Sequence[LazyValue], release: bool) -> OpwireError | None:
+    """Compute more than a read needs, and so without patience. Give any failure."""
+    before = IS_OPTIONAL.set(True)
     try:
         _compute(wanted, others, release)
-    except _UNREACHABLE:
-        raise
-    except OpwireError:
-        return False
-    return True
-
-
-def _compute_alone(wanted: set[LazyValue], release: bool) -> None:
-    try:
-        _compute(wanted, (), release)
     except OpwireError as error:
-        if len(wanted) == 1 and not isinstance(error, _UNREACHABLE):
-            _failed.update(wanted)
-        raise
+        return error.with_traceback(None)
+    finally:
+        IS_OPTIONAL.reset(before)
+    return None
 
 
 def _compute_what_can_be(values: list[LazyValue], release: bool = False) -> None:
-    """Those that fail are found by halving."""
-    values = _worth_computing(values)
-    if not values or _succeeds(set(), values, release):
-        return
-    if len(values) == 1:
-        _failed.update(values)
-    else:
-        _compute_what_can_be(values[: len(values) // 2])
-        _compute_what_can_be(values[len(values) // 2 :])
+    """Those that fail are found by halving. A slow or absent server ends the search."""
+    groups = [values]
+    while groups:
+        group = _worth_computing(groups.pop())
+        failure = _try(set(), group, release) if group else None
+        release = False
+        if isinstance(failure, _PASSING):
+            return
+        if isinstance(failure, _TOO_SLOW):
+            _put_aside(values)
+        elif failure and len(group) == 1:
+            _put_aside(group)
+        elif failure:
+            groups += group[len(group) // 2 :], group[: len(group) // 2]
+
+
+def _put_aside(values: Collection[LazyValue]) -> None:
+    for value in filter(_lacks_data, values):
+        _set_aside.add(value)
+        _passed_over.add(value)
+        value.backlog.pending.pop(value, None)
 
 
 def _worth_computing(values: list[LazyValue]) -> list[LazyValue]:
-    """Those that still lack data and can get it. The rest leave the backlog."""
-    if _failed:
-        _spread_failures(values)
+    """Those that lack data, and rest on nothing set aside. The others leave the backlog."""
+    if _set_aside:
+        blocked = set[LazyValue]()
+        for value in sorted(_history(values, _set_aside), key=by_serial):
+            lazy = [arg for arg in value.args if isinstance(arg, LazyValue)]
+            if value in _set_aside or not blocked.isdisjoint(lazy):
+                blocked.add(value)
+        _put_aside(blocked.intersection(values))
     worthy = []
     for value in values:
-        if _lacks_data(value) and value not in _failed:
+        if _lacks_data(value) and value not in _set_aside:
             worthy.append(value)
         else:
             value.backlog.pending.pop(value, None)
     return worthy
 
 
-def _spread_failures(values: list[LazyValue]) -> None:
-    history = _history(values)
-    for value in sorted(history, key=by_serial):
-        if any(
-            isinstance(arg, LazyValue) and arg in history and arg in _failed for arg in value.args
-        ):
-            _failed.add(value)
-
-
-def _history(values: list[LazyValue]) -> set[LazyValue]:
-    """What is still to be computed for these values, back to any that has failed."""
+def _history(values: Collection[LazyValue], ends: Container[LazyValue]) -> set[LazyValue]:
+    """What is still to be computed for these values, back to any that is among `ends`."""
     seen, stack = set(), list(values)
     while stack:
         value = stack.pop()
         if value not in seen and _lacks_data(value):
             seen.add(value)
-            if value not in _failed:
+            if value not in ends:
                 stack += [arg for arg in value.args if isinstance(arg, LazyValue)]
     return seen
 

@@ -1,19 +1,22 @@
 """One attempt at computing some values, in as few programs as the server's limits allow."""
 
+import math
 import sys
+import time
 from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
 from opwire._arrays import as_array
 from opwire._graph.server_copies import INLINE_BYTES, ServerCopy
-from opwire._graph.values import Generated, LazyValue, by_serial
+from opwire._graph.values import Generated, LazyValue, by_serial, this_thread
 from opwire._residency.checkpoints import CheckpointChoice
-from opwire._residency.connection import Connection
+from opwire._residency.connection import IS_OPTIONAL, Connection
 from opwire._residency.program_writer import RELEASE_TEXT, ProgramWriter
 from opwire_core import program
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import (
+    DeadlineExceededError,
     DivisionByZeroError,
     IndexOutOfRangeError,
     LimitExceededError,
@@ -43,6 +46,7 @@ class Limits(NamedTuple):
     max_body: int = sys.maxsize
     max_memory: int = sys.maxsize
     store_size: int = 0
+    timeout: float = math.inf
 
 
 class Schedule:
@@ -59,6 +63,7 @@ class Schedule:
         trust: Trust,
     ) -> None:
         self._connection, self._ledger = connection, connection.ledger
+        self._start = time.monotonic()
         self.uses_fallbacks = connection.lacks_new_ops
         self._locates_errors = bool(wanted) and not others
         """Only then does an error reach the user."""
@@ -87,6 +92,7 @@ class Schedule:
         start, most, until = 0, len(self._tasks), sys.maxsize
         while start < len(self._tasks):
             writer, stop, device = self._write(start, min(start + most, until))
+            sent_at = time.monotonic()
             try:
                 self._send(writer, stop, device)
                 start, until = stop, sys.maxsize
@@ -104,6 +110,12 @@ class Schedule:
                     most = (stop - start) // 2
                 else:
                     raise _located(error, self._tasks[start]) from None
+            except DeadlineExceededError:
+                if not self._is_worth_splitting(
+                    self._tasks[start:stop], time.monotonic() - sent_at
+                ):
+                    raise
+                most = (stop - start) // 2
             except (DivisionByZeroError, IndexOutOfRangeError) as error:
                 suspects = [at for at in range(start, stop) if self._can_fail(self._tasks[at])]
                 if not (suspects and self._locates_errors):
@@ -111,6 +123,17 @@ class Schedule:
                 if len({self._tasks[at].site for at in suspects}) == 1:
                     raise _located(error, self._tasks[suspects[0]]) from None
                 until = suspects[len(suspects) // 2]  # Halve them, to find the one at fault.
+
+    def _is_worth_splitting(self, late: list[LazyValue], seconds: float) -> bool:
+        """The server's timeout is a limit like any other. The client's stops new work, as asked.
+
+        But it must not stop a replay, whose steps have each been in time before.
+        """
+        if len(late) == 1 or IS_OPTIONAL.get():
+            return False
+        is_ours = seconds >= self._connection.timeout
+        is_replay = any(value.has_run for value in late)
+        return (is_replay or not is_ours) and self._connection.answers()
 
     def _can_fail(self, value: LazyValue) -> bool:
         return value in self._args and value.op is not None and value.op.can_fail
@@ -210,6 +233,9 @@ class Schedule:
                 self._ledger.to_release.extend(release)
                 raise
             self._arrays.update((value, outputs[writer.names[value]]) for value in fetch)
+            timeout = min(self._limits.timeout, self._connection.timeout)
+            for stored in keep.values():
+                stored.age += self._checkpoint.age_of_time(time.monotonic() - self._start, timeout)
             self._stored.update(keep)
             self._room -= sum(value.type.nbytes for value in keep)
         self._hand_over(writer, stop)
@@ -244,6 +270,7 @@ class Schedule:
         """Give the values their results, and let go of what no later program needs."""
         for value in writer.names:
             array, stored = self._arrays.get(value), self._stored.get(value)
+            value.has_run |= value in self._args
             is_held = value.handles and not isinstance(value, Generated)
             if array is not None and (is_held or value in self._to_fetch):
                 value.settle(array)
@@ -251,6 +278,8 @@ class Schedule:
                 value.stored = stored
             if value.array is not None or value.stored:
                 value.backlog.pending.pop(value, None)
+                # Reads release what was dropped, and the thread that made it may never read.
+                value.backlog = this_thread.backlog
             if self._last_use.get(value, -1) < stop:
                 self._args.pop(value, None)
                 self._arrays.pop(value, None)

@@ -77,7 +77,8 @@ class Clock(NamedTuple):
 class Deadline:
     """The time that one call has, retries included."""
 
-    def __init__(self, timeout: float | None, clock: Clock) -> None:
+    def __init__(self, timeout: float | None, clock: Clock, may_retry: bool = True) -> None:
+        self.may_retry = may_retry
         self._cancelled = CANCELLATION.get()
         self._timeout, self._clock, self._start = timeout, clock, clock.now()
 

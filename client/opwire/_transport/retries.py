@@ -35,6 +35,7 @@ def with_retries(attempt: Callable[[], T], allowed: Callable[[], int], deadline:
             pause = failure.retry_after + backoff * _jitter.uniform(0.5, 1)
             remaining = deadline.remaining()
             failures += 1
-            if failures > allowed() or (remaining is not None and pause >= remaining):
+            is_late = remaining is not None and pause >= remaining
+            if is_late or failures > allowed() or not deadline.may_retry:
                 raise failure.error from None
         deadline.sleep(pause)

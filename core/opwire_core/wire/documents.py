@@ -65,4 +65,5 @@ def _is_operand(field: str, op: Op | None) -> bool:
 
 
 def _at(field: str, error: OpwireError) -> OpwireError:
-    return error.at(field if field.isprintable() and len(field) < 80 else show(field))
+    place = field if field.isprintable() and len(field) < 80 else show(field)
+    return error.at(place).with_traceback(None)
