@@ -19,12 +19,8 @@ TRACING_FOR: ContextVar[Framework | None] = ContextVar("tracing_for", default=No
 
 
 def check_not_captured(value: object, may_be_constant: bool = False) -> None:
-    if (framework := TRACING_FOR.get()) is None:
-        return
-    if isinstance(value, list | tuple):
-        for item in value:
-            check_not_captured(item, may_be_constant)
-    elif framework.owns(value) and (not may_be_constant or framework.follows(value)):
+    framework = TRACING_FOR.get()
+    if framework and framework.owns(value) and (not may_be_constant or framework.follows(value)):
         raise _refusal(framework)
 
 

@@ -9,19 +9,26 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from opwire._arrays import NUMBERS, as_array, as_dense, as_json, as_number
+from opwire._installation import require_full_package
 from opwire._refs import Ref
 from opwire._transport import calls
-from opwire._transport.calls import Clock, Deadline, Route, Transport
+from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
-from opwire_core.errors import InvalidArgumentError, LimitExceededError, TensorNotFoundError, show
+from opwire_core.errors import (
+    InvalidArgumentError,
+    LimitExceededError,
+    OpwireError,
+    TensorNotFoundError,
+    show,
+)
 from opwire_core.ops import OPS
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors, map_values
 
 if TYPE_CHECKING:
-    from opwire._transport.connections import Verify
+    from opwire._transport.endpoint import Verify
 
 
 class SupportsDLPack(Protocol):
@@ -48,9 +55,10 @@ class Client:
         url: The server; else `OPWIRE_URL`; else the ops run embedded.
         api_key: The server's key; else `OPWIRE_API_KEY`.
         timeout: Seconds for each call, retries included. None sets no limit.
-        retries: How often to try again after a lost connection or a 503.
+        retries: How often to try again after a lost connection, a 429, a 502 or a 503.
         device: `"cpu"` or `"cuda"`. None takes the server's default.
         verify: Whether to check the server's certificate, or a CA file or context to do it with.
+        proxy: A proxy's URL, or `"env"` for `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`.
     """
 
     _clock = Clock()
@@ -64,23 +72,31 @@ class Client:
         retries: int = DEFAULT_RETRIES,
         device: str | None = None,
         verify: "Verify" = True,
+        proxy: str | None = None,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidArgumentError(f"timeout: expected seconds above 0, got {show(timeout)}")
         if not isinstance(retries, int) or retries < 0:
             raise InvalidArgumentError(f"retries: expected 0 or more, got {show(retries)}")
+        if not isinstance(proxy, str | None):
+            raise InvalidArgumentError(
+                f"proxy: expected a URL or 'env', got a {type(proxy).__name__}"
+            )
         url = (os.environ.get("OPWIRE_URL", "") if url is None else str(url)).strip()
         if api_key is None:  # on a server's own machine, the variable may list several
             api_key = os.environ.get("OPWIRE_API_KEY", "").partition(",")[0]
         self._url, self._device = url, device
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
-        self._options = {"api_key": api_key, "retries": retries, "verify": verify}
-        # Each is imported only if it is used: one loads the engine, and the other TLS and httpx.
+        self._options = {"api_key": api_key, "retries": retries, "verify": verify, "proxy": proxy}
+        # Each is imported only if it is used: one loads the engine, and the other TLS and urllib3.
         if url:
+            from opwire._transport.endpoint import Endpoint
             from opwire._transport.remote import Remote
 
-            self._transport: Transport = Remote(url, api_key.strip(), verify, retries)
+            endpoint = Endpoint(url, proxy, verify)
+            self._transport: Transport = Remote(endpoint, api_key.strip(), retries)
         else:
+            require_full_package("there is no URL and no OPWIRE_URL, and running embedded")
             from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()
@@ -108,16 +124,18 @@ class Client:
         x: ArrayOperand,
         dim: int | None = None,
         *,
+        axis: int | None = None,
         dtype: DTypeLike | None = None,
         exclusive: bool = False,
         reverse: bool = False,
     ) -> Array:
-        """The cumulative product along `dim`, or of the flattened tensor.
+        """The cumulative product along `dim`, or of the flattened tensor. `axis` is `dim` too.
 
         >>> Client().cumprod([2, 3, 4], exclusive=True)
         array([1, 2, 6])
         """
-        return self.run("cumprod", x, dim=dim, dtype=dtype, exclusive=exclusive, reverse=reverse)
+        along = {"dim": dim} if axis is None else {"dim": dim, "axis": axis}
+        return self.run("cumprod", x, **along, dtype=dtype, exclusive=exclusive, reverse=reverse)
 
     def sgn(self, x: ArrayOperand) -> Array:
         """`x / abs(x)`, and 0 at 0, for floats and complex numbers.
@@ -219,7 +237,7 @@ class Client:
 
     def info(self) -> dict[str, Any]:
         """The server's `version`, `device` and `limits`."""
-        return self._transport.info(self._deadline())
+        return self._describe("info")
 
     def close(self) -> None:
         """Close idle connections. A later call opens a new one."""
@@ -241,13 +259,19 @@ class Client:
     def _deadline(self) -> Deadline:
         return Deadline(self._timeout, self._clock)
 
+    def _describe(self, topic: Topic) -> dict[str, Any]:
+        return self._transport.describe(topic, self._deadline())
+
     def _send(
         self, route: Route, body: Document | None, deadline: Deadline | None = None
     ) -> Document:
         """Send a body whose values are already in the form that `opwire_core.requests` reads."""
         if body is not None and self._device is not None:
             body = {"device": self._device, **body}
-        return self._transport.send(route, body, deadline or self._deadline())
+        try:
+            return self._transport.send(route, body, deadline or self._deadline())
+        except OpwireError as error:  # the message has the cause, which our frames would only bury
+            raise error.with_traceback(None) from None
 
     def _call(self, route: Route, fields: Document, op: str = "") -> Document:
         """Send a caller's fields, and make good any stored tensor that the server has lost."""
@@ -260,7 +284,7 @@ class Client:
                 refs[value.id] = value
                 return program.StoredId(value.id)
             number = as_number(value)
-            return as_dense(value) if number is None else number
+            return as_dense(value, fields.get("dtype") is not None) if number is None else number
 
         body, deadline = map_tensors(fields, as_value, as_json, OPS.get(op)), self._deadline()
         try:

@@ -6,6 +6,7 @@ They work under autograd in both modes, the transforms of `torch.func`, and `tor
 import functools
 import uuid
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -95,9 +96,18 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> hazard.grad
     tensor([-1.0000, -0.5000])
     """
-    if torch.compiler.is_dynamo_compiling():
+    if (
+        torch.compiler.is_dynamo_compiling()
+        and isinstance(f, FunctionType)
+        and not f.__code__.co_freevars
+    ):
         return lambda *args, **keywords: _call_in_graph(f, args, keywords)
+    wrapper: Callable[..., Any] = _wrap(f)
+    return wrapper
 
+
+@torch.compiler.disable(reason="call opwire.torch.function outside the compiled code")  # type: ignore[untyped-decorator]
+def _wrap(f: Callable[..., Any]) -> Callable[..., Any]:
     @_compiled_apart
     @functools.wraps(f)
     def in_pytorch(*args: object, **keywords: object) -> Any:
@@ -109,7 +119,19 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
 
 _kept: dict[str, Any] = {}
 """The functions and other objects that compiled graphs name, since those hold only plain data."""
-_PLAIN = torch.Tensor, torch.dtype, int, float, complex, str, list, tuple, dict, type(None)
+_PLAIN = (
+    torch.Tensor,
+    torch.dtype,
+    np.ndarray,
+    int,
+    float,
+    complex,
+    str,
+    list,
+    tuple,
+    dict,
+    type(None),
+)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -123,7 +145,9 @@ def _call_in_graph(f: object, args: Sequence[object], keywords: dict[str, object
     def plain(x: object) -> object:
         return x if isinstance(x, _PLAIN) else _keep(x, id(x))
 
-    return _call_kept(_keep(f, id(f)), [plain(x) for x in args], {k: plain(x) for k, x in keywords.items()})
+    return _call_kept(
+        _keep(f, id(f)), [plain(x) for x in args], {k: plain(x) for k, x in keywords.items()}
+    )
 
 
 def _call_kept(key: str, args: Sequence[object], keywords: dict[str, object]) -> Any:

@@ -3,18 +3,26 @@
 A custom derivative on a callback would give forward mode or reverse mode, but not both.
 """
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import ShapedArray
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from opwire._bridge.batching import batch
 from opwire._bridge.derivatives import adjoint, pushforward
 from opwire._bridge.graphs import Graph, Positions
+from opwire_core.dtypes import Array
+
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 _primitive = Primitive("opwire")
 _primitive.multiple_results = True
@@ -43,6 +51,27 @@ def _lower(context: Any, *operands: Any, graph: Graph) -> Any:
     return mlir.emit_python_callback(
         context, callback, None, list(operands), *types, has_side_effect=False, returns_token=False
     )[0]
+
+
+def _lower_for_cpu(context: Any, *operands: Any, graph: Graph) -> Any:
+    """XLA's fresh memory comes in small pages, and to fill those takes as long as the request."""
+    if sys.platform != "linux" or all(x.value.type.nbytes < _HUGE_PAGE for x in graph.outputs):
+        return _lower(context, *operands, graph=graph)
+
+    def fill(_: object, buffers: Sequence[Any], *arrays: Any) -> None:
+        for buffer, result in zip(buffers, graph.run(list(map(np.asarray, arrays))), strict=True):
+            _prefer_huge_pages(target := np.asarray(buffer))
+            target[...] = result
+
+    call = buffer_callback(fill, _types(graph=graph))
+    return mlir.lower_fun(call, multiple_results=True)(context, *operands)
+
+
+def _prefer_huge_pages(array: Array) -> None:
+    if array.nbytes >= _HUGE_PAGE:
+        skipped = -array.ctypes.data % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(array.ctypes.data + skipped), array.nbytes - skipped
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), _MADV_HUGEPAGE)
 
 
 def _nonzero(seeds: Sequence[Any]) -> Positions:
@@ -84,6 +113,7 @@ def _batch(arrays: Sequence[Any], axes: Sequence[int | None], *, graph: Graph) -
 _primitive.def_impl(_run)
 _primitive.def_abstract_eval(_types)
 mlir.register_lowering(_primitive, _lower, cacheable=False)
+mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu", cacheable=False)
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch

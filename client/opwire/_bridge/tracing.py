@@ -29,6 +29,7 @@ class Trace:
         self._inputs: list[Handle] = []
 
     def variable(self, type: TensorType, is_leaf: bool = False) -> Tensor:
+        """A leaf gets a `grad` from `backward`, and any other variable can be written into."""
         handle = new_input(*type)
         variable = Tensor._of(Handle(handle.value) if is_leaf else handle)
         if is_leaf:
@@ -47,7 +48,7 @@ class Trace:
             TRACING_FOR.reset(token)
 
     def graph(self, results: Sequence[Any], dtype_for: Callable[[DType], DType]) -> Graph:
-        """Call it while `recording`. `dtype_for` gives the dtype that the framework holds one in."""
+        """Call it while `recording`. `dtype_for` gives the framework's dtype for one of ours."""
         for result in results:
             if not isinstance(result, Tensor):
                 check_not_captured(result, may_be_constant=True)
@@ -64,7 +65,7 @@ class Trace:
 
 
 def read_operands(operands: Sequence[Any], owns: Callable[[Any], bool]) -> list[Any]:
-    """As `Client` reads them: numbers or arrays, but the framework's own tensors stay as they are."""
+    """As `Client` reads them: numbers or arrays. The framework's own tensors stay as they are."""
     if all(not owns(x) and as_number(x) is not None for x in operands):
         return [np.array(x, np.result_type(x, np.float64)) for x in operands]
     return [x if owns(x) else _number_or_array(x) for x in operands]

@@ -11,11 +11,11 @@ from typing import Any, ParamSpec, Protocol, cast, overload
 
 import numpy as np
 
-from opwire._arrays import as_array
-from opwire._captures import check_not_captured
+from opwire._arrays import as_array, private_array
+from opwire._dlpack import is_capsule
 from opwire._graph import spellings
 from opwire._graph.scripts import Spelling, Term
-from opwire._graph.sources import constant, from_array, identity, private_array, ramp
+from opwire._graph.sources import constant, from_array, identity, ramp
 from opwire._graph.tape import Handle, Leaf, record
 from opwire._graph.value_types import UNKNOWN
 from opwire._paddle.dispatch import (
@@ -79,7 +79,6 @@ def to_tensor(
     Tensor(shape=[2], dtype=float64, place=Place(cpu), stop_gradient=True,
            [1., 2.])
     """
-    check_not_captured(data, may_be_constant=True)
     device = device_for(place)
     if isinstance(data, Tensor) and (place is None or data.place == place_of(device)):
         handle = Handle((data if dtype is None else data.astype(dtype))._handle.value)
@@ -91,15 +90,15 @@ def to_tensor(
 
 
 def from_dlpack(dlpack: object) -> Tensor:
-    """A tensor with a copy of anything that has `__dlpack__`.
+    """A tensor with a copy of a DLPack capsule, or of anything that has `__dlpack__`.
 
     >>> import numpy as np
     >>> from_dlpack(np.arange(3)).tolist()
     [0, 1, 2]
     """
-    if not hasattr(dlpack, "__dlpack__"):
+    if not (hasattr(dlpack, "__dlpack__") or is_capsule(dlpack)):
         raise InvalidDTypeError(
-            f"from_dlpack: got {show(dlpack)}; pass the array itself, which has __dlpack__"
+            f"from_dlpack: got {show(dlpack)}; expected a capsule, or an array with __dlpack__"
         )
     return to_tensor(dlpack)
 
@@ -315,7 +314,6 @@ def assign(x: object, output: Tensor | None = None) -> Tensor:
     >>> assign([0.1]).dtype
     opwire.float64
     """
-    check_not_captured(x, may_be_constant=True)
     result = x.clone() if isinstance(x, Tensor) else to_tensor(as_array(x))
     if output is not None and isinstance(handle_of(output, "output").origin, Leaf):
         output.set_value(result)  # A parameter stays one.

@@ -12,6 +12,7 @@ from opwire_core.dtypes import Array
 from opwire_core.errors import LimitExceededError, MalformedRequestError, show
 from opwire_core.graph import Op, TensorType
 from opwire_core.program import StoredId, Value, type_of
+from opwire_core.recycling import aligned_empty
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors, map_values
 from opwire_core.wire.json_tensors import read_shape, read_value, required
@@ -131,6 +132,6 @@ class Frame:
             raise LimitExceededError.past(
                 self._limit, f"{show(end)} bytes of data are past the limit"
             )
-        array = np.empty(tensor.shape, dtype.numpy)
+        array = aligned_empty(tensor.shape, dtype.numpy)
         self._placed.append((offset, array))
         return array

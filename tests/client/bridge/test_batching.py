@@ -70,6 +70,7 @@ CASES = {
     "scatter": (written_at, (2, 4), (2, 5), [5]),
     "matrices": (opwire.matmul, (2, 4), (5, 4, 2)),
     "vectors": (lambda x, y: (x @ y, y @ x.T, y @ y), (2, 4), (4,)),
+    "softmax": (lambda x: opwire.nn.functional.softmax(x, 0), (2, 4)),
     "ranges": (lambda x: opwire.tril(x) + opwire.arange(4.0, dtype="float64"), (2, 4)),
     "detached": (lambda x, y: (x * x.detach() * y, x, y.detach()), (4,), (4,)),
     "straight through": (passed_straight_through, (4,), (4,)),

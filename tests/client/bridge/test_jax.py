@@ -135,6 +135,18 @@ def test_bfloat16_has_gradients_and_jaxs_dtypes_are_taken(requests):
     assert (gradient.dtype, gradient.tolist()) == (jnp.bfloat16, [1.5, 3])
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int32"])
+def test_large_results_and_their_errors_come_through_jit(requests, dtype):
+    f = jax.jit(bridge.function(lambda x, y: (x.roll(1) // y, x[:0], x[1] < y)))
+    x = (np.arange(1 << 20) % 7).astype(dtype)
+    rolled, empty, is_less = f(x, 2)
+    np.testing.assert_array_equal(rolled, (np.roll(x, 1) // 2).astype(dtype), strict=True)
+    assert (empty.shape, bool(is_less)) == ((0,), True)
+    if dtype == "int32":
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="by zero"):
+            jax.block_until_ready(f(x, 0))
+
+
 def test_an_error_keeps_its_message_under_jit_and_its_class_outside(requests):
     def f(x):
         return bridge.divide(x, x - 1, rounding_mode="floor")

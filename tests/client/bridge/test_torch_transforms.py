@@ -1,4 +1,4 @@
-"""`opwire.torch` under `torch.func`, forward mode and `torch.compile`, against PyTorch's own ops."""
+"""`opwire.torch` under `torch.func`, forward mode and `torch.compile`, against PyTorch's ops."""
 
 import importlib
 import os
