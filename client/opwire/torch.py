@@ -96,17 +96,14 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> hazard.grad
     tensor([-1.0000, -0.5000])
     """
-    if (
-        torch.compiler.is_dynamo_compiling()
-        and isinstance(f, FunctionType)
-        and not f.__code__.co_freevars
-    ):
+    is_self_contained = isinstance(f, FunctionType) and not f.__code__.co_freevars
+    if is_self_contained and torch.compiler.is_dynamo_compiling():
         return lambda *args, **keywords: _call_in_graph(f, args, keywords)
     wrapper: Callable[..., Any] = _wrap(f)
     return wrapper
 
 
-@torch.compiler.disable(reason="call opwire.torch.function outside the compiled code")  # type: ignore[untyped-decorator]
+@torch.compiler.disable(reason="wrap a closure outside the compiled code")  # type: ignore[untyped-decorator]
 def _wrap(f: Callable[..., Any]) -> Callable[..., Any]:
     @_compiled_apart
     @functools.wraps(f)
@@ -136,7 +133,7 @@ _PLAIN = (
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keep(value: object, identity: int) -> str:
-    """Asking for its `identity` has made the compiler check that later calls bring the same one."""
+    """To find `identity`, the compiler must check that later calls bring the same object."""
     _kept[key := uuid.uuid4().hex] = value
     return key
 

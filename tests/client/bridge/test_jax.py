@@ -51,7 +51,7 @@ TRANSFORMS = {
     "hessian": lambda f: lambda x: jax.hessian(f, holomorphic=jnp.iscomplexobj(x))(x),
 }
 PAIRED = list(TRANSFORMS)[:4]
-DTYPES = pytest.mark.parametrize("dtype", ["float64", "complex128"])
+DTYPES = pytest.mark.parametrize("dtype", ["float64", "complex128"] if FULL else ["complex128"])
 
 
 def assert_like_jax(transform, name, x):
@@ -60,15 +60,15 @@ def assert_like_jax(transform, name, x):
 
 
 @DTYPES
-@pytest.mark.parametrize("name", CALLS if FULL else ["pow"])
+@pytest.mark.parametrize("name", CALLS if FULL else ["divide"])
 def test_each_transform_gives_what_it_gives_for_jaxs_ops(x64, requests, name, dtype):
     for transform in TRANSFORMS.values():
         assert_like_jax(transform, name, sample(3, dtype=dtype))
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"] if FULL else ["complex128"])
-@pytest.mark.parametrize("name", ["pow", "function"] if FULL else ["pow"])
-@pytest.mark.parametrize("outer", PAIRED)
+@DTYPES
+@pytest.mark.parametrize("name", ["pow", "function"] if FULL else ["roll"])
+@pytest.mark.parametrize("outer", PAIRED if FULL else ["grad"])
 def test_so_does_each_pair(x64, outer, name, dtype):
     for inner in PAIRED:
         assert_like_jax(

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import weakref
 
 import pytest
 
@@ -76,7 +77,7 @@ TRANSFORMS = {
     **{name: on_parts(getattr(func, name)) for name in ("jacrev", "jacfwd", "hessian")},
 }
 PAIRED = list(TRANSFORMS)[: 5 if FULL else 3]
-DTYPES = pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+DTYPES = pytest.mark.parametrize("dtype", [torch.float64, torch.complex128][: 1 + FULL], ids=str)
 
 
 def assert_like_pytorch(transform, name, x):
@@ -158,6 +159,13 @@ def test_only_what_the_gradient_reads_is_saved_and_sent(programs, dtype):
     divisor = torch.ones(3, dtype=dtype)
     (saved,) = bridge.divide(x, divisor).grad_fn.saved_tensors
     assert saved is divisor
+
+
+def test_an_input_that_the_gradient_does_not_read_is_freed():
+    g = sample(3).requires_grad_() * 1
+    h, input = bridge.roll(g, 1), weakref.ref(g)
+    del g
+    assert (h.requires_grad, input()) == (True, None)
 
 
 def test_changing_what_the_gradient_reads_is_an_error():
@@ -243,11 +251,11 @@ def test_a_call_compiles_whole_with_one_request_each_way(requests, compiled, nam
     assert len(requests) <= 2
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS if FULL else ["grad"])
+@pytest.mark.parametrize("transform", [*TRANSFORMS.values(), dual] if FULL else [dual])
 def test_a_transform_compiles(compiled, transform):
-    x, transformed = sample(3), TRANSFORMS[transform]
-    expected = transformed(CALLS["cumprod"](torch))(x)
-    torch.testing.assert_close(compiled(transformed(CALLS["cumprod"](bridge)))(x), expected)
+    x = sample(3)
+    expected = transform(CALLS["cumprod"](torch))(x)
+    torch.testing.assert_close(compiled(transform(CALLS["cumprod"](bridge)))(x), expected)
 
 
 @slow
@@ -270,6 +278,29 @@ def test_compiled_code_follows_its_shapes_its_numbers_and_its_function(compiled)
         torch.testing.assert_close(power(x, n / 4, n - 1), (x ** (n / 4)).roll(n - 1))
     for factor in range(10):  # past the number of graphs that PyTorch keeps for one function
         torch.testing.assert_close(compiled(scaled(factor), "eager")(x), x * factor)
+
+
+def test_a_method_compiles_and_so_does_a_function_that_is_wrapped_on_the_spot(compiled):
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.power = torch.nn.Parameter(torch.tensor(3.0)), 2
+
+        @bridge.function
+        def scaled(self, x, weight):
+            return x * weight**self.power
+
+        def forward(self, x):
+            return bridge.function(lambda y: y.sum())(self.scaled(x, self.weight))
+
+    compiled(layer := Layer())(torch.ones(2)).backward()
+    assert layer.weight.grad.item() == 12
+
+
+def test_an_output_needs_a_gradient_or_has_a_tangent_only_if_its_own_inputs_do():
+    f, x, y = bridge.function(lambda x, y: (x * 2, y * 2)), sample(3).requires_grad_(), sample(3)
+    assert [each.requires_grad for each in f(x, y)] == [True, False]
+    torch.testing.assert_close(dual(lambda y: f(x, y)[1])(y), 2 * y * y)
 
 
 def test_an_error_keeps_its_class_and_message_when_compiled(requests, compiled):
