@@ -4,16 +4,21 @@ They work under autograd in both modes, the transforms of `torch.func`, and `tor
 """
 
 import functools
+import math
 import uuid
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from types import FunctionType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils import _pytree as pytree
 
+from opwire._bridge.graphs import Graph
+from opwire._bridge.resizable import Lengths, Resizable, Shapes
 from opwire._bridge.torch_operator import apply, has_tangent, to_torch
 from opwire._bridge.tracing import Trace, op_graph, read_operands
 from opwire._captures import Framework
@@ -182,8 +187,35 @@ def _op(name: str, *operands: Any, **attrs: object) -> torch.Tensor:
             )
     read = read_operands(list(map(_concrete, operands)), _is_tensor)
     given = [to_torch(x) if isinstance(x, np.ndarray) else x for x in read]
-    graph = op_graph(name, [_type_of(x) if _is_tensor(x) else x for x in given], attrs, _same_dtype)
-    return apply(graph, *filter(_is_tensor, given))[0]
+    tensors = list(filter(_is_tensor, given))
+    if any(isinstance(n, torch.SymInt) for x in tensors for n in x.shape):
+        graph = _resizable_graph(name, given, pytree.tree_map(_concrete, attrs))
+    else:
+        graph = op_graph(name, list(map(_type_or_number, given)), attrs, _same_dtype)
+    return apply(graph, *tensors)[0]
+
+
+def _resizable_graph(name: str, operands: Sequence[Any], attrs: dict[str, object]) -> Graph:
+    """One of the five ops. Its result has the operands' broadcast shape, or is that flattened."""
+    lengths = [n for x in operands if _is_tensor(x) for n in x.shape]
+    ranks = [x.ndim for x in operands if _is_tensor(x)]
+    kinds = [_dtype_of(x) if _is_tensor(x) else x for x in operands]
+
+    def split(lengths: Lengths) -> Shapes:
+        return [tuple(lengths[a:b]) for a, b in pairwise(accumulate(ranks, initial=0))]
+
+    def make(lengths: Lengths) -> Graph:
+        own = iter(split(lengths))
+        types = [TensorType(x, tuple(next(own))) if isinstance(x, DType) else x for x in kinds]
+        return op_graph(name, types, attrs, _same_dtype)
+
+    def shapes(lengths: Lengths) -> tuple[Shapes, Shapes]:
+        whole = torch.broadcast_shapes(*split(lengths))
+        return split(lengths), [whole if len(whole) == rank else [math.prod(whole)]]
+
+    example = make(list(map(optimization_hint, lengths)))
+    rank = len(example.output_shape(0))
+    return Resizable(example, lengths, make, shapes)
 
 
 # The compiler's front end records these calls whole, and its back end sees only the operator.
@@ -208,7 +240,7 @@ _PYTORCH = Framework("PyTorch tensor", _is_tensor, _is_followed)
 
 
 def _concrete(x: Any) -> Any:
-    """A graph is for one set of shapes and numbers, so the compiler is made to settle on them."""
+    """A graph holds its numbers, so the compiler is made to settle on them."""
     for symbolic, plain in (torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool):
         if isinstance(x, symbolic):
             return plain(x)
@@ -219,8 +251,16 @@ def _dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _dtype_of(x: torch.Tensor) -> DType:
+    return dtypes.parse(_dtype_name(x.dtype))
+
+
 def _type_of(x: torch.Tensor) -> TensorType:
-    return TensorType(dtypes.parse(_dtype_name(x.dtype)), tuple(map(int, x.shape)))
+    return TensorType(_dtype_of(x), tuple(map(int, x.shape)))
+
+
+def _type_or_number(x: Any) -> Any:
+    return _type_of(x) if _is_tensor(x) else x
 
 
 def _same_dtype(dtype: DType) -> DType:

@@ -31,6 +31,9 @@ class Primal(NamedTuple):
 class Graph:
     """It never changes, so what is derived from it is kept."""
 
+    lengths: Sequence[Any] = ()
+    """Those that are left open, which only a `Resizable` has."""
+
     def __init__(
         self, inputs: Sequence[Handle], outputs: Sequence[Handle], primal: Primal | None = None
     ) -> None:
@@ -56,6 +59,12 @@ class Graph:
             return [each for each in origins if each and each.serial >= since]
 
         return in_order(recent(x.origin for x in self.outputs), lambda each: recent(each.parents))
+
+    def resized(self, lengths: Sequence[Any]) -> "Graph":
+        return self
+
+    def output_shape(self, at: int) -> Sequence[Any]:
+        return self.outputs[at].value.type.shape
 
     def derive(self, transform: Callable[..., Made], *options: Hashable) -> Made:
         """`transform(self, *options)`, worked out once."""

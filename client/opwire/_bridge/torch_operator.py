@@ -78,7 +78,7 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
         if get_proxy_mode():
             _traced.add(graph)
         with torch._C._AutoDispatchBelowAutograd():
-            return tuple(torch.ops.opwire.run(graph.id, tensors))
+            return tuple(torch.ops.opwire.run(graph.id, tensors, graph.lengths))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
@@ -131,10 +131,10 @@ _traced: set[Graph] = set()
 """The graphs that compiled code names, which may run at any later time."""
 
 
-def _find(id: str) -> Graph:
+def _find(id: str, lengths: Sequence[Any]) -> Graph:
     if (graph := _graphs.get(id)) is None:
         raise InvalidArgumentError("this opwire call was traced in another process; trace it again")
-    return graph
+    return graph.resized(lengths)
 
 
 def _device(tensors: Sequence[torch.Tensor]) -> Any:
@@ -143,22 +143,29 @@ def _device(tensors: Sequence[torch.Tensor]) -> Any:
 
 
 def _blank(make: Callable[..., Any], graph: Graph, at: int, tensors: Sequence[Any]) -> Any:
-    type = graph.outputs[at].value.type
-    return make(type.shape, dtype=getattr(torch, type.dtype.name), device=_device(tensors))
+    dtype = getattr(torch, graph.outputs[at].value.type.dtype.name)
+    return make(graph.output_shape(at), dtype=dtype, device=_device(tensors))
 
 
-def _run(id: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    results = (to_torch(array).to(_device(tensors)) for array in _find(id).run(tensors))
+def _run(id: str, tensors: Tensors, lengths: Sequence[int]) -> list[torch.Tensor]:
+    results = (to_torch(array).to(_device(tensors)) for array in _find(id, lengths).run(tensors))
     return [x.clone() if x.data_ptr() % _ALIGNMENT else x for x in results]
 
 
-def _run_without_data(id: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    graph = _find(id)
+def _run_with_autograd(id: str, tensors: Tensors, lengths: Sequence[Any]) -> list[torch.Tensor]:
+    return list(apply(_find(id, lengths), *tensors))
+
+
+def _run_without_data(id: str, tensors: Tensors, lengths: Sequence[Any]) -> list[torch.Tensor]:
+    graph = _find(id, lengths)
     return [_blank(torch.empty, graph, at, tensors) for at in range(len(graph.outputs))]
 
 
 _library = torch.library.Library("opwire", "DEF")
-_library.define("run(str graph, Tensor[] inputs) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+_library.define(
+    "run(str graph, Tensor[] inputs, SymInt[] lengths) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
 _library.impl("run", torch.compiler.disable(_run), "CompositeExplicitAutograd")
-_library.impl("run", lambda id, tensors: list(apply(_find(id), *tensors)), "Autograd")
+_library.impl("run", _run_with_autograd, "Autograd")
 torch.library.register_fake("opwire::run", _run_without_data, lib=_library)

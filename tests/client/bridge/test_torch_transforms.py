@@ -280,6 +280,29 @@ def test_compiled_code_follows_its_shapes_its_numbers_and_its_function(compiled)
         torch.testing.assert_close(compiled(scaled(factor), "eager")(x), x * factor)
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"][: 1 + FULL])
+def test_one_compiled_graph_serves_the_five_ops_at_every_length(compiled, backend):
+    def chain(ops, x, y):
+        z = ops.roll(ops.divide(ops.pow(x, 1.5), y), 1, dims=1) * ops.sgn(x)
+        return ops.cumprod(z, None) if ops is bridge else z.flatten().cumprod(0)
+
+    ours = compiled(lambda x, y: chain(bridge, x, y), backend, dynamic=True)
+    for rows, columns in (2, 3), (5, 4), (3, 3):
+        inputs = sample(rows, columns).requires_grad_(), sample(columns).requires_grad_()
+        with torch.compiler.set_stance("default" if rows == 2 else "fail_on_recompile"):
+            results = ours(*inputs), chain(torch, *inputs)
+        torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), inputs)) for y in results))
+
+
+@slow
+@pytest.mark.parametrize("transform", ["grad", "vmap", "jvp"])
+def test_a_transform_compiles_with_dynamic_shapes(compiled, transform):
+    ours, theirs = (TRANSFORMS[transform](CALLS["pow"](ops)) for ops in (bridge, torch))
+    ours = compiled(ours, dynamic=True)
+    for length in 3, 4:
+        torch.testing.assert_close(ours(sample(length)), theirs(sample(length)))
+
+
 def test_a_method_compiles_and_so_does_a_function_that_is_wrapped_on_the_spot(compiled):
     class Layer(torch.nn.Module):
         def __init__(self):
@@ -318,9 +341,9 @@ def test_the_operator_passes_opcheck(name):
 
     x = sample(3).requires_grad_()
     nodes = make_fx(CALLS[name](bridge))(x).graph.nodes
-    ((graph, inputs),) = (
+    ((graph, inputs, lengths),) = (
         each.args for each in nodes if each.target is torch.ops.opwire.run.default
     )
     operands = [sample(3).requires_grad_() for _ in inputs]
-    results = torch.library.opcheck(torch.ops.opwire.run, (graph, operands))
+    results = torch.library.opcheck(torch.ops.opwire.run, (graph, operands, lengths))
     assert set(results.values()) == {"SUCCESS"}
