@@ -21,6 +21,7 @@ from opwire._paddle.dispatch import aliases
 from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.graph import TensorType
+from opwire_core.ops.elementwise import check_fits
 
 __all__ = ["cumprod", "divide", "function", "pow", "roll", "sgn"]
 
@@ -132,7 +133,13 @@ _JAX = Framework("JAX array", _is_array, _is_traced)
 
 
 def _to_jax(x: Any) -> Any:
-    return x if _is_array(x) else jnp.asarray(as_array(x))
+    if _is_array(x):
+        return x
+    array = as_array(x)
+    if array.dtype == np.int64 and array.size:  # which JAX would narrow without a word
+        for extreme in array.min(), array.max():
+            check_fits(int(extreme), _canonical(dtypes.int64))
+    return jnp.asarray(array)
 
 
 def _type_of(x: jax.Array) -> TensorType:

@@ -1,6 +1,6 @@
-"""What `opwire.torch` and `opwire.jax` share. It is all free of both, but for one adapter each.
+"""What lies beneath `opwire.torch` and `opwire.jax`. Only a file named after either imports it.
 
 `tracing` turns a function of tensors into one of the `graphs`. A graph's `derivatives` are graphs,
 and so is its `batching`, so transforms can be stacked in any order. `torch_operator` and
-`jax_primitive` hand those three to their frameworks.
+`jax_primitive` give those to their frameworks as rules.
 """

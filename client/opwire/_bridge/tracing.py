@@ -21,6 +21,10 @@ from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, show
 from opwire_core.graph import TensorType
 
 
+def _same(dtype: DType) -> DType:
+    return dtype
+
+
 class Trace:
     """Hands out the variables that a function is called with, and makes a graph of its results."""
 
@@ -47,7 +51,7 @@ class Trace:
         finally:
             TRACING_FOR.reset(token)
 
-    def graph(self, results: Sequence[Any], dtype_for: Callable[[DType], DType]) -> Graph:
+    def graph(self, results: Sequence[Any], dtype_for: Callable[[DType], DType] = _same) -> Graph:
         """Call it while `recording`. `dtype_for` gives the framework's dtype for one of ours."""
         for result in results:
             if not isinstance(result, Tensor):
@@ -87,7 +91,7 @@ def op_graph(
     name: str,
     operands: Sequence[TensorType | Number],
     attrs: Mapping[str, object],
-    dtype_for: Callable[[DType], DType],
+    dtype_for: Callable[[DType], DType] = _same,
 ) -> Graph:
     """One of the five ops. Like calls share a graph, and so all that is derived from it."""
     given = (Tensor._of(new_input(*x)) if isinstance(x, TensorType) else x for x in operands)

@@ -24,7 +24,7 @@ def graph_of(f, arrays):
     trace = Trace(Framework("nothing", lambda _: False, lambda _: False))
     with trace.recording():
         result = f(*(trace.variable(type_of(x)) for x in arrays))
-        return trace.graph(result if isinstance(result, tuple) else [result], lambda dtype: dtype)
+        return trace.graph(result if isinstance(result, tuple) else [result])
 
 
 def written(index):

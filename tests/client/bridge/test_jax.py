@@ -129,6 +129,11 @@ def test_dtypes_follow_the_64_bit_mode_and_python_numbers_stay_weak(wrap, bits):
             assert (result.dtype, result.tolist()) == (dtype, [9])
 
 
+def test_an_integer_that_32_bits_cannot_hold_is_refused():
+    with pytest.raises(OverflowError, match="does not fit int32"):
+        bridge.roll([1, 2**40], 1)
+
+
 def test_bfloat16_has_gradients_and_jaxs_dtypes_are_taken(requests):
     f = jax.jit(jax.grad(lambda x: bridge.cumprod(x, dtype=jnp.float32).sum()))
     gradient = f(jnp.array([3, 0.5], jnp.bfloat16))
