@@ -27,12 +27,15 @@ def test_real_floats_follow_c(cpu, dtype):
 
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("exponent", [0.5, -0.5, -1, 0, 1, 2, 3, 4, -2])
-def test_the_bits_of_a_power_owe_nothing_to_the_exponents_beside_it(cpu, rng, dtype, exponent):
+def test_no_exponent_has_a_shortcut_that_changes_a_bit(cpu, rng, dtype, exponent):
     x = array([-inf, inf, nan, 0.0, -0.0, *rng.normal(size=60)], dtype)
-    equal, mixed = (array([exponent] * 64 + [last], dtype) for last in (exponent, 0.3))
-    got, expected = (cpu.backward("pow", x, y, return_out=True) for y in (equal, mixed))
-    for name in expected:
-        assert_same_bits(got[name][:64], expected[name][:64])
+    # The odd one out keeps a kernel from seeing that all exponents are equal.
+    mixed = array([exponent] * 64 + [0.3], dtype)
+    for y in (exponent, array([exponent] * 65, dtype)):
+        assert_same_bits(cpu.run("pow", x, y)[:64], cpu.run("pow", x, mixed)[:64])
+        assert_same_bits(
+            cpu.backward("pow", x, y)["x"][:64], cpu.backward("pow", x, mixed)["x"][:64]
+        )
 
 
 @pytest.mark.parametrize("dtype", INTEGERS + INEXACT)
