@@ -1,7 +1,7 @@
 """A region as one loop over tiles: bring the operands, do the arithmetic, store or reduce."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -23,6 +23,8 @@ TILE = 2 * reductions.CHUNK
 """Elements, where tiles pass through scratch memory."""
 LONG_TILE = 16 * TILE
 """Where they do not."""
+LONG_ROW = 512
+"""From this length, a broadcast or sliced operand is read in place, a row to a tile."""
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
 
@@ -35,10 +37,21 @@ class RegionKernel:
         self._made: list[tuple[DType, int]] = []
         self._passes: list[_LaterPass | None] = []
         formula = region.formula if region.is_fused else region.formula.elementary()
-        parts = in_parts(formula, KERNEL_COST if region.is_fused else 0)
         layout = next((each.layout for each in region.reductions if each), None)
-        tile = _tile(region, len(parts))
-        tiling = reductions.tiling_for(layout, tile) if layout else Tiling.flat(region.size, tile)
+        self._in_place = _long_rows(region, layout)
+        inputs = list(formula.inputs)
+        for value, (_, columns) in self._in_place.items():
+            inputs[value] = inputs[value]._replace(is_uniform=not columns.stride)
+        formula = formula._replace(inputs=tuple(inputs))
+        parts = in_parts(formula, KERNEL_COST if region.is_fused else 0)
+        tile = _tile(region, len(parts), self._in_place)
+        if self._in_place:
+            rows, columns = next(iter(self._in_place.values()))
+            tiling = Tiling(rows.length, columns.length, 1, tile, 1, tile)
+        else:
+            tiling = (
+                reductions.tiling_for(layout, tile) if layout else Tiling.flat(region.size, tile)
+            )
         self._tiles = TileLoop(tiling)
         self._span = min(tiling.span, region.size)
         self._formula, self._free = formula, defaultdict[int, list[Pointer]](list)
@@ -66,7 +79,7 @@ class RegionKernel:
             region.size * (moved + sum(map(cost_of, formula.instructions)))
         )
         self._is_whole = not any(self._passes)
-        del self._formula, self._free, self._places
+        del self._formula, self._free, self._places, self._in_place
 
     def workspace(self, threads: int) -> int:
         later = sum(each.workspace(threads) for each in self._passes if each)
@@ -104,6 +117,10 @@ class RegionKernel:
         dtype, is_uniform, _ = self._formula.inputs[value]
         access = region.accesses[value] or Access((Axis(region.size, 0),))
         offset = access.offset * dtype.itemsize
+        if value in self._in_place:
+            rows, columns = self._in_place[value]
+            jump = rows.stride - columns.length * columns.stride
+            return Pointer(value, offset, columns.stride * dtype.itemsize, jump * dtype.itemsize)
         if is_uniform and value not in self._formula.outputs:
             return Pointer(value, offset)
         if access.is_contiguous:
@@ -128,11 +145,29 @@ class RegionKernel:
                     self._free[self._formula.dtype_of(value).itemsize].append(self._places[value])
 
 
-def _tile(region: Region, parts: int) -> int:
+def _long_rows(region: Region, layout: Layout | None) -> dict[int, tuple[Axis, ...]]:
+    """The inputs to read in place if no tile crosses a row, with their rows and columns."""
+    views: dict[int, tuple[Axis, ...]] = {
+        value: access.axes
+        for value, access in enumerate(region.accesses)
+        if access and len(access.axes) == 2 and value not in region.formula.outputs
+    }
+    if not region.is_fused or not views:
+        return {}
+    width = max(columns.length for _, columns in views.values())
+    in_rows = all(
+        columns in (Axis(width, 0), Axis(width, 1)) and not rows.shift
+        for rows, columns in views.values()
+    )
+    is_reduced_alike = layout is None or layout[1:] == (width, 1)
+    return views if in_rows and is_reduced_alike and width >= LONG_ROW else {}
+
+
+def _tile(region: Region, parts: int, in_place: Container[int]) -> int:
     views = [
-        (access, each.dtype)
-        for access, each in zip(region.accesses, region.formula.inputs, strict=True)
-        if access and not access.is_contiguous
+        (access, region.formula.inputs[value].dtype)
+        for value, access in enumerate(region.accesses)
+        if access and not access.is_contiguous and value not in in_place
     ]
     if rows := max((moves.elements_to_transpose(*view) for view in views), default=0):
         return max(rows, TILE) // TILE * TILE

@@ -20,12 +20,16 @@ _SCRATCH = -1
 
 
 class Pointer(NamedTuple):
-    """Where a stage finds a tile: at `offset + start * step` bytes, if that begins at `start`."""
+    """Where a stage finds a tile: at `offset + start * step + outer * jump` bytes.
+
+    The tile begins at element `start`, whose index along the tiling's first axis is `outer`.
+    """
 
     buffer: int
     """Its place in the frame."""
     offset: int = 0
     step: int = 0
+    jump: int = 0
 
 
 class Tiling(NamedTuple):
@@ -81,16 +85,17 @@ class Stage:
 
     def __init__(self) -> None:
         self.table, self._frame, self._scratch = (parameter(int64) for _ in range(3))
-        self.start, self.count = parameter(int64), parameter(int64)
+        self._outer, self.start, self.count = (parameter(int64) for _ in range(3))
 
     def numbers(self, count: int) -> list[Value]:
         found, self.table = words(self.table, count), self.table + count * WORD
         return found
 
     def pointer(self) -> Value:
-        buffer, offset, step = self.numbers(3)
+        buffer, offset, step, jump = self.numbers(4)
         base = load(int64, self._frame + maximum(buffer, 0) * WORD)
-        address: Value = where(buffer < 0, self._scratch, base) + offset + self.start * step
+        offset += self.start * step + self._outer * jump
+        address: Value = where(buffer < 0, self._scratch, base) + offset
         return address
 
 
@@ -101,7 +106,8 @@ def _do_units(target: Target) -> None:
     pitch = where(panels == 1, span, inner)
     for unit in loop(first, stop):
         column, row = unit % panels * width, unit // panels % bands * band
-        origin = (unit // panels // bands * length + row) * inner + column
+        outer = unit // panels // bands
+        origin = (outer * length + row) * inner + column
         extent = minimum(band, length - row) * inner
         most = where(panels == 1, span, minimum(width, inner - column))
         for done in loop(0, extent, pitch):
@@ -109,5 +115,6 @@ def _do_units(target: Target) -> None:
             for _ in loop(0, stages):
                 code, count = words(cursor.value, 2)
                 numbers = cursor.value + 2 * WORD
-                invoke(code, numbers, frame, scratch, origin + done, minimum(most, extent - done))
+                size = minimum(most, extent - done)
+                invoke(code, numbers, frame, scratch, outer, origin + done, size)
                 cursor.value = numbers + count * WORD

@@ -94,6 +94,8 @@ def test_a_line_that_overflows_changes_no_bit_of_its_neighbours():
     [
         *(((size,), (size,)) for size in (regions.TILE + 1, FUSED_SIZE - 1, FUSED_SIZE + 1)),
         ((3, 1), (FUSED_SIZE + 7,)),
+        ((130, regions.LONG_ROW + 1), (regions.LONG_ROW + 1,)),
+        ((33, regions.TILE + 1), (33, 1)),
         ((50_001, 1), (3,)),
         ((7, 1, 13, 1), (41, 1, 101)),
         ((600_001,), ()),
@@ -109,6 +111,20 @@ def test_broadcasts_and_their_sums_are_right_across_tiles(a, b, dtype):
         sources = np.arange(own.size).reshape(own.shape)
         total = np.bincount(*(each.ravel() for each in np.broadcast_arrays(sources, other)))
         assert (outs[name].ravel() == total.astype(dtype)).all()
+
+
+@pytest.mark.parametrize("rows", [slice(1, 140, 1), slice(299, 0, -2)], ids=str)
+def test_long_rows_of_a_slice_are_read_where_they_lie(rows):
+    x = rng(0).integers(-9, 10, (300, 700)).astype(np.float32)
+    bounds = {"starts": [rows.start, 5], "stops": [rows.stop, 690], "steps": [rows.step, 1]}
+    steps = [
+        step("slice", "x", out="part", axes=[0, 1], **bounds),
+        step("multiply", "part", "part", out="squares"),
+        step("sum", "squares", out="sums", axis=1),
+    ]
+    got = cpu.execute(steps, {"x": x}, ["squares", "sums"])
+    assert_same_bits(got["squares"], x[rows, 5:690] ** 2)
+    assert_same_bits(got["sums"], (x[rows, 5:690] ** 2).sum(1))
 
 
 @pytest.mark.parametrize(
