@@ -6,7 +6,9 @@ call then pays for fresh pages.
 
 import ctypes
 import weakref
+from array import array
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,14 +20,19 @@ SIZES = range(1 << 20, (32 << 20) + 1)
 """In bytes. Smaller blocks stay in the heap anyway, and larger ones are too much to hold idle."""
 
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
 
 
-def address_of(array: Array) -> int:
-    """`PyArray_DATA`, of NumPy's C interface. `array.ctypes.data` takes four times as long."""
-    return _pointer_at(id(array) + object.__basicsize__).value
+def address_of(one: Array) -> int:
+    """`PyArray_DATA`, of NumPy's C interface. `ndarray.ctypes.data` takes four times as long."""
+    return _pointer_at(id(one) + _DATA).value
 
 
+def addresses_of(arrays: Sequence[Array]) -> "array[int]":
+    return array("q", [_pointer_at(id(each) + _DATA).value for each in arrays])
+
+
+_DATA = object.__basicsize__
 _pointer_at = ctypes.c_ssize_t.from_address
 
 
@@ -41,9 +48,9 @@ class Recycler:
             return np.empty(count, dtype)
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
-        array = np.frombuffer(block.data, dtype)
-        weakref.finalize(array, self._idle.append, block).atexit = False
-        return array
+        result = np.frombuffer(block.data, dtype)
+        weakref.finalize(result, self._idle.append, block).atexit = False
+        return result
 
     def _take(self, size: int) -> Array:
         with suppress(IndexError):  # other threads take from it too
@@ -51,6 +58,7 @@ class Recycler:
                 if (block := self._idle.pop()).size == size:
                     return block
                 self._idle.appendleft(block)
-        # From the start of a cache line, so that no vector is stored across two.
-        block = np.empty(size + CACHE_LINE, np.uint8)
-        return block[-address_of(block) % CACHE_LINE :][:size]
+        # From the start of a page. So no vector is stored across two cache lines, or just ahead
+        # of where an operand is read in its own page, which the CPU takes for a clash.
+        block = np.empty(size + PAGE, np.uint8)
+        return block[-address_of(block) % PAGE :][:size]

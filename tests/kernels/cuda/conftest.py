@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cuda import kernel_for, tiling
+from opwire_kernels.cuda import kernel_for, reductions
 from opwire_kernels.cuda.scans import tiling as scan_tiling
 from tests.kernels.cuda.emulation import nvrtc
 from tests.kernels.cuda.emulation.stand_in import Machine
@@ -28,6 +28,15 @@ def pytest_collection_modifyitems(config, items):
 
 def _place_of(item):
     return item.callspec.params.get("target", "") if hasattr(item, "callspec") else ""
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(request, monkeypatch, tmp_path_factory):
+    """Where kernels are kept. A real GPU has the user's folder; the stand-in an empty one."""
+    if _place_of(request.node) != "hardware":
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+        return folder / "opwire" / "cuda"
+    return None
 
 
 @pytest.fixture(params=[*EMULATIONS, "hardware"])
@@ -57,9 +66,9 @@ def rng(request):
 @pytest.fixture
 def small_machine(monkeypatch):
     """Tile for a device that few threads fill, so that small tensors take the paths of large."""
-    for module in tiling, scan_tiling:
+    for module in reductions, scan_tiling:
         monkeypatch.setattr(module, "ENOUGH_THREADS", 512)
-        monkeypatch.setattr(module, "WAVES", 2)
+    monkeypatch.setattr(scan_tiling, "WAVES", 2)
     kernel_for.cache_clear()
     yield
     kernel_for.cache_clear()
