@@ -3,16 +3,21 @@
 import math
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opwire_core.errors import LimitExceededError, TensorNotFoundError, show
 from opwire_core.graph import TensorType
 from opwire_kernels.backend import Backend, Buffer
 
-MIN_WEIGHT = 512
-"""What an entry counts for at least, so that tiny tensors are bounded too."""
+MIN_DATA = 512
+"""What a tensor's data counts for at least."""
+ENTRY_BYTES, AXIS_BYTES = 832, 32
+"""An entry's overhead: its ID, its type, and the objects around its data."""
+FREE_OVERHEAD = 16 << 10
+"""An owner's overhead counts once it passes this, so a few tensors can fill the store exactly."""
 
 
 @dataclass(slots=True)
@@ -25,14 +30,31 @@ class StoredTensor:
     used: float = 0.0
 
 
-def weight(type: TensorType) -> int:
-    return max(type.nbytes, MIN_WEIGHT)
+class _Use(NamedTuple):
+    data: int = 0
+    overhead: int = 0
+
+    @property
+    def counted(self) -> int:
+        return self.data + (self.overhead if self.overhead > FREE_OVERHEAD else 0)
+
+    def plus(self, types: Iterable[TensorType], sign: int = 1) -> "_Use":
+        data, overhead = self
+        for type in types:
+            data += sign * max(type.nbytes, MIN_DATA)
+            overhead += sign * (ENTRY_BYTES + AXIS_BYTES * len(type.shape))
+        return _Use(data, overhead)
+
+
+def _total(held: Mapping[str, _Use]) -> int:
+    return sum(use.counted for use in held.values())
 
 
 class Store:
     """Tensors by owner and ID. The least recently used go first, and any unused for `ttl` s.
 
-    Each of `owners` may fill the room that is free, but can't evict another below an equal share.
+    Each of `owners` may fill the room that is free. One that holds no more than an equal share
+    loses nothing to the others. One that holds more may lose any tensor, however large.
     """
 
     def __init__(
@@ -46,7 +68,7 @@ class Store:
         self._share = size // owners
         self._clock = clock
         self._entries: OrderedDict[tuple[str, str], StoredTensor] = OrderedDict()
-        self._held: Counter[str] = Counter()
+        self._held: defaultdict[str, _Use] = defaultdict(_Use)
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -55,7 +77,7 @@ class Store:
     @property
     def bytes(self) -> int:
         with self._lock:
-            return self._held.total()
+            return _total(self._held)
 
     def get(self, owner: str, ids: Sequence[str]) -> list[StoredTensor]:
         """These tensors, all or none."""
@@ -74,8 +96,7 @@ class Store:
             return [self._entries[owner, id] for id in ids]
 
     def check_fits(self, kept: Mapping[str, TensorType]) -> None:
-        total = sum(map(weight, kept.values()))
-        if total > self.size:
+        if kept and (total := _Use().plus(kept.values()).data) > self.size:
             raise LimitExceededError.past(
                 "store_size",
                 f"storing {show(list(kept))} takes {total} bytes, past the limit of {self.size}",
@@ -91,7 +112,7 @@ class Store:
             for id, stored in keep.items():
                 stored.used = self._clock()
                 self._entries[owner, id] = stored
-                self._held[owner] += weight(stored.type)
+            self._held[owner] = self._held[owner].plus(stored.type for stored in keep.values())
 
     def expire(self) -> None:
         with self._lock:
@@ -103,24 +124,29 @@ class Store:
         self, owner: str, keep: Mapping[str, StoredTensor], going: set[tuple[str, str]]
     ) -> set[tuple[str, str]]:
         """The entries to remove: those that are `going` anyway, and as few others as will do."""
-        held = self._held.copy()
-        held[owner] += sum(weight(stored.type) for stored in keep.values())
-        held[owner] -= sum(weight(self._entries[key].type) for key in going)
-        excess = held.total() - self.size
+        if not keep:
+            return going
+        held, new = self._held.copy(), [stored.type for stored in keep.values()]
+        held[owner] = held[owner].plus(new).plus((self._entries[key].type for key in going), -1)
+        total, added = _total(held), _Use().plus(new)
         # First evict only what leaves other owners their whole share. If that is not enough, and
         # the new tensors fit in one share, also evict from any owner that holds more than its own,
-        # even a tensor so large that the owner is left with less.
-        entitled = sum(weight(stored.type) for stored in keep.values()) <= self._share
-        for straddling in (False, True) if entitled else (False,):
+        # even a tensor so large that the owner is left with less. The new entries' own overhead is
+        # no reason for that, nor for a refusal.
+        at_most = self.size + added.counted - added.data
+        for straddling in (False, True) if added.data <= self._share else (False,):
             for key, stored in self._entries.items():
-                if excess <= 0:
+                if total <= (at_most if straddling else self.size):
                     break
-                size, spare = weight(stored.type), held[key[0]] - self._share
-                if key not in going and (key[0] == owner or spare >= (1 if straddling else size)):
+                before = held[key[0]]
+                if key in going or (key[0] != owner and before.counted <= self._share):
+                    continue
+                after = before.plus([stored.type], -1)
+                if key[0] == owner or straddling or after.counted >= self._share:
                     going.add(key)
-                    held[key[0]] -= size
-                    excess -= size
-        if excess > 0:
+                    held[key[0]] = after
+                    total -= before.counted - after.counted
+        if total > at_most:
             raise LimitExceededError.past(
                 "store_size",
                 f"storing {show(list(keep))} takes more than this key's share of the store, "
@@ -129,4 +155,4 @@ class Store:
         return going
 
     def _remove(self, key: tuple[str, str]) -> None:
-        self._held[key[0]] -= weight(self._entries.pop(key).type)
+        self._held[key[0]] = self._held[key[0]].plus([self._entries.pop(key).type], -1)

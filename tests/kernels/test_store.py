@@ -1,12 +1,16 @@
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from opwire_core import requests
+from opwire_core import dtypes, requests
 from opwire_core.errors import DivisionByZeroError, LimitExceededError, TensorNotFoundError
+from opwire_core.graph import TensorType
 from opwire_core.program import StoredId
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
-from opwire_kernels.store import Store
+from opwire_kernels.store import Store, StoredTensor
 
 KiB = 1024
 
@@ -94,3 +98,42 @@ def test_a_program_that_fails_neither_keeps_nor_releases(shelf):
     with pytest.raises(DivisionByZeroError):
         shelf.prepare(request).run()
     assert shelf.missing("ab") == "b"
+
+
+@pytest.mark.parametrize("shape", [(0,), (512,), (2048,), (*[1] * 31, 512)], ids=len)
+def test_small_tensors_take_no_more_memory_than_the_store_may(shape):
+    store = Store(256 * KiB)
+    engine = Engine([CpuBackend(1)], store=store, isolate=False)
+
+    def put(count):
+        request = requests.read_put(f"{count:0128}", {"tensor": np.zeros(shape, np.uint8)})
+        engine.prepare(request.program).run()
+
+    put(0)
+    tracemalloc.start()
+    for count in range(600):
+        put(count)
+    gc.collect()
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert store.size / 4 < taken <= store.size
+
+
+def tensors(*sizes):
+    types = (TensorType(dtypes.uint8, (size,)) for size in sizes)
+    return {f"t{index}": StoredTensor(type, None, None) for index, type in enumerate(types)}
+
+
+def test_what_one_program_keeps_fits_if_its_data_does():
+    store = Store(100 * KiB)
+    store.update("", tensors(*[KiB] * 100), [])
+    store.update("", {}, ["t0"])
+    assert len(store) == 99
+
+
+@pytest.mark.parametrize(("hers", "left"), [([5000], 1), ([5001], 0), ([2500, 2501], 1)])
+def test_an_owner_loses_tensors_to_another_only_while_it_is_past_its_share(hers, left):
+    store = Store(10_000, owners=2)
+    store.update("her", tensors(*hers), [])
+    store.update("him", tensors(5000), [])
+    assert len(store) - 1 == left
