@@ -8,7 +8,7 @@ MAX_RANK = 32
 MAX_NESTING = 200
 """Levels of lists and objects in a JSON document."""
 MAX_JSON = 64 << 20
-"""Bytes in a JSON body or a frame's document. Parsing holds the GIL, and takes many times that."""
+"""Bytes in a JSON body or a frame's document. Parsing takes many times that in memory."""
 MAX_JSON_NUMBERS = 1 << 23
 """Numbers in a JSON reply."""
 MAX_STEPS = 16_384
@@ -35,11 +35,13 @@ def fixed_limits() -> dict[str, int]:
     }
 
 
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitExceededError.past("max_rank", f"rank {rank} is past the limit of {MAX_RANK}")
+
+
 def check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) > MAX_RANK:
-        raise LimitExceededError.past(
-            "max_rank", f"rank {len(shape)} is past the limit of {MAX_RANK}"
-        )
+    check_rank(len(shape))
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise LimitExceededError.past(
             "max_elements", f"shape {show(list(shape))} is past the limit of 2**48 elements"

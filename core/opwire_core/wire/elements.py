@@ -19,6 +19,7 @@ from opwire_core.errors import (
     show,
 )
 from opwire_core.graph import Shape
+from opwire_core.pacing import strides
 
 _NON_FINITE = re.compile(r"nan|[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
 _INTEGER = re.compile(r"[+-]?[0-9]{1,40}")
@@ -30,32 +31,50 @@ def flatten(data: object) -> tuple[Shape, list[Any]]:
     level: list[Any] = [data]
     while level and type(level[0]) is list:
         length = len(level[0])
-        if set(map(type, level)) != {list} or set(map(len, level)) != {length}:
-            odd = next(each for each in level if type(each) is not list or len(each) != length)
-            raise InvalidShapeError(f"the lists are ragged: {show(level[0])} is beside {show(odd)}")
         shape.append(length)
-        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+        level = level[0] if len(level) == 1 else _joined(level, length)
     return tuple(shape), level
+
+
+def _joined(rows: list[Any], length: int) -> list[Any]:
+    joined: list[Any] = []
+    for stride in strides(len(rows), length):
+        some = rows[stride]
+        if set(map(type, some)) != {list} or set(map(len, some)) != {length}:
+            odd = next(each for each in some if type(each) is not list or len(each) != length)
+            raise _ragged(rows[0], odd)
+        joined += chain.from_iterable(some)
+    return joined
 
 
 def read_elements(items: list[Any], dtype: DType, exactly: bool = False) -> Array:
     """A flat array of a real dtype. With `exactly`, an integer must not be rounded to a float."""
-    if dtype.kind is not Kind.FLOAT:
-        if not set(map(type, items)) <= {int if dtype.kind is Kind.INTEGER else bool}:
-            items = _each(items, lambda item: _read_integer(item, dtype))
-        allowed = dtypes.integer_range(dtype)
-        if items and not allowed[0] <= min(items) <= max(items) <= allowed[-1]:
-            _each(items, lambda item: _read_integer(item, dtype))
-        return np.array(items, dtype.numpy)
+    array = np.empty(len(items), dtype.numpy)
+    for stride in strides(len(items)):
+        if dtype.kind is Kind.FLOAT:
+            array[stride] = _read_floats(items, stride, dtype, exactly)
+        else:
+            array[stride] = _read_integers(items, stride, dtype)
+    return array
 
-    wide = _plain_floats(items)
+
+def _read_integers(items: list[Any], stride: slice, dtype: DType) -> list[Any]:
+    some, allowed = items[stride], dtypes.integer_range(dtype)
+    is_plain = set(map(type, some)) <= {int if dtype.kind is Kind.INTEGER else bool}
+    if is_plain and allowed[0] <= min(some) <= max(some) <= allowed[-1]:
+        return some
+    return _each(items, stride, lambda item: _read_integer(item, dtype))
+
+
+def _read_floats(items: list[Any], stride: slice, dtype: DType, exactly: bool) -> Array:
+    wide = _plain_floats(items[stride])
     if wide is None:
-        wide = np.array(_each(items, _read_exact_float if exactly else read_float))
+        wide = np.array(_each(items, stride, _read_exact_float if exactly else read_float))
     array = convert(wide, dtype)
     with np.errstate(all="ignore"):
         overflowed = np.isinf(array) & np.isfinite(wide)
     if overflowed.any():
-        index = int(overflowed.argmax())
+        index = stride.start + int(overflowed.argmax())
         raise NumberOverflowError(f"element {index}: {items[index]} is too large for {dtype}")
     return array
 
@@ -124,15 +143,19 @@ def _unexpected(item: object, expected: str) -> OpwireError:
     return InvalidArgumentError(f"expected {expected}, got {show(item)}{hints.get(type(item), '')}")
 
 
-def _each(items: list[Any], read: Callable[[object], float]) -> list[Any]:
+def _each(items: list[Any], stride: slice, read: Callable[[object], float]) -> list[Any]:
     values = []
     try:
-        for item in items:
+        for item in items[stride]:
             if type(item) is list:
                 break
             values.append(read(item))
         else:
             return values
     except OpwireError as error:
-        raise error.at(f"element {len(values)}") from None
-    raise InvalidShapeError(f"the lists are ragged: {show(items[0])} is beside {show(item)}")
+        raise error.at(f"element {stride.start + len(values)}") from None
+    raise _ragged(items[0], item)
+
+
+def _ragged(first: object, odd: object) -> OpwireError:
+    return InvalidShapeError(f"the lists are ragged: {show(first)} is beside {show(odd)}")

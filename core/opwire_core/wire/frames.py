@@ -20,6 +20,8 @@ from opwire_core.wire.parsing import check_json_size, parse
 PREFIX = 8
 ALIGNMENT = 16
 
+_write_json = json.JSONEncoder(separators=(",", ":")).encode
+
 
 def bytes_of(array: Array) -> memoryview:
     """The elements in row-major order: the array's own memory, if it lies that way."""
@@ -45,7 +47,7 @@ def encode(document: Document) -> list[bytes | memoryview]:
     for entry, array in placed:
         entry["offset"] = offset
         offset += array.nbytes
-    text = json.dumps(header, separators=(",", ":")).encode()
+    text = _write_json(header).encode()
     text += b" " * (-(PREFIX + len(text)) % ALIGNMENT)
     data = [bytes_of(array) for _, array in placed if array.size]
     return [len(text).to_bytes(PREFIX, "little") + text, *data]

@@ -13,7 +13,8 @@ from opwire_core.conversion import convert
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 from opwire_core.graph import Op, Shape
-from opwire_core.limits import check_shape
+from opwire_core.limits import check_rank, check_shape
+from opwire_core.pacing import strides
 from opwire_core.program import Value, read_stored_id
 from opwire_core.requests import Document
 from opwire_core.wire.documents import map_tensors, map_values
@@ -80,6 +81,7 @@ def read_shape(value: object) -> Shape:
         (type(n) is int or (type(n) is float and n.is_integer())) and n >= 0 for n in value
     ):
         raise InvalidShapeError(f"shape: expected a list of lengths from 0 up, got {show(value)}")
+    check_rank(len(value))
     shape = tuple(map(int, value))
     check_shape(shape)
     return shape
@@ -105,8 +107,13 @@ def read_data(data: object, dtype: DType, shape: Shape | None) -> Array:
 
 def write_data(array: Array) -> bytes:
     """The flat data. Floats are written as the float64 that they equal, so any reader is exact."""
-    dtype = dtypes.from_numpy(array.dtype)
-    flat: Array = array.reshape(-1)
+    flat = array.reshape(-1)
+    parts = [memoryview(_write_list(flat[stride]))[1:-1] for stride in strides(flat.size)]
+    return b"".join([b"[", *[each for part in parts for each in (b",", part)][1:], b"]"])
+
+
+def _write_list(flat: Array) -> bytes:
+    dtype = dtypes.from_numpy(flat.dtype)
     if dtype.inexact:
         flat = convert(flat, dtypes.widest(dtype))
     if dtype.kind is Kind.COMPLEX:

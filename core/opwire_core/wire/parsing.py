@@ -1,12 +1,16 @@
 """Parsing the JSON of a body, within its limits."""
 
 import codecs
+from functools import partial
 
 import jiter
 
 from opwire_core.errors import LimitExceededError, MalformedRequestError, show
 from opwire_core.limits import MAX_JSON, MAX_NESTING
 from opwire_core.requests import Document
+from opwire_core.wire.pieces import PIECE, parse_in_pieces
+
+_parse = partial(jiter.from_json, catch_duplicate_keys=True)
 
 
 def check_json_size(size: int) -> None:
@@ -19,8 +23,9 @@ def check_json_size(size: int) -> None:
 
 
 def parse(text: bytes) -> Document:
+    text = text.removeprefix(codecs.BOM_UTF8)
     try:
-        document = jiter.from_json(text.removeprefix(codecs.BOM_UTF8), catch_duplicate_keys=True)
+        document = _parse(text) if len(text) <= PIECE else parse_in_pieces(text, _parse)
     except ValueError as error:
         if str(error).startswith("recursion limit"):  # jiter's errors have no type or code
             raise LimitExceededError.past(

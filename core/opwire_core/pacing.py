@@ -1,0 +1,35 @@
+"""Letting whoever runs long work stop it or pause it, from deep inside.
+
+Parsing, planning and writing call `check` every few milliseconds. By default it does nothing.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+STRIDE = 1 << 16
+"""Elements that one call into C should take at most, since it holds Python's lock throughout."""
+
+_check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
+
+
+def check() -> None:
+    _check.get()()
+
+
+@contextmanager
+def checked_by(checker: Callable[[], None]) -> Iterator[None]:
+    token = _check.set(checker)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+def strides(count: int, weight: int = 1) -> Iterator[slice]:
+    """Slices that cover `count` items of `weight` elements each, with a check between them."""
+    step = max(STRIDE // max(weight, 1), 1)
+    for start in range(0, count, step):
+        if start:
+            check()
+        yield slice(start, start + step)
