@@ -45,6 +45,7 @@ _MAX_MEMORY = _option(
     "max-memory", "Memory for requests in hand.", "SIZE", _part_of_memory("max_memory")
 )
 _MAX_QUEUE = _option("max-queue", "Requests in hand beyond one a thread.", "N")
+_MAX_CONNECTIONS = _option("max-connections", "Open connections.", "N")
 _STORE_SIZE = _option(
     "store-size", "Memory for stored tensors.", "SIZE", _part_of_memory("store_size")
 )
@@ -60,6 +61,7 @@ def serve(
     max_body: Annotated[str | None, _MAX_BODY] = None,
     max_memory: Annotated[str | None, _MAX_MEMORY] = None,
     max_queue: Annotated[int, _MAX_QUEUE] = defaults.MAX_QUEUE,
+    max_connections: Annotated[int, _MAX_CONNECTIONS] = defaults.MAX_CONNECTIONS,
     store_size: Annotated[str | None, _STORE_SIZE] = None,
     store_ttl: Annotated[float, _STORE_TTL] = defaults.STORE_TTL,
     timeout: Annotated[float, _TIMEOUT] = defaults.TIMEOUT,

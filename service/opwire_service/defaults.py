@@ -3,6 +3,7 @@
 HOST, PORT = "127.0.0.1", 8000
 DEVICE = "auto"
 MAX_QUEUE = 256
+MAX_CONNECTIONS = 4096
 STORE_TTL = 600
 TIMEOUT = 300
 MEMORY_DIVISORS = {"max_body": 2, "max_memory": 2, "store_size": 4}

@@ -10,7 +10,7 @@ from opwire_kernels.machine import usable_cpus, usable_memory
 from opwire_service import defaults
 
 IDLE_MEMORY = 384 << 20
-"""What the interpreter, the compiler and the plan cache take before any tensor."""
+"""What the interpreter, the compiler, the plan cache and the connections take."""
 LONGEST_SILENCE = 30.0
 
 
@@ -30,11 +30,22 @@ class Settings(BaseModel):
     max_body: Size = Field(gt=0, default_factory=lambda: _default_size("max_body"))
     max_memory: Size = Field(gt=0, default_factory=lambda: _default_size("max_memory"))
     max_queue: int = Field(default=defaults.MAX_QUEUE, ge=0)
+    max_connections: int = Field(default=defaults.MAX_CONNECTIONS, ge=2)
     store_size: Size = Field(default_factory=lambda: _default_size("store_size"))
     store_ttl: float = Field(default=defaults.STORE_TTL, gt=0, allow_inf_nan=False)
     timeout: float = Field(default=defaults.TIMEOUT, gt=0, allow_inf_nan=False)
     api_keys: tuple[SecretStr, ...] = ()
     max_headers: ClassVar[int] = 64 << 10
+    max_header_fields: ClassVar[int] = 128
+    max_pipelined: ClassVar[int] = 64 << 10
+    """Bytes of later requests that a connection reads ahead. The rest wait in the socket."""
+    max_connection_memory: ClassVar[int] = 16 << 20
+    """For headers, pipelined requests and unread replies, on all connections together."""
+
+    @property
+    def capacity(self) -> int:
+        """Requests in hand. They leave some connections over, for probes and for refusals."""
+        return min(self.threads + self.max_queue, self.max_connections * 7 // 8)
 
     @property
     def stall_timeout(self) -> float:

@@ -3,24 +3,34 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
 
 from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.routing import Match, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from opwire_core.errors import OpwireError
 from opwire_kernels.devices import Devices, open_devices
 from opwire_kernels.engine import Engine
 from opwire_kernels.store import Store
-from opwire_service.api import openapi
 from opwire_service.api.docs_page import add_docs
 from opwire_service.api.early_replies import EarlyReplies
 from opwire_service.api.keys import RequireKey
 from opwire_service.api.observation import Observed
-from opwire_service.api.problems import handle_errors
+from opwire_service.api.problems import handle_misses, problem_response
 from opwire_service.api.routes import add_routes
 from opwire_service.api.v2.routes import add_v2_routes
 from opwire_service.serving.pipeline import Pipeline
 from opwire_service.settings import Settings
 from opwire_service.telemetry.metrics import Metrics
+
+
+class _App(FastAPI):
+    entrance: ASGIApp
+    """Our own layers, which stand outside FastAPI's."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.entrance(scope, receive, send)
 
 
 def create_engine(settings: Settings, devices: Devices) -> Engine:
@@ -40,20 +50,41 @@ def create_app(settings: Settings | None = None, engine: Engine | None = None) -
 
     pipeline = Pipeline(engine, settings)
     metrics = Metrics(pipeline)
-    app = FastAPI(title="opwire", docs_url=None, redoc_url=None, lifespan=lifespan)
-    app.openapi = cache(openapi.document)  # type: ignore[method-assign]
-    app.state.admission = pipeline.admission
+    app = _App(title="opwire", openapi_url=None, lifespan=lifespan)
+    app.state.admission, app.state.metrics = pipeline.admission, metrics
     add_routes(app, pipeline, metrics)
     add_v2_routes(app, pipeline)
     add_docs(app)
-    handle_errors(app)
+    handle_misses(app)
 
-    # The last to be added is the first to see a request.
+    app.entrance = _dispatch(app)
     if settings.api_keys:
-        app.add_middleware(RequireKey, settings.api_keys)
-    app.add_middleware(Observed, metrics, app.routes)
-    app.add_middleware(EarlyReplies)
+        app.entrance = RequireKey(app.entrance, settings.api_keys)
+    app.entrance = EarlyReplies(Observed(app.entrance, metrics, app.routes))
     return app
+
+
+def _dispatch(app: FastAPI) -> ASGIApp:
+    """Call a route's endpoint directly. FastAPI's layers would double a small request's time.
+
+    They are left the requests that match no route, and the server's start and end.
+    """
+    routes = [route for route in app.routes if isinstance(route, Route)]
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        for route in routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                scope.update(found)
+                try:
+                    response = await route.endpoint(Request(scope, receive))
+                except OpwireError as error:
+                    response = problem_response(error, scope["path"])
+                await response(scope, receive, send)
+                return
+        await FastAPI.__call__(app, scope, receive, send)
+
+    return dispatch
 
 
 async def _sweep(store: Store) -> None:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 
 from opwire_core.graph import Op, TensorType
+from opwire_core.limits import MAX_LIST
 from opwire_core.requests import Document, Request
 from opwire_core.wire import FRAME, JSON, frames, json_tensors
 from opwire_service.serving.bodies import Body
@@ -14,20 +16,27 @@ from opwire_service.serving.formats import Decoded, Reply
 _QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?)")
 
 
-def request_format(headers: Headers) -> str:
-    """A body is JSON unless it says otherwise, so `curl -d` needs no header."""
-    return FRAME if _media_type(headers.get("content-type", "")) == FRAME else JSON
+def _formats(headers: Headers) -> tuple[str, str]:
+    """The request's and the reply's."""
+    fields = headers.raw
+    content_type = next((value for name, value in fields if name == b"content-type"), b"")
+    accept = b",".join([value for name, value in fields if name == b"accept"])
+    return _negotiate(content_type, accept)
 
 
-def reply_format(headers: Headers) -> str:
-    """The request's format, unless `Accept` prefers the other by name."""
-    own = request_format(headers)
+@lru_cache(16)
+def _negotiate(content_type: bytes, accept: bytes) -> tuple[str, str]:
+    """A body is JSON unless it says otherwise, so `curl -d` needs no header.
+
+    The reply is in the same format, unless `Accept` prefers the other by name.
+    """
+    own = FRAME if _media_type(content_type.decode("latin-1")) == FRAME else JSON
     quality = {JSON: 0.0, FRAME: 0.0}
-    for choice in ",".join(headers.getlist("accept")).lower().split(","):
+    for choice in accept.decode("latin-1").lower().split(",", MAX_LIST):
         given = _QUALITY.search(choice)
         quality[_media_type(choice)] = float(given[1]) if given else 1.0
     other = JSON if own == FRAME else FRAME
-    return other if quality[other] > quality[own] else own
+    return own, other if quality[other] > quality[own] else own
 
 
 def _media_type(value: str) -> str:
@@ -44,8 +53,8 @@ class JsonOrFrame:
         self, headers: Headers, read: Callable[[Document], Request], op: Op | None = None
     ) -> None:
         self._read, self._op = read, op
-        self._gets_frame = request_format(headers) == FRAME
-        self._sends_frame = reply_format(headers) == FRAME
+        gets, sends = _formats(headers)
+        self._gets_frame, self._sends_frame = gets == FRAME, sends == FRAME
 
     async def read_text(self, body: Body) -> bytes:
         if self._gets_frame:

@@ -1,6 +1,7 @@
 """What each request leaves behind: an ID, a line in the log, and its counts."""
 
 import asyncio
+import errno
 import random
 import re
 import time
@@ -12,10 +13,12 @@ from typing import NamedTuple
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_core.errors import OpwireError
+from opwire_core.errors import OpwireError, OverloadedError
 from opwire_core.ops import OPS
 from opwire_service.api.keys import owner_of
 from opwire_service.api.problems import code_of, problem_response
+from opwire_service.api.scopes import address_of
+from opwire_service.api.v2.models import MODELS
 from opwire_service.telemetry import logs
 from opwire_service.telemetry.metrics import Metrics
 
@@ -56,7 +59,7 @@ class _Ended(NamedTuple):
             "received_bytes": self.received,
             "sent_bytes": self.sent,
             "key": int(owner) if (owner := owner_of(scope)) else None,
-            "client": scope["client"][0] if scope.get("client") else None,
+            "client": address_of(scope) or None,
         }
 
 
@@ -96,11 +99,10 @@ class Observed:
 
         try:
             await self._app(scope, count_receive, count_send)
-        except Exception as bug:
-            logs.log("error", "bug", request_id=id, traceback=traceback.format_exc())
+        except Exception as fault:
+            error = _explain(fault, id)
             if not status:
-                detail = f"opwire has a bug ({type(bug).__name__}); see {id} in the server's log"
-                await problem_response(OpwireError(detail), path)(scope, receive, count_send)
+                await problem_response(error, path)(scope, receive, count_send)
 
         seconds = time.perf_counter() - started
         self._ended.append(_Ended(scope, id, time.time(), status, seconds, received, sent))
@@ -117,8 +119,17 @@ class Observed:
 
     def _labels(self, scope: Scope) -> tuple[str, str]:
         """The route's pattern and the op. Each is empty unless it is one of ours."""
-        endpoint, op = scope.get("endpoint"), scope.get("path_params", {}).get("op")
-        return self._patterns.get(endpoint, ""), op if op in OPS else ""
+        route, given = self._patterns.get(scope.get("endpoint"), ""), scope.get("path_params", {})
+        if route.startswith("/v2/") and (model := MODELS.get(given.get("name"))):
+            return route, model.op.name
+        return route, given["op"] if given.get("op") in OPS else ""
+
+
+def _explain(fault: Exception, id: str) -> OpwireError:
+    if isinstance(fault, OSError) and fault.errno in (errno.EMFILE, errno.ENFILE):
+        return OverloadedError("the server is at its limit on open files; try again shortly")
+    logs.log("error", "bug", request_id=id, traceback=traceback.format_exc())
+    return OpwireError(f"opwire has a bug ({type(fault).__name__}); see {id} in the server's log")
 
 
 def _request_id(scope: Scope) -> str:

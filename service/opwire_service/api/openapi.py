@@ -329,6 +329,10 @@ def _inference_paths() -> dict[str, Schema]:
             "parameters": [model],
             "get": operation("v2_model", "A model's metadata.", metadata),
         },
+        "/v2/models/{name}/config": {
+            "parameters": [model],
+            "get": operation("v2_config", "The same, as Triton's model configuration.", metadata),
+        },
         "/v2/models/{name}/infer": {
             "parameters": [model],
             "post": operation(

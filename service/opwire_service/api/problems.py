@@ -49,12 +49,8 @@ class _Problem(Response):
         await super().__call__(scope, receive, send)
 
 
-def handle_errors(app: FastAPI) -> None:
-    """Any other exception is a bug, which `Observed` logs and answers."""
-
-    @app.exception_handler(OpwireError)
-    async def refuse(request: Request, error: OpwireError) -> Response:
-        return problem_response(error, request.scope["path"])
+def handle_misses(app: FastAPI) -> None:
+    """Answer the requests that match no route."""
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:

@@ -16,6 +16,18 @@ from opwire_service.api.keys import owner_of
 from opwire_service.serving.pipeline import Pipeline
 from opwire_service.telemetry.metrics import Metrics
 
+_SERVER_LIMITS = (
+    "max_body",
+    "max_headers",
+    "max_header_fields",
+    "max_pipelined",
+    "max_connections",
+    "max_connection_memory",
+    "max_queue",
+    "timeout",
+    "stall_timeout",
+)
+
 
 def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
     """They are plain routes: FastAPI's own parsing would hold each body in memory several times."""
@@ -48,8 +60,7 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
 
     async def info(http: Request) -> Response:
         about = engine.info()
-        names = "max_body", "max_headers", "max_queue", "timeout", "stall_timeout"
-        about["limits"] |= {name: getattr(pipeline.settings, name) for name in names}
+        about["limits"] |= {name: getattr(pipeline.settings, name) for name in _SERVER_LIMITS}
         return JSONResponse(about)
 
     async def healthz(http: Request) -> Response:

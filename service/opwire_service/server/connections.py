@@ -1,6 +1,7 @@
 """The limits on a connection that lie beneath ASGI, and that uvicorn does not set."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,24 @@ from opwire_core.errors import (
     LimitExceededError,
     MalformedRequestError,
     OpwireError,
+    OverloadedError,
     RequestTimeoutError,
 )
 from opwire_service.api.early_replies import LINGER
+from opwire_service.api.keys import owner_of
 from opwire_service.api.problems import problem_response
+from opwire_service.api.scopes import ARRIVED, IN_HAND, TRANSPORT, address_of
+from opwire_service.server.crowd import Crowd
 from opwire_service.settings import Settings
 from opwire_service.telemetry.logs import log
+
+FEED = 2 << 10
+"""The most bytes of headers or chunks that the parser is given at once."""
+MOST_STEPS = 96
+"""After so many feeds and chunks in one read, a connection lets the others go first."""
+FIELD_BYTES = 160
+"""What Python takes for a header, beyond its text."""
+USUAL_BYTES = 4 << 10
 
 
 class _Flow(FlowControl):
@@ -32,14 +45,43 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
-class Connection(HttpToolsProtocol):
-    """Bounds the size and time of a request's headers, and the time that a reply takes to read."""
+class _HeadWithBody:
+    """A transport that holds back a reply's head until its body's first bytes can go with it.
 
-    def __init__(self, *args: Any, settings: Settings, **kwargs: Any) -> None:
+    Two writes would cost a small call a second packet, and wake its caller twice.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and not data.startswith(STATUS_LINE[100]):
+            self._head = data
+        elif self._head:
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+        else:
+            self._transport.write(data)
+
+
+class Connection(HttpToolsProtocol):
+    """Bounds a request's headers, what is read ahead of it, and the time that its reply takes.
+
+    The parser can't be stopped, so it is fed no further than a request can reach. What follows
+    waits as it came until that request is answered.
+    """
+
+    def __init__(self, *args: Any, settings: Settings, crowd: Crowd, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._settings = settings
-        self._header_bytes = 0
-        self._refused = False
+        self._settings, self._crowd = settings, crowd
+        self.known_as, self.opened = "", time.monotonic()
+        self.unread = 0
+        """What is still to come of a body of known length."""
+        self._unparsed = b""
+        self._header_bytes = self._last_header_bytes = self._weight = self._steps = 0
+        self._refused = self._awaits_turn = False
         self._read_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._reply_deadline: float | None = None
@@ -54,15 +96,27 @@ class Connection(HttpToolsProtocol):
     def is_dropping(self) -> bool:
         return self._refused or (self.is_in_body and self.cycle.response_started)
 
+    @property
+    def is_in_hand(self) -> bool:
+        return self.cycle is not None and IN_HAND in self.cycle.scope
+
+    def hang_up(self) -> None:
+        self.transport.abort()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = self._flow = _Flow(transport, self._has_backlog)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
+        if not self._crowd.join(self):
+            detail = "the server has no room for a connection (max_connections); try again shortly"
+            self._refuse(OverloadedError(detail))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._crowd.leave(self)
+        self._unparsed = b""
         self._flow.has_backlog = lambda: False  # break the reference cycle, to be freed at once
         for timer in (self._read_timer, self._write_timer):
             if timer:
@@ -70,36 +124,55 @@ class Connection(HttpToolsProtocol):
         self._unset_keepalive_if_required()  # uvicorn leaves that timer running after a reset
 
     def data_received(self, data: bytes | memoryview) -> None:
-        if self._refused:
-            return
-        self._header_bytes += len(data)  # reset once the headers end, and by any body
         self._unset_keepalive_if_required()
-        self._parse(data)
-        if self._header_bytes > (limit := self._settings.max_headers):
-            detail = f"the headers are past the limit of {limit} bytes"
-            self._refuse(LimitExceededError.past("max_headers", detail))
-        elif not self._read_timer and (self.cycle is None or self.cycle.response_complete):
+        self._steps = 0
+        while data and not self._refused:
+            if size := self.unread:
+                self.feed_body(data[:size])
+            elif self._steps > MOST_STEPS or self._is_answering():
+                self._unparsed += data
+                self.flow.pause_reading()
+                break
+            else:
+                size = self._feed_lines(bytes(data[:FEED]))
+            data = data[size:]
+        if self._steps > MOST_STEPS:
+            self._await_turn()
+        if not self._read_timer and (self.cycle is None or self.cycle.response_complete):
             stall = self._settings.stall_timeout
             late = RequestTimeoutError(f"the headers took over {stall:g} s (stall_timeout)")
             self._read_timer = self.loop.call_later(stall, self._refuse, late)
+        self._weigh()
+
+    def feed_body(self, data: bytes | memoryview) -> None:
+        self.unread -= len(data)
+        self._parse(data)
 
     def on_headers_complete(self) -> None:
-        self._header_bytes = 0
+        if self.parser.should_upgrade() or len(self.headers) > self._settings.max_header_fields:
+            return
+        self._header_bytes, self._last_header_bytes = 0, self._header_bytes
         if self._read_timer:
             self._read_timer.cancel()
             self._read_timer = None
-        if not self.parser.should_upgrade():
-            self.on_request()
+        # The parser has refused a length that is repeated, malformed or beside chunks.
+        self.unread = int(dict(self.headers).get(b"content-length", 0))
+        self.scope[TRANSPORT] = self.transport  # type: ignore[literal-required]
+        self.on_request()
+        if self.scope["method"] != "HEAD":
+            self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_request(self) -> None:
         super().on_headers_complete()
 
-    def on_body(self, body: bytes) -> None:
+    def on_body(self, body: Any) -> None:
         self._header_bytes = 0
+        self._steps += 1
         super().on_body(b"" if self.is_dropping else body)
 
     def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
+        if self.cycle and self.cycle.scope is self.scope:  # else it was not passed to the app
+            self.scope[ARRIVED] = True  # type: ignore[literal-required]
             super().on_message_complete()
 
     def replace_parser(self) -> None:
@@ -112,6 +185,7 @@ class Connection(HttpToolsProtocol):
         self._reply_deadline = self._reply_deadline or now + self._settings.timeout
         patience = min(self._settings.stall_timeout, self._reply_deadline - now)
         self._write_timer = self.loop.call_later(max(patience, 0), self._drop_reader)
+        self._weigh()
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -120,11 +194,66 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._reply_deadline = None
+        if not self.known_as:
+            scope: Any = self.cycle.scope
+            name = owner_of(scope) if self._settings.api_keys else address_of(scope)
+            self._crowd.recognize(self, name)
         super().on_response_complete()
+        if self._unparsed:
+            self._await_turn()
+
+    def _is_answering(self) -> bool:
+        cycle = self.cycle
+        return cycle is not None and not (cycle.more_body or cycle.response_complete)
 
     def _has_backlog(self) -> bool:
+        if self._refused:
+            return False
         holds_body = self.is_in_body and bool(self.cycle.body)
-        return holds_body or (bool(self.pipeline) and not self._refused)
+        return holds_body or self._awaits_turn or bool(self._unparsed)
+
+    def _await_turn(self) -> None:
+        if not self._awaits_turn:
+            self._awaits_turn = True
+            self.flow.pause_reading()
+            self._crowd.in_turn(self._go_on)
+
+    def _go_on(self) -> None:
+        self._awaits_turn = False
+        if not self.transport.is_closing():
+            data, self._unparsed = self._unparsed, b""
+            if data:
+                self.data_received(memoryview(data))
+            self.flow.resume_reading()
+
+    def _weigh(self) -> None:
+        """Count what it holds for its caller, unless that is as little as is usual."""
+        size = self._header_bytes + self._last_header_bytes + len(self._unparsed)
+        size += FIELD_BYTES * len(self.headers or ())
+        if self.flow.write_paused and not self.is_in_hand:
+            size += self.transport.get_write_buffer_size()
+        size = size if size > USUAL_BYTES else 0
+        if size != self._weight and not self.transport.is_closing():
+            self._weight = size
+            self._crowd.weigh(self, size)
+
+    def _feed_lines(self, text: bytes) -> int:
+        """Parse up to the first blank line, which ends headers and chunks. Gives how far it got."""
+        if text.startswith((b"\n", b"\r\n")):  # the line before may have ended in the last read
+            text = text[: text.index(b"\n") + 1]
+        elif (blank := text.find(b"\n\r\n")) >= 0:
+            text = text[: blank + 3]
+        self._steps += 1
+        self._header_bytes += len(text)  # reset once the headers end, and by any body
+        if self._header_bytes > (limit := self._settings.max_headers):
+            detail = f"the headers are past the limit of {limit} bytes"
+            self._refuse(LimitExceededError.past("max_headers", detail))
+        else:
+            self._parse(text)
+        if len(self.headers or ()) > (limit := self._settings.max_header_fields):
+            detail = f"the headers are past the limit of {limit} fields"
+            self._refuse(LimitExceededError.past("max_header_fields", detail))
+        return len(text)
 
     def _parse(self, data: bytes | memoryview) -> None:
         """Feed the parser, and decline any offer to upgrade the connection.
@@ -138,13 +267,13 @@ class Connection(HttpToolsProtocol):
                 return
             except httptools.HttpParserError:
                 break
-            except httptools.HttpParserUpgrade as upgrade:
+            except httptools.HttpParserUpgrade:
                 method, version = self.parser.get_method(), self.parser.get_http_version()
                 if method == b"CONNECT":
                     break
                 kept = (b"%b: %b" % header for header in self.headers if header[0] != b"upgrade")
                 first = b"%b %b HTTP/%b" % (method, self.url, version.encode())
-                data = b"\r\n".join([first, *kept, b"", data[upgrade.args[0] :]])
+                data = b"\r\n".join([first, *kept, b"", b""])
                 self.replace_parser()
         self._refuse(MalformedRequestError("the request is not valid HTTP/1.1"))
 
@@ -167,6 +296,8 @@ class Connection(HttpToolsProtocol):
             self.cycle.disconnected = True
             self.cycle.message_event.set()
         self.transport.write_eof()
+        self.headers, self.scope, self._header_bytes = [], {}, 0  # type: ignore[typeddict-item]
+        self.replace_parser()
         self.flow.resume_reading()
         if self._read_timer:
             self._read_timer.cancel()

@@ -14,7 +14,7 @@ from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
 
-from opwire_service.api.exchange import DESTINATION
+from opwire_service.api.scopes import DESTINATION
 from opwire_service.server.connections import Connection
 from opwire_service.serving.bodies import CHUNK, NO_BYTES
 
@@ -45,21 +45,20 @@ class _DirectConnection(Connection):
     loses count of a body once it has been bypassed, so it is bypassed until that body ends.
     """
 
-    _unread = 0
     _bypasses_parser = False
     _unfilled = NO_BYTES
 
     def get_buffer(self, hint: int) -> memoryview:
         if self._unfilled:
             return self._unfilled
-        if self.is_dropping:
+        if self.is_dropping and self.unread > len(_SHARED):
             return _SHARED
-        return _SHARED[: CHUNK if self.is_in_body else HEADER_READ]
+        return _SHARED[: CHUNK if self.is_in_body or self.is_dropping else HEADER_READ]
 
     def buffer_updated(self, count: int) -> None:
         if self._unfilled:
             self._unfilled = self._unfilled[count:]
-            self._unread -= count
+            self.unread -= count
             self.cycle.message_event.set()
             self._end_if_whole()
         else:
@@ -68,26 +67,19 @@ class _DirectConnection(Connection):
             self.flow.pause_reading()  # until the app asks for more
 
     def on_request(self) -> None:
-        # The parser has refused a length that is repeated, malformed or beside chunks.
-        length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
-        self._unread = length
         app = self.app
-        if length > CHUNK:
+        if self.unread > CHUNK:
             self.app = self._serve_large
         super().on_request()
         self.app = app
 
-    def on_body(self, body: Any) -> None:
-        self._unread -= len(body)
-        super().on_body(body)
-
-    def data_received(self, data: bytes | memoryview) -> None:
+    def feed_body(self, data: bytes | memoryview) -> None:
         if self._bypasses_parser:
-            body, data = data[: self._unread], data[self._unread :]
-            self.on_body(body)
+            self.unread -= len(data)
+            self.on_body(data)
             self._end_if_whole()
-        if data:
-            super().data_received(data)
+        else:
+            super().feed_body(data)
 
     async def _serve_large(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.app(scope, partial(self._receive, scope, receive), send)
@@ -98,7 +90,7 @@ class _DirectConnection(Connection):
         if len(destination) < CHUNK or not is_next:
             return await through_uvicorn()
         self._bypasses_parser = True
-        self._unfilled = destination = destination[: self._unread]
+        self._unfilled = destination = destination[: self.unread]
         try:
             message = await through_uvicorn()
             return {**message, "body": destination[: len(destination) - len(self._unfilled)]}
@@ -106,7 +98,7 @@ class _DirectConnection(Connection):
             self._unfilled = NO_BYTES
 
     def _end_if_whole(self) -> None:
-        if not self._unread:
+        if not self.unread:
             self._bypasses_parser = False
             self.replace_parser()  # the old one still waits for the body
             self.on_message_complete()

@@ -1,9 +1,11 @@
 """The server process: one uvicorn, since several would split the store."""
 
+import gc
 import ipaddress
 import os
 import signal
 import socket
+import sys
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -12,11 +14,15 @@ import uvicorn
 
 from opwire_kernels.devices import open_devices
 from opwire_service.api.app import create_app, create_engine
+from opwire_service.server.crowd import Crowd, most_connections, raise_file_limit
 from opwire_service.server.direct_reads import BufferedConnection
 from opwire_service.serving import allocator
 from opwire_service.serving.admission import Admission
 from opwire_service.settings import Settings
 from opwire_service.telemetry import logs
+
+SWITCH_INTERVAL = 0.001
+"""Seconds for which a busy thread keeps Python's lock. The loop waits so long after each read."""
 
 
 def resolve(host: str) -> str:
@@ -30,16 +36,29 @@ def is_loopback(address: str) -> bool:
 
 def listen(address: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, port), family=family, backlog=2048)
+    both = ":" in address and ipaddress.ip_address(address).is_unspecified
+    return socket.create_server((address, port), family=family, backlog=2048, dualstack_ipv6=both)
 
 
 def run(listener: socket.socket, settings: Settings) -> None:
     allocator.tune()
-    logs.capture_libraries()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    raise_file_limit()
+    most = most_connections(settings.max_connections)
+    with logs.for_the_process():
+        _serve(listener, settings.model_copy(update={"max_connections": most}))
+
+
+def _serve(listener: socket.socket, settings: Settings) -> None:
     devices = open_devices(settings.device, settings.threads)
     settings = settings.fitted_to(devices.backends[0].capacity)
     app = create_app(settings, create_engine(settings, devices))
-    protocol: Any = partial(BufferedConnection, settings=settings)
+    crowd = Crowd(settings)
+    app.state.metrics.watch("connections", "Open connections.", lambda: crowd.connections.total)
+    app.state.metrics.watch(
+        "connection_bytes", "Memory in their larger buffers.", lambda: crowd.bytes.total
+    )
+    protocol: Any = partial(BufferedConnection, settings=settings, crowd=crowd)
     config = uvicorn.Config(
         app,
         loop="uvloop",
@@ -55,6 +74,7 @@ def run(listener: socket.socket, settings: Settings) -> None:
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(f"opwire serves {url} on {devices.backends[0].device} ({devices.reason})", flush=True)
+    gc.freeze()  # so that a full collection, which stops every thread, has little to look at
     _DrainingServer(config, app.state.admission).run([listener])
     logs.log("info", "stopped")
 

@@ -1,7 +1,10 @@
-"""Making glibc's heap follow what the server really holds."""
+"""Making glibc's heap follow what the server really holds, and keeping Python's pauses short."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -24,3 +27,24 @@ def trim() -> None:
     """Give back the holes that small blocks left in the heap, which large ones can't use."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+_THRESHOLDS = gc.get_threshold()
+_builders = 0
+
+
+@contextmanager
+def many_objects() -> Iterator[None]:
+    """Put off full collections, which would stop every thread to walk through them all.
+
+    Enter it on the event loop only.
+    """
+    global _builders
+    _builders += 1
+    gc.set_threshold(*_THRESHOLDS[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        _builders -= 1
+        if not _builders:
+            gc.set_threshold(*_THRESHOLDS)

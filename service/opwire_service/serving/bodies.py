@@ -1,7 +1,8 @@
 """Reading a request's body as it arrives, straight into the memory that it is meant for."""
 
-import asyncio
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,25 +13,29 @@ from opwire_core.wire.frames import Frame
 from opwire_core.wire.parsing import check_json_size
 from opwire_service.serving.admission import Ticket
 from opwire_service.serving.callers import Caller
-from opwire_service.serving.stopping import Stop
 from opwire_service.settings import Settings
 
 CHUNK = 64 << 10
 """The most bytes that a caller hands over at once, unless it reads them into their destination."""
 NO_BYTES = memoryview(b"")
+LONGEST_LEAD = 2.0
+"""Seconds. An upload that has been quick may rest so long before it counts as slow."""
 
 
 class Body:
     """A request's body. If it declares more than the limits allow, it is refused unread."""
 
-    def __init__(self, caller: Caller, settings: Settings, ticket: Ticket, stop: Stop) -> None:
+    def __init__(self, caller: Caller, settings: Settings, ticket: Ticket) -> None:
         self.size = caller.body_size
         self._caller, self._settings = caller, settings
-        self._ticket, self._stop = ticket, stop
+        self._ticket, self._stop = ticket, ticket.stop
         self._limit = min(settings.max_body, settings.max_memory)
         self._chunk = NO_BYTES
         self._received = self._consumed = 0
-        self._check(self.size or 0)
+        self._expected = self.size or 0
+        self._lead = 0.0
+        """Seconds by which the upload is ahead of the pace that its deadline needs."""
+        self._check(self._expected)
 
     @property
     def remaining(self) -> int | None:
@@ -55,12 +60,15 @@ class Body:
         return bytes(text)
 
     async def read(self, size: int) -> bytes:
+        if size and await self._await_bytes() and len(self._chunk) >= size:
+            return bytes(self._take(size))
         data = np.empty(size, np.uint8)  # unlike a bytearray, on huge pages and not zeroed
         await self._copy_to(data.data)
         return data.tobytes()
 
-    async def read_into(self, buffers: Iterable[memoryview]) -> None:
+    async def read_into(self, buffers: Sequence[memoryview]) -> None:
         """Fill the buffers with all that is left."""
+        self._expected = self.size or self._consumed + sum(map(len, buffers))
         for buffer in buffers:
             await self._copy_to(buffer)
         if self.remaining != 0 and await self._await_bytes():
@@ -91,24 +99,37 @@ class Body:
     async def _await_bytes(self, destination: memoryview = NO_BYTES) -> bool:
         """Wait until there are bytes to take. False at the end of the body."""
         while not self._chunk and self._caller.has_more:
-            stall, remaining = self._settings.stall_timeout, self._stop.remaining
-            try:
-                if remaining <= 0:
-                    raise TimeoutError
-                async with asyncio.timeout(min(stall, remaining)):
-                    self._chunk = await self._caller.receive(destination)
-            except TimeoutError:
-                fault = (
-                    f"stalled for {stall:g} s (stall_timeout)"
-                    if stall < remaining
-                    else f"was not over in {self._settings.timeout:g} s (timeout)"
-                )
-                raise RequestTimeoutError(
-                    f"the upload {fault}, after {self._received} bytes"
-                ) from None
+            if self._caller.has_sent_all:
+                self._chunk = await self._caller.receive(destination)
+            else:
+                self._chunk = await self._receive_in_time(destination)
             self._received += len(self._chunk)
             self._check(self._received)
         return bool(self._chunk)
+
+    async def _receive_in_time(self, destination: memoryview) -> memoryview:
+        stall, remaining = self._settings.stall_timeout, self._stop.remaining
+        self._ticket.due = time.monotonic() + self._lead
+        try:
+            patience = min(stall, remaining)
+            chunk = await self._stop.within(patience, self._caller.receive, destination)
+            self._pace(len(chunk), remaining)
+            return chunk
+        except TimeoutError:
+            self._stop.check_abandoned()
+            fault = (
+                f"stalled for {stall:g} s (stall_timeout)"
+                if stall < remaining
+                else f"was not over in {self._settings.timeout:g} s (timeout)"
+            )
+            raise RequestTimeoutError(f"the upload {fault}, after {self._received} bytes") from None
+        finally:
+            self._ticket.due = math.inf
+
+    def _pace(self, count: int, seconds_left: float) -> None:
+        """Each byte earns its part of the time that is left, and waiting for it spends some."""
+        earned = seconds_left * count / max(self._expected - self._received, count, 1)
+        self._lead = min(self._ticket.due - time.monotonic() + earned, LONGEST_LEAD)
 
     def _check(self, size: int) -> None:
         if size > self._limit:

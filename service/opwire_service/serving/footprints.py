@@ -5,6 +5,7 @@ Each figure is an upper estimate for CPython, known before the memory is taken.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -28,13 +29,12 @@ def of_reading(size: int | None) -> int:
 def of_parsing(text: bytes) -> int:
     """The text, and an object for each value, list and map in it: up to 60 times the text."""
     copies = 3 if text.isascii() and b"\\" not in text else 7  # one wide character widens a string
-    costs = {b",": 80, b":": 80, b"[": 112, b"{": 256}
-    return copies * len(text) + sum(cost * _count(text, mark) for mark, cost in costs.items())
+    count = text.count if len(text) < 4096 else partial(_count, text)
+    items = count(b",") + count(b":")
+    return copies * len(text) + 80 * items + 112 * count(b"[") + 256 * count(b"{")
 
 
 def _count(text: bytes, mark: bytes) -> int:
-    if len(text) < 4096:
-        return text.count(mark)
     # NumPy counts many times as fast, if it works in parts that fit the CPU's cache.
     parts = np.array_split(np.frombuffer(text, np.uint8), 1 + (len(text) >> 18))
     return sum(int(np.count_nonzero(part == mark[0])) for part in parts)

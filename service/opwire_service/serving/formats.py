@@ -26,6 +26,8 @@ class Reply:
     media_type: str | None
     headers: Mapping[str, str] = field(default_factory=dict)
     status: int = 200
+    when_written: Callable[[int], None] = lambda size: None
+    """To be called with the size of each part of a long reply, as it is handed to the socket."""
     when_gone: Callable[[], None] = lambda: None
 
     @property

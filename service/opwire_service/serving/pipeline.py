@@ -1,32 +1,51 @@
 """The way of every request that computes: admit, decode, plan, run, encode."""
 
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from typing import TypeVar
 
+from opwire_core import pacing
 from opwire_core.errors import OutOfMemoryError, OverloadedError
 from opwire_core.program import ParsedProgram
+from opwire_core.requests import Document
+from opwire_core.wire.pieces import freed_in_pieces
 from opwire_kernels.engine import Engine
 from opwire_kernels.job import Job
-from opwire_service.serving import footprints
+from opwire_service.serving import allocator, footprints
 from opwire_service.serving.admission import Admission, Ticket
 from opwire_service.serving.bodies import Body
 from opwire_service.serving.callers import Caller
 from opwire_service.serving.formats import Decoded, Format, Reply
-from opwire_service.serving.stopping import RequestThreads, Stop
+from opwire_service.serving.stopping import Stop
+from opwire_service.serving.threads import RequestThreads
 from opwire_service.settings import Settings
+
+T = TypeVar("T")
 
 QUICK_TEXT = 16 << 10
 """Bytes of JSON below which parsing is too quick to be worth a thread."""
 QUICK_NUMBERS = 4 << 10
 """The same, for the numbers in a JSON reply."""
-SPARE_THREADS = 2
-"""So that small requests get past long ones that fill every core."""
+QUICK_TENSORS = 128
+"""The same, for the tensors in any reply."""
+QUICK_SURVEY = 1 << 20
+"""The same, for the bytes of JSON that are only looked over."""
+PYTHON_THREADS = 2
+"""Only one runs at a time anyway, and each makes the event loop wait longer for Python's lock."""
 
 
 class Pipeline:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine, self.settings = engine, settings
-        self.admission = Admission(settings.threads + settings.max_queue, settings.max_memory)
-        self.threads = RequestThreads(settings.threads + SPARE_THREADS)
+        self.admission = Admission(settings.capacity, settings.max_memory)
+        self.for_python = RequestThreads(PYTHON_THREADS, settings.capacity)
+        self.for_jobs = RequestThreads(settings.threads + 1, settings.capacity)
+
+    @property
+    def waiting_for_threads(self) -> int:
+        return self.for_python.waiting + self.for_jobs.waiting
 
     def check_ready(self) -> None:
         """Raise if a balancer should send its work elsewhere. Being busy is no reason."""
@@ -37,17 +56,27 @@ class Pipeline:
 
     async def serve(self, caller: Caller, format: Format) -> Reply:
         """The reply, which counts against the limits until it is closed. Raises `OpwireError`."""
-        ticket, reply = self.admission.enter(), None
+        stop = Stop(self.settings.timeout, caller)
+        ticket, reply = self.admission.enter(caller.party, stop), None
         try:
             reply = await _RequestInHand(self, caller, format, ticket).reply()
-            ticket.shrink(reply.size)
-            reply.when_gone = ticket.release
+            self._hand_over(reply, ticket, caller)
             return reply
         except MemoryError:
             raise OutOfMemoryError("the host has no room for this request just now") from None
         finally:
             if reply is None:
                 ticket.release()
+
+    def _hand_over(self, reply: Reply, ticket: Ticket, caller: Caller) -> None:
+        size = reply.size
+
+        def expect_read(count: int) -> None:
+            ticket.due = time.monotonic() + self.settings.timeout * count / size
+
+        self.admission.keep_for_reply(ticket, size)
+        ticket.give_way = lambda reason: caller.hang_up()
+        reply.when_written, reply.when_gone = expect_read, ticket.release
 
 
 class _RequestInHand:
@@ -57,10 +86,9 @@ class _RequestInHand:
     """
 
     def __init__(self, pipeline: Pipeline, caller: Caller, format: Format, ticket: Ticket) -> None:
-        self._engine, self._threads = pipeline.engine, pipeline.threads
-        self._caller, self._format, self._ticket = caller, format, ticket
-        self._stop = Stop(pipeline.settings.timeout)
-        self._body = Body(caller, pipeline.settings, ticket, self._stop)
+        self._pipeline, self._engine = pipeline, pipeline.engine
+        self._caller, self._format, self._ticket, self._stop = caller, format, ticket, ticket.stop
+        self._body = Body(caller, pipeline.settings, ticket)
 
     async def reply(self) -> Reply:
         request, buffers, check_filled = await self._decode()
@@ -71,26 +99,40 @@ class _RequestInHand:
         self._stop.check()
         await self._body.read_into(buffers)
 
-        def finish() -> Reply:
+        def run() -> Document:
             check_filled()
-            return self._format.encode(request.reply(job.run(self._stop.check)))
+            return request.reply(job.run(pacing.check))
 
-        if job.is_instant and numbers < QUICK_NUMBERS:
-            return finish()
-        return await self._threads.run(finish, self._stop, self._caller)
+        if job.is_instant:
+            document = run()
+        else:
+            document = await self._pipeline.for_jobs.run(run, self._ticket.party, self._stop)
+        if numbers < QUICK_NUMBERS and len(fetched) < QUICK_TENSORS:
+            return self._format.encode(document)
+        # The store may have changed by now, so only the caller's leaving may still fail it.
+        self._stop = Stop(self._pipeline.settings.timeout, self._caller)
+        return await self._in_python(partial(self._format.encode, document))
+
+    async def _in_python(self, work: Callable[[], T]) -> T:
+        return await self._pipeline.for_python.run(work, self._ticket.party, self._stop)
 
     async def _decode(self) -> Decoded:
         text = await self._format.read_text(self._body)
-        await self._ticket.hold(footprints.of_parsing(text), "parsing this JSON")
+        survey = partial(footprints.of_parsing, text)
+        size = survey() if len(text) < QUICK_SURVEY else await self._in_python(survey)
+        await self._ticket.hold(size, "parsing this JSON")
         decode = partial(self._format.decode, text, self._body)
-        return decode() if len(text) < QUICK_TEXT else await self._threads.run(decode, self._stop)
+        if len(text) < QUICK_TEXT:
+            return decode()
+        with allocator.many_objects() if len(text) > QUICK_SURVEY else nullcontext():
+            return await self._in_python(freed_in_pieces()(decode))
 
     async def _plan(self, program: ParsedProgram) -> Job:
         owner = self._caller.owner
         if job := self._engine.prepare(program, owner, if_planned=True):
             return job
         await self._ticket.hold(self._ticket.held, "planning", footprints.of_planning(program))
-        return await self._threads.run(lambda: self._engine.prepare(program, owner), self._stop)
+        return await self._in_python(lambda: self._engine.prepare(program, owner))
 
     async def _admit(self, job: Job, numbers: int) -> None:
         # Stored inputs and the plan count too: if they are evicted, this request keeps them alive.

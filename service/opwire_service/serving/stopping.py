@@ -1,9 +1,8 @@
-"""Work off the event loop, which stops when its time is up or its caller has gone."""
+"""Ending a request early: its time is up, its caller has gone, or it must give way."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from opwire_core.errors import DeadlineExceededError, OpwireError
@@ -15,65 +14,57 @@ T = TypeVar("T")
 class Stop:
     """Whether a request should go on."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, caller: Caller) -> None:
+        self._timeout, self._caller = timeout, caller
         self._deadline = time.monotonic() + timeout
-        self._left = False
+        self._reason: Callable[[], OpwireError] | None = None
+        self._waiting: asyncio.Timeout | None = None
 
     @property
     def remaining(self) -> float:
         return self._deadline - time.monotonic()
 
     def check(self) -> None:
-        """Raise if it should not. The engine calls this now and then."""
-        if self._left or time.monotonic() > self._deadline:
-            raise self.error()
-
-    def error(self) -> OpwireError:
-        if self._left:
-            return CallerLeftError("the caller left before the result was ready")
-        return DeadlineExceededError(
-            f"the request was not done within the server's limit of {self._timeout:g} s (timeout); "
-            "split the work"
-        )
-
-    async def watch(self, caller: Caller) -> None:
-        await caller.until_gone()
-        self._left = True
-
-
-class RequestThreads:
-    """The threads that requests decode, plan and run on. Kernels have a pool of their own."""
-
-    def __init__(self, count: int) -> None:
-        self._executor = ThreadPoolExecutor(count, "opwire-request")
-        self._count = count
-        self._submitted = 0
-
-    @property
-    def waiting(self) -> int:
-        return max(self._submitted - self._count, 0)
-
-    async def run(self, work: Callable[[], T], stop: Stop, caller: Caller | None = None) -> T:
-        """Do the work when a thread is free. With a `caller`, stop it if they leave.
-
-        Work that has begun is always waited for, since it holds memory until it ends.
-        """
-        stop.check()
-        queued = self._executor.submit(work)
-        result = asyncio.wrap_future(queued)
-        watchers: list[asyncio.Future[Any]] = []
-        if caller:
-            watchers.append(asyncio.create_task(stop.watch(caller)))
-        self._submitted += 1
-        try:
-            await asyncio.wait(
-                [result, *watchers], timeout=stop.remaining, return_when=asyncio.FIRST_COMPLETED
+        """Raise if it should not. Any thread may call this."""
+        self.check_abandoned()
+        if time.monotonic() > self._deadline:
+            raise DeadlineExceededError(
+                f"the request was not done within the server's limit of {self._timeout:g} s "
+                "(timeout); split the work"
             )
-            if queued.cancel():
-                raise stop.error()
-            return await result
+
+    def check_abandoned(self) -> None:
+        if self._reason:
+            raise self._reason()
+
+    def abandon(self, reason: Callable[[], OpwireError]) -> None:
+        """Make `check` raise this error, and end the wait that the request is in."""
+        self._reason = self._reason or reason
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)
+
+    async def within(self, seconds: float, wait: Callable[..., Awaitable[T]], *args: object) -> T:
+        """What `wait(*args)` gives. Raises `TimeoutError` after so long, or when abandoned."""
+        if self._reason or seconds <= 0:
+            raise TimeoutError
+        try:
+            async with asyncio.timeout(seconds) as self._waiting:
+                return await wait(*args)
         finally:
-            self._submitted -= 1
-            for watcher in watchers:
-                watcher.cancel()
+            self._waiting = None
+
+    async def until(self, done: asyncio.Future[Any]) -> None:
+        """Wait for a future, and leave it as it is. Raises as `check` does, if that comes first."""
+        watcher = asyncio.create_task(self._watch())
+        try:
+            while not done.done():
+                try:
+                    await self.within(self.remaining, asyncio.wait, [done])
+                except TimeoutError:
+                    self.check()
+        finally:
+            watcher.cancel()
+
+    async def _watch(self) -> None:
+        await self._caller.until_gone()
+        self.abandon(lambda: CallerLeftError("the caller left before the result was ready"))

@@ -2,37 +2,107 @@
 
 import json
 import logging
+import os
 import sys
+import threading
 import traceback
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import orjson
 
+MAX_BACKLOG = 1 << 20
+"""Bytes of lines that may wait for a slow reader."""
+LAST_WAIT = 2.0
+"""Seconds that the reader is given for the last lines."""
+
 
 def log(level: str, event: str, **fields: object) -> None:
-    write([{"time": datetime.now(UTC), "level": level, "event": event, **fields}])
+    write([_record(level, event, **fields)])
 
 
 def write(records: Iterable[Mapping[str, object]]) -> None:
-    """Write to the stream itself, as `logging` would take a tenth of a small request's time."""
-    with suppress(OSError):  # a full disk or a closed pipe must not fail a request
-        sys.stderr.write("".join(map(_line, records)))
+    """Not through `logging`, which would take a tenth of a small request's time."""
+    if text := "".join(map(_line, records)):
+        (_writer or sys.stderr).write(text)
+
+
+def dropped_lines() -> int:
+    return _writer.dropped if _writer else 0
+
+
+def _record(level: str, event: str, **fields: object) -> dict[str, object]:
+    return {"time": datetime.now(UTC), "level": level, "event": event, **fields}
 
 
 def _line(record: Mapping[str, object]) -> str:
-    """ASCII, so that nothing that a caller sends can start a line or steer a terminal."""
+    """Printable ASCII, so that nothing that a caller sends can start a line or steer a terminal."""
     try:
-        return orjson.dumps(record).decode("ascii") + "\n"
+        text = orjson.dumps(record).decode("ascii")
     except (TypeError, UnicodeDecodeError):  # `json` is slower, but can escape any text
-        return json.dumps(record, default=datetime.isoformat, separators=(",", ":")) + "\n"
+        text = json.dumps(record, default=datetime.isoformat, separators=(",", ":"))
+    return text.replace("\x7f", "\\u007f") + "\n"
 
 
-def capture_libraries() -> None:
-    """Give warnings, and what libraries log, the same form."""
+class Writer:
+    """Writes on a thread of its own, and drops what a slow reader or a full disk won't take."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.dropped = self._reported = self._backlog = 0
+        self._descriptor = descriptor
+        self._texts: deque[str] = deque()
+        self._changed = threading.Condition()
+        threading.Thread(target=self._serve, name="opwire-log", daemon=True).start()
+
+    def write(self, text: str) -> None:
+        with self._changed:
+            if self._backlog > MAX_BACKLOG:
+                self.dropped += text.count("\n")
+                return
+            if lines := self.dropped - self._reported:
+                text = _line(_record("warning", "dropped", lines=lines)) + text
+                self._reported = self.dropped
+            self._texts.append(text)
+            self._backlog += len(text)
+            self._changed.notify_all()
+
+    def flush(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog, timeout)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._texts)
+                text = self._texts.popleft()
+            unwritten = text.encode()
+            try:
+                while unwritten:  # not by `sys.stderr`, whose lock would hold up the exit
+                    unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+            except OSError:
+                pass
+            with self._changed:
+                self.dropped += unwritten.count(b"\n")
+                self._backlog -= len(text)
+                self._changed.notify_all()
+
+
+_writer: Writer | None = None
+
+
+@contextmanager
+def for_the_process() -> Iterator[None]:
+    """Never wait for the log's reader, and give warnings and what libraries log the same form."""
+    global _writer
+    _writer = writer = Writer(2)
     logging.basicConfig(level=logging.WARNING, handlers=[_Handler()], force=True)
     logging.captureWarnings(True)
+    try:
+        yield
+    finally:
+        writer.flush(LAST_WAIT)
 
 
 class _Handler(logging.Handler):

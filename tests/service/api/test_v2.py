@@ -192,3 +192,25 @@ def test_keys_and_limits_apply():
             infer(client, "sgn", x=np.ones(1))
         with pytest.raises(triton.InferenceServerException, match=r"413.*max_body"):
             infer(client, "sgn", options=key, x=np.ones(1 << 20))
+
+
+def test_a_models_configuration_agrees_with_its_metadata(remote):
+    config = remote.get_model_config("pow_backward", "1")
+    assert config["max_batch_size"] == 0
+    assert config["input"][2] == {
+        "name": "grad_out",
+        "data_type": "TYPE_FP32",
+        "dims": [-1],
+        "optional": True,
+    }
+    for name in MODELS:
+        config, metadata = remote.get_model_config(name), remote.get_model_metadata(name)
+        for side in "input", "output":
+            assert [x["name"] for x in config[side]] == [x["name"] for x in metadata[f"{side}s"]]
+
+
+def test_an_empty_binary_tensor_as_kserves_client_sends_it(http):
+    x = {"name": "x", "shape": [0, 3], "datatype": "FP32", "data": None}
+    request = {"inputs": [{**x, "parameters": {"binary_data_size": 0}}]}
+    (out,) = http.post("/v2/models/sgn/infer", json=request).json()["outputs"]
+    assert (out["shape"], out["data"]) == ([0, 3], [])

@@ -1,18 +1,22 @@
-"""What a connection holds, which no limit counts. The app here is a stand-in that reads little."""
+"""What one connection holds. The app here is a stand-in that reads little."""
 
 import asyncio
 import gc
+import re
 import socket
 import struct
 import weakref
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import pairwise, starmap
+from random import Random
 
 import pytest
 import uvicorn
 import uvloop
 from uvicorn.server import ServerState
 
+from opwire_service.server.crowd import Crowd
 from opwire_service.server.direct_reads import HEADER_READ, BufferedConnection
 from opwire_service.serving.bodies import CHUNK
 from opwire_service.settings import Settings
@@ -26,9 +30,8 @@ async def connected(app):
     """The caller's two streams, and the set of the server's connections."""
     state = ServerState()
     config = uvicorn.Config(app, log_config=None, interface="asgi3", proxy_headers=False)
-    protocol = partial(
-        BufferedConnection, config=config, server_state=state, app_state={}, settings=Settings()
-    )
+    ours = {"settings": Settings(), "crowd": Crowd(Settings())}
+    protocol = partial(BufferedConnection, config=config, server_state=state, app_state={}, **ours)
     async with await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", 0) as server:
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         try:
@@ -68,7 +71,7 @@ def test_requests_sent_ahead_of_their_replies_do_not_pile_up():
 
         async def app(scope, receive, send):
             await receive()
-            queued.extend(len(each.pipeline) for each in connections)
+            queued.extend((len(each.pipeline), len(each._unparsed)) for each in connections)
             await answer(send)
 
         async with connected(app) as (reader, writer, connections):
@@ -77,7 +80,42 @@ def test_requests_sent_ahead_of_their_replies_do_not_pile_up():
                 await reader.readuntil(b"\r\n\r\n")
         return queued
 
-    assert 0 < max(uvloop.run(scenario())) <= HEADER_READ // len(GET) + 1
+    parsed, unparsed = zip(*uvloop.run(scenario()), strict=True)
+    assert max(parsed) == 0 < max(unparsed) <= Settings.max_pipelined
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_requests_of_every_framing_are_told_apart_wherever_the_packets_end(seed):
+    bodies = [b"", b"a\r\n\r\nb", b"\r\n" * 3000, bytes(range(256)) * 4, b"\n"] * 2
+
+    def request(index, body):
+        if index % 2:
+            return b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+        chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in body)
+        return b"\r\nPOST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n%b0\r\n\r\n" % chunks
+
+    async def scenario():
+        received = []
+
+        async def app(scope, receive, send):
+            messages = [await receive()]
+            while messages[-1]["more_body"]:
+                messages.append(await receive())
+            received.append(b"".join(message["body"] for message in messages))
+            assert not any(each.pipeline for each in connections)
+            await answer(send)
+
+        async with connected(app) as (reader, writer, connections):
+            text, random = b"".join(starmap(request, enumerate(bodies))), Random(seed)
+            ends = [each.end() - random.randrange(5) for each in re.finditer(rb"\w\r\n\r\n", text)]
+            for start, stop in pairwise([0, *ends, None]):
+                writer.write(text[start:stop])
+                await asyncio.sleep(0.003)
+            for _ in bodies:
+                assert b" 204 " in await reader.readuntil(b"\r\n\r\n")
+        return received
+
+    assert uvloop.run(scenario()) == bodies
 
 
 def test_a_lost_connection_is_freed_without_the_collector():

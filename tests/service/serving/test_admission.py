@@ -1,5 +1,5 @@
-import asyncio
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -9,8 +9,6 @@ import pytest
 
 import opwire
 from opwire_service.api.early_replies import CROWD
-from opwire_service.serving import admission, allocator
-from opwire_service.serving.admission import Admission
 from tests.callers import Caller, MiB, endless_program, eventually, frame, logged, metric, refusal
 from tests.servers import Server
 
@@ -18,11 +16,20 @@ BUSY = 503, "overloaded"
 TINY = {"x": [4], "y": 2}
 LARGE = frame(x=np.zeros(24 * MiB, np.uint8))
 """With its result it takes 48 MiB, so the server has room for one."""
+WITHOUT_GIVING_WAY = """
+import opwire_cli as cli
+from opwire_service.serving import shares
+shares.too_slow = lambda *_: []
+shares.past_their_share = lambda *_: []
+cli.app()
+"""
+"""Here a stalled upload stands for any request that keeps its room. See also `test_sharing.py`."""
 
 
 @pytest.fixture(scope="module")
 def server():
-    with Server("--threads=1", "--max-queue=2", "--max-memory=64MiB", "--device=cpu") as running:
+    flags = "--threads=1", "--max-queue=2", "--max-memory=64MiB", "--device=cpu"
+    with Server(*flags, command=(sys.executable, "-c", WITHOUT_GIVING_WAY)) as running:
         yield running
         assert "Traceback" not in running.log
 
@@ -88,41 +95,6 @@ def test_a_failure_in_mid_run_gives_its_memory_back(server, http):
     with opwire.Client(server.url) as client, pytest.raises(ZeroDivisionError):
         client.divide(np.ones(MiB, np.int64), 0, rounding_mode="floor")
     assert metric(http, "memory_reserved_bytes") == 0
-
-
-def test_those_that_wait_go_in_order_and_only_small_requests_pass_them(monkeypatch):
-    monkeypatch.setattr(admission, "PATIENCE", 60)
-
-    async def scenario():
-        gate = Admission(capacity=4, memory=100 * MiB)
-        running, large, medium, small = tickets = [gate.enter() for _ in range(4)]
-        await running.hold(50 * MiB, "")
-        waits = [
-            asyncio.create_task(ticket.hold(size * MiB, ""))
-            for ticket, size in ((large, 90), (medium, 20))
-        ]
-        await asyncio.sleep(0)
-        await small.hold(MiB, "")
-        assert [ticket.held // MiB for ticket in tickets] == [50, 0, 0, 1]
-        running.release()
-        assert [ticket.held // MiB for ticket in tickets] == [0, 90, 0, 1]
-        await waits[0]
-        large.release()
-        await waits[1]
-        assert gate.held == 21 * MiB
-
-    asyncio.run(scenario())
-
-
-def test_the_heap_is_trimmed_before_a_large_request_nears_the_limit(monkeypatch):
-    async def trims(*sizes):
-        gate, calls = Admission(capacity=99, memory=100 * MiB), []
-        monkeypatch.setattr(allocator, "trim", lambda: calls.append(gate.held // MiB))
-        for size in sizes:
-            await gate.enter().hold(size * MiB, "")
-        return calls
-
-    assert asyncio.run(trims(40, 20, 2)) == [60]
 
 
 def test_a_crowd_of_refused_uploads_all_hear_their_503(server, http):

@@ -35,7 +35,8 @@ MAX_BODY, MAX_MEMORY = 8 * MiB, 64 * MiB
 @pytest.fixture(scope="module")
 def limited():
     flags = f"--max-body={MAX_BODY}", "--max-memory=64MiB", "--store-size=1MiB", "--max-queue=7"
-    with Server(*flags, "--store-ttl=9", "--device=cpu", OPWIRE_TIMEOUT="200") as running:
+    flags += "--max-connections=300", "--store-ttl=9"
+    with Server(*flags, "--device=cpu", OPWIRE_TIMEOUT="200") as running:
         yield running
         assert "Traceback" not in running.log
 
@@ -69,7 +70,7 @@ def outer_sum(rows, columns):
 
 def test_every_limit_is_in_the_info(small):
     given = {"max_body": MAX_BODY, "max_memory": MAX_MEMORY, "max_queue": 7, "timeout": 200}
-    given |= {"store_size": MiB, "store_ttl": 9}
+    given |= {"store_size": MiB, "store_ttl": 9, "max_connections": 300, "max_pipelined": 65536}
     assert given.items() <= small.get("/v1/info").json()["limits"].items()
 
 
@@ -94,6 +95,7 @@ PAST_EACH_LIMIT = {
     "max_body": ("ops/sgn", lambda: {"content": bytes(MAX_BODY + 1)}),
     "max_memory": ("ops/add", lambda: {"json": {"x": [[0]] * 4096, "y": [0] * 4096}}),
     "max_headers": ("ops/sgn", lambda: {"headers": {"Padding": "x" * 100_000}}),
+    "max_header_fields": ("ops/sgn", lambda: {"headers": [("a", "")] * 129}),
     "store_size": (
         "programs",
         lambda: {"json": {"inputs": {"x": [0] * (MiB // 8 + 1)}, "keep": {"x": "x"}}},
@@ -244,7 +246,7 @@ def test_a_tensor_may_be_as_large_as_the_store_and_no_larger(limited):
 
 
 def test_headers_have_a_limit(limited):
-    for size, status in (60_000, 200), (4 * MiB, 413):
+    for size, status in (65_400, 200), (65_537, 413), (81_000, 413), (4 * MiB, 413):
         with Caller(limited, "/healthz", 0, method="GET", Padding="x" * size) as caller:
             assert caller.reply().status_code == status
 

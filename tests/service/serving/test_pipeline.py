@@ -23,7 +23,8 @@ ADD = partial(requests.read_forward, "add")
 class Trickle:
     """Sends a document in a few pieces, and then stays, or `leaves`."""
 
-    owner, body_size, has_more = "", None, True
+    owner, party, body_size, has_more = "", ("", ""), None, True
+    has_sent_all = False
 
     def __init__(self, document, leaves=False):
         self._rest, self._leaves = memoryview(json.dumps(document).encode()), leaves

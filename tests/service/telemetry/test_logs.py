@@ -1,6 +1,9 @@
 import asyncio
 import json
+import os
 import re
+import subprocess
+import sys
 from datetime import datetime
 
 import httpx
@@ -8,7 +11,9 @@ import pytest
 
 from opwire_kernels.job import Job
 from opwire_service.api.app import create_app
-from tests.callers import log_of, logged
+from opwire_service.telemetry import logs
+from tests.callers import eventually, log_of, logged, metric
+from tests.servers import clean_environment
 
 
 def line_for(server, reply):
@@ -54,6 +59,7 @@ def test_any_other_id_is_replaced(http, id):
 
 def test_a_callers_text_stays_text(server, http):
     reply = http.get("/a%0A%7B%22%1B%5B2J%E2%80%A8" + "z" * 1000)
+    line_for(server, http.get("/a%7F"))
     assert line_for(server, reply)["path"] == '/a\n{"\x1b[2J\u2028'.ljust(200, "z")
     assert server.log.replace("\n", "").isprintable()
 
@@ -81,3 +87,39 @@ def test_a_bug_is_logged_with_its_traceback_which_the_caller_does_not_see(monkey
     assert "our own business" in bug["traceback"]
     assert "our own business" not in reply.text
     assert app.state.admission.requests == app.state.admission.held == 0
+
+
+def test_lines_that_nobody_reads_are_dropped_and_counted(monkeypatch):
+    monkeypatch.setattr(logs, "MAX_BACKLOG", 1000)
+    reading, writing = os.pipe()
+    writer, line = logs.Writer(writing), '"' + "x" * 997 + '"\n'
+    for _ in range(500):
+        writer.write(line)
+    dropped = writer.dropped
+    with open(reading) as pipe:
+        kept = []
+        while len(kept) < 500 - dropped:
+            kept += [text for text in [pipe.readline()] if text == line]
+        writer.flush(60)
+        writer.write(line)
+        assert json.loads(pipe.readline()).items() >= {"event": "dropped"}.items()
+    os.close(writing)
+    assert writer.dropped == dropped > 400
+
+
+def test_a_server_whose_log_nobody_reads_goes_on_and_can_stop():
+    script = "import opwire_cli, opwire_service.telemetry.logs as logs\n"
+    script += "logs.MAX_BACKLOG = logs.LAST_WAIT = 0\nopwire_cli.app()"
+    command = sys.executable, "-c", script, "serve", "--port=0", "--device=cpu"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=clean_environment(), **pipes) as process:
+        try:
+            url = process.stdout.readline().split()[2].decode()
+            with httpx.Client(base_url=url, timeout=60, verify=False) as http:
+                for _ in range(400):
+                    assert http.get("/" + "x" * 200).status_code == 404
+                eventually(lambda: http.get("/x") and metric(http, "log_lines_dropped_total"))
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from opwire_kernels.engine import Engine
+from opwire_kernels.store import ENTRY_BYTES, FREE_OVERHEAD
 from opwire_service.serving.pipeline import Pipeline
 from opwire_service.settings import Settings
 from opwire_service.telemetry.metrics import Metrics
@@ -12,15 +13,26 @@ NAMES = """
     requests_total request_duration_seconds_bucket request_duration_seconds_count
     request_duration_seconds_sum received_bytes_total sent_bytes_total requests_in_flight
     requests_queued memory_reserved_bytes memory_limit_bytes store_tensors store_bytes
-    store_limit_bytes
+    store_limit_bytes connections connection_bytes log_lines_dropped_total
 """
 
 
-def test_the_names_are_the_released_ones(http):
+def test_the_names_are_the_documented_ones(http):
     http.get("/healthz")
     names = {each.name for each in samples(http)}
-    own = {name for name in names if not name.startswith(("opwire_process_", "opwire_device_"))}
-    assert own == {f"opwire_{name}" for name in NAMES.split()}
+    standard = {name for name in names if name.startswith("process_")}
+    assert {"process_resident_memory_bytes", "process_cpu_seconds_total"} < standard
+    own = {name for name in names - standard if not name.startswith("opwire_device_")}
+    assert own == {f"opwire_{name}" for name in (*NAMES.split(), *standard)}
+
+
+def test_a_request_to_a_model_is_labelled_with_its_op(http):
+    labels = {"route": "/v2/models/{name}/infer", "op": "cumprod", "status": "200"}
+    before = metric(http, "requests_total", **labels)
+    x = {"name": "x", "datatype": "FP32", "shape": [1], "data": [2]}
+    for model in "cumprod", "cumprod_backward":
+        http.post(f"/v2/models/{model}/infer", json={"inputs": [x]})
+    assert metric(http, "requests_total", **labels) == before + 2
 
 
 def test_a_request_is_counted_timed_and_weighed(http):
@@ -47,7 +59,7 @@ def test_the_store_is_measured(http):
     tensors, size = metric(http, "store_tensors"), metric(http, "store_bytes")
     http.put("/v1/tensors/measured", json={"tensor": [0] * 1000}).raise_for_status()
     assert metric(http, "store_tensors") == tensors + 1
-    assert metric(http, "store_bytes") == size + 8000
+    assert 8000 <= metric(http, "store_bytes") - size <= 8000 + ENTRY_BYTES * 2 + FREE_OVERHEAD
 
 
 def test_a_gpus_memory_is_measured():
@@ -63,7 +75,8 @@ def test_a_gpus_memory_is_measured():
 
 def test_callers_cannot_multiply_the_series(http):
     def series_after(word, method):
-        for path in ("/v1/ops/{}", "/v1/ops/{}/backward", "/v1/tensors/{}", "/{}", "/docs/{}"):
+        ops = "/v1/ops/{}", "/v1/ops/{}/backward", "/v2/models/{}/infer"
+        for path in (*ops, "/v1/tensors/{}", "/{}", "/docs/{}"):
             http.get(path.format(word))
             http.post(path.format(word), json={"x": word})
             http.request(method, path.format(word), headers={"X-Request-ID": word})

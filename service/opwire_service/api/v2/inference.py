@@ -17,6 +17,7 @@ from opwire_core.errors import (
     suggest,
 )
 from opwire_core.graph import TensorType
+from opwire_core.limits import MAX_STEPS
 from opwire_core.program import type_of
 from opwire_core.requests import Document
 from opwire_core.wire import JSON, frames, json_tensors, parsing
@@ -115,7 +116,7 @@ class Inference:
         if not isinstance(value, str):
             return value
         if name == "wrt":
-            return value.replace(",", " ").split()
+            return value.replace(",", " ").split(maxsplit=MAX_STEPS)
         for attribute in *self._model.op.attributes, requests.RETURN_OUT:
             if attribute.name == name:
                 return read_attribute(value, attribute.type)
@@ -138,7 +139,7 @@ class Inference:
                 )
                 if size is None:
                     fields[name]["data"] = json_tensors.required(given, "data")
-                elif size != expected or "data" in given:
+                elif size != expected or given.get("data") not in (None, []):  # as KServe sends
                     raise MalformedRequestError(
                         f"binary_data_size: got {show(size)}, expected {expected} and no data"
                     )

@@ -49,6 +49,25 @@ class Model(NamedTuple):
             "outputs": list(map(describe, self.outputs(inexact))),
         }
 
+    def config(self) -> dict[str, Any]:
+        """The metadata again, in the form of Triton's model configuration."""
+        metadata = self.metadata()
+
+        def describe(tensor: dict[str, Any]) -> dict[str, Any]:
+            data_type = f"TYPE_{tensor['datatype']}"
+            return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"]}
+
+        return {
+            "name": self.name,
+            "platform": metadata["platform"],
+            "max_batch_size": 0,
+            "input": [
+                {**describe(each), "optional": each["name"] == "grad_out"}
+                for each in metadata["inputs"]
+            ],
+            "output": list(map(describe, metadata["outputs"])),
+        }
+
 
 MODELS = {
     model.name: model

@@ -13,7 +13,7 @@ from opwire_service.serving.pipeline import Pipeline
 
 def add_v2_routes(app: FastAPI, pipeline: Pipeline) -> None:
     async def server_metadata(http: Request) -> Response:
-        extensions = ["binary_tensor_data", "parameters"]
+        extensions = ["binary_tensor_data", "model_configuration", "parameters"]
         return JSONResponse({"name": "opwire", "version": __version__, "extensions": extensions})
 
     async def live(http: Request) -> Response:
@@ -25,6 +25,9 @@ def add_v2_routes(app: FastAPI, pipeline: Pipeline) -> None:
 
     async def model_metadata(http: Request) -> Response:
         return JSONResponse(models.lookup(**http.path_params).metadata())
+
+    async def model_config(http: Request) -> Response:
+        return JSONResponse(models.lookup(**http.path_params).config())
 
     async def model_ready(http: Request) -> Response:
         model = models.lookup(**http.path_params)
@@ -40,5 +43,6 @@ def add_v2_routes(app: FastAPI, pipeline: Pipeline) -> None:
     app.router.add_route("/v2/health/ready", ready, ["GET"])
     for model in "/v2/models/{name}", "/v2/models/{name}/versions/{version}":
         app.router.add_route(model, model_metadata, ["GET"])
+        app.router.add_route(f"{model}/config", model_config, ["GET"])
         app.router.add_route(f"{model}/ready", model_ready, ["GET"])
         app.router.add_route(f"{model}/infer", infer, ["POST"])
