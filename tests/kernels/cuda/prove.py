@@ -25,8 +25,8 @@ SOURCES = [str(ROOT / folder) for folder in ("", "core", "kernels", "client")]
 
 # What each stage runs: the test files that take the `target` fixture.
 TESTS = {
-    "kernels": ["scans", "scan_range", "regions", "rolls", "sums", "backend", "pool"],
-    "records": ["records", "op_statements"],
+    "kernels": ["scans", "scan_range", "regions", "copies", "reductions", "backend", "pool"],
+    "records": ["same_bits", "records", "op_statements"],
     "large": ["large_tensors"],
 }
 STAGES = ["kernels", "benchmark", "records", "sanitizer", "large"]
@@ -132,11 +132,12 @@ def benchmark(emulate):
     """Gives whether it missed a target."""
     from benchmarks import gpu
     from benchmarks.__main__ import line
+    from opwire_kernels.tasks import FUSED_SIZE
     from tests.kernels.cuda.targets import EmulatedTarget
 
     if emulate:
         print("Emulated times mean nothing, so only the rows on memory are shown.")
-        every = gpu.rows(EmulatedTarget().backend, "cpu", shape=(48, 64), repeats=1)
+        every = gpu.rows(EmulatedTarget().backend, "cpu", shape=(FUSED_SIZE // 256, 256), repeats=1)
         rows = (row for row in every if "memory" in row.name)
     else:
         rows = gpu.rows()

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ from opwire.testing._case import Case
 from opwire.testing._samples import ordinary
 from opwire.testing._verdict import verify
 from opwire_core import dtypes
+from opwire_kernels.cuda.scans import tiling
 from opwire_kernels.cuda.scans.tiling import tile
 from opwire_kernels.tasks import Layout
 from tests.kernels.cuda.lines import LAYOUTS, exact_factors, scan, small_integers
@@ -33,20 +35,20 @@ def assert_equal(got, expected):
 
 
 def test_the_layouts_reach_every_path():
-    def tiling(name, looping=True):
+    def tiled(name, looping=True):
         return tile(Layout(*LAYOUTS[name]), 4, looping=looping)
 
-    assert not tiling("a small tensor").in_rows
-    assert tiling("a small tensor").across == 1
-    assert tiling("many rows of three").items == 2
-    assert tiling("rows within a warp").along == 16
-    assert tiling("rows of several warps").along == 128
-    looped = tiling("rows that a block loops over")
+    assert not tiled("a small tensor").in_rows
+    assert tiled("a small tensor").across == 1
+    assert tiled("many rows of three").items == 2
+    assert tiled("rows within a warp").along == 16
+    assert tiled("rows of several warps").along == 128
+    looped = tiled("rows that a block loops over")
     assert (looped.tiles, looped.is_cut) == (3, False)
-    cut = tiling("one row, cut")
+    cut = tiled("one row, cut")
     assert (cut.tiles, cut.chunks.length) == (2, 3)
-    assert tiling("a leading axis, a thread for each column").along == 1
-    deep = tiling("a leading axis, with summaries of summaries", looping=False)
+    assert tiled("a leading axis, a thread for each column").along == 1
+    deep = tiled("a leading axis, with summaries of summaries", looping=False)
     assert tile(deep.chunks, 40, looping=False).is_cut
 
 
@@ -121,6 +123,13 @@ def test_mantissas_near_two_do_not_pile_up(target, dtype):
         np.testing.assert_allclose(scan(target, "cumprod", x), expected, 1e-7)
 
 
+def test_mantissas_do_not_pile_up_over_hundreds_of_tiles(target, monkeypatch):
+    monkeypatch.setattr(tiling, "WAVES", 1)
+    x = np.full((1, 2_200_000, 1), 1 - 2.0**-20, np.float32)
+    assert tile(Layout(*x.shape), 4, looping=True).tiles > 256
+    np.testing.assert_allclose(scan(target, "cumprod", x), np.cumprod(x, 1, np.float64), 1e-7)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_running_sums_are_exact_in_every_layout(target, rng, layout):
     x = small_integers(rng, "float32", LAYOUTS[layout])
@@ -142,6 +151,14 @@ def test_a_running_sum_keeps_the_infinities_of_its_input(target, dtype):
     x = np.array([1, np.inf, 2, -np.inf, 3], dtype).reshape(1, -1, 1)
     expected = [1, np.inf, np.inf, np.nan, np.nan]
     np.testing.assert_array_equal(scan(target, "cumsum", x).ravel(), expected)
+
+
+@pytest.mark.parametrize("half", [dtypes.float16, dtypes.bfloat16], ids=str)
+def test_a_16_bit_result_is_rounded_once(target, half):
+    """The third sum is just past a tie, and a float32 would be on it."""
+    gap = 1024 * float(ml_dtypes.finfo(half.numpy).eps)
+    x = np.array([1024, gap / 2, 2.0**-20], half.numpy).reshape(1, 3, 1)
+    assert scan(target, "cumsum", x).astype(float).ravel().tolist() == [1024, 1024, 1024 + gap]
 
 
 def test_a_complex_product_starts_with_its_first_factor_unchanged(target):
