@@ -12,7 +12,7 @@ from rich.console import Console
 
 from benchmarks.measure import Row
 
-SELECTIVE = ("kernels", "fusion", "latency", "primitives", "layers")
+SELECTIVE = ("kernels", "fusion", "latency", "primitives", "layers", "sharing")
 DEFAULT = (*SELECTIVE, "scaling", "wire", "transport", "bridges", "sdk", "residency", "operations")
 
 

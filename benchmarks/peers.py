@@ -111,7 +111,7 @@ def rows() -> Iterator[Row]:
     with ExitStack() as stack:
         client = opwire.Client(stack.enter_context(Server("--device", "cpu")).url)
         rivals = start_all(stack)
-        for (name, (size, burst)), target in zip(SIZES.items(), (None, 3, 10), strict=True):
+        for (name, (size, burst)), target in zip(SIZES.items(), (1.2, 3, 10), strict=True):
             x = tensor(size)
             ways = [partial(client.divide, x, 2), *(partial(halve, x) for halve in rivals.values())]
             for way in ways:
@@ -124,5 +124,5 @@ def rows() -> Iterator[Row]:
             note = f"opwire {ms(ours)}, the best {ms(best)}"
             yield Row(f"{name}, against the best", best / ours, note, at_least=target)
             # A path that is far behind at 1 MiB only falls further, and takes minutes.
-            if target:
+            if size > 16:
                 rivals = {each: rivals[each] for each in rivals if theirs[each] < BEHIND * best}

@@ -3,7 +3,6 @@
 import json
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -51,11 +50,11 @@ def rows() -> Iterator[Row]:
             yield json_cost(server.url, baseline)
             yield from throughput(client, baseline)
     yield from direct_reads()
-    yield from first_answer()
+    yield first_answer()
 
 
 def round_trips(client: opwire.Client, baseline: Baselines) -> Iterator[Row]:
-    for (name, (size, burst)), target in zip(SIZES.items(), (1, 3, 6), strict=True):
+    for (name, (size, burst)), target in zip(SIZES.items(), (1.3, 3, 6), strict=True):
         x = tensor(size)
         ways = partial(client.divide, x, 2), partial(baseline.plain, x), partial(baseline.echo, x)
         for way, expected in zip(ways, (x / 2, x / 2, x), strict=True):
@@ -143,13 +142,10 @@ def direct_reads() -> Iterator[Row]:
                 yield Row(f"direct reads, {name}: {measure}", copied / direct, note)
 
 
-def first_answer() -> Iterator[Row]:
-    def start_and_ask(cache: str) -> None:
-        with Server("--device", "cpu", NUMBA_CACHE_DIR=cache) as server:
+def first_answer() -> Row:
+    def start_and_ask() -> None:
+        with Server("--device", "cpu") as server:
             gradient = opwire.Client(server.url).backward("cumprod", np.float32([3, 0, 5]))
             assert gradient["x"].tolist() == [1, 18, 0]
 
-    with tempfile.TemporaryDirectory() as cache:
-        for state in "cold", "warm":
-            duration = seconds(partial(start_and_ask, cache))
-            yield Row(f"from start to a cumprod gradient, {state} cache", duration, unit="s")
+    return Row("from start to a cumprod gradient", seconds(start_and_ask), unit="s")

@@ -6,6 +6,7 @@ import socket
 import time
 
 import httpx
+import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from opwire_core.wire import FRAME, frames
@@ -56,6 +57,29 @@ def endless_program(steps=4000):
         ],
         "fetch": ["total"],
     }
+
+
+def long_job():
+    """The frame of a program that takes minutes, and little memory or planning."""
+    steps = [{"op": "pow", "args": [f"v{i}", "row"], "out": f"v{i + 1}"} for i in range(8)]
+    steps.append({"op": "sum", "args": ["v8"], "out": "total"})
+    inputs = {"v0": np.full((50_000, 1), 1.5), "row": np.full(50_000, 0.9)}
+    return frame(inputs=inputs, steps=steps, fetch=["total"])
+
+
+def deep_program(steps, rank=32):
+    """A small request for a great deal of planning: three orders of derivative, with broadcasts."""
+
+    def tensor(first):
+        shape = [2 if axis in (first, first + 2) else 1 for axis in range(rank)]
+        return {"dtype": "float32", "shape": shape, "data": [1] * 4}
+
+    chain = [{"op": "pow", "args": [f"v{i}", "p"], "out": f"v{i + 1}"} for i in range(steps)]
+    grads = [
+        {"op": "grad", "args": [f"v{steps + i}", "p"], "out": f"v{steps + i + 1}"} for i in range(3)
+    ]
+    inputs = {"v0": tensor(0), "p": tensor(1)}
+    return {"inputs": inputs, "steps": chain + grads, "fetch": [f"v{steps + 3}"]}
 
 
 def refusal(reply):

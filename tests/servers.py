@@ -19,9 +19,11 @@ def clean_environment(**variables):
 class Server:
     """`opwire serve` on a free port, for the length of a `with` block."""
 
-    def __init__(self, *flags, command=(sys.executable, "-m", "opwire_cli"), cwd=None, **env):
+    def __init__(
+        self, *flags, command=(sys.executable, "-m", "opwire_cli"), cwd=None, log=None, **env
+    ):
         self._command, self._cwd, self._env = [*command, "serve", *flags], cwd, env
-        self.port = 0
+        self._stderr, self.port = log, 0
 
     def start(self):
         """Start, on the same port as before if there was a before."""
@@ -29,7 +31,7 @@ class Server:
         self.process = subprocess.Popen(
             [*self._command, "--port", str(self.port)],
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=self._stderr or self._log,
             text=True,
             cwd=self._cwd,
             env=clean_environment(**self._env),

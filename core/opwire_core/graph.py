@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from opwire_core import dtypes
+from opwire_core import dtypes, pacing
 from opwire_core.dtypes import DType, Number
 
 if TYPE_CHECKING:
@@ -77,6 +77,11 @@ class Node:
     """The caller's step that this is the result of, for errors that depend on data."""
     serial: int = field(default_factory=itertools.count().__next__)
     """Greater than that of every argument, so sorting by it is a topological order."""
+
+    def __post_init__(self) -> None:
+        # Its bytes, with those that planning will take for it and for each part of a long concat.
+        rank, parts = len(self.shape), max(len(self.args) - 3, 0)
+        pacing.count(384 + 4 * rank + parts * (96 + 8 * rank))
 
     @property
     def size(self) -> int:

@@ -12,6 +12,8 @@ MAX_JSON = 64 << 20
 MAX_JSON_NUMBERS = 1 << 23
 """Numbers in a JSON reply."""
 MAX_STEPS = 16_384
+MAX_OPERANDS = 4 * MAX_STEPS
+"""The `args` of all the steps of a program, added up."""
 MAX_DIFFERENTIATED = 3 * MAX_STEPS
 """Operations that all the `grad` steps of a program walk back through, added up."""
 MAX_ELEMENTS = 2**48
@@ -28,6 +30,7 @@ def fixed_limits() -> dict[str, int]:
         "max_json": MAX_JSON,
         "max_json_numbers": MAX_JSON_NUMBERS,
         "max_steps": MAX_STEPS,
+        "max_operands": MAX_OPERANDS,
         "max_differentiated": MAX_DIFFERENTIATED,
         "max_elements": MAX_ELEMENTS,
         "max_name": MAX_NAME,

@@ -11,6 +11,7 @@ STRIDE = 1 << 16
 """Elements that one call into C should take at most, since it holds Python's lock throughout."""
 
 _check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
+_count: ContextVar[Callable[[int], None]] = ContextVar("count", default=lambda size: None)
 
 
 def check() -> None:
@@ -26,10 +27,24 @@ def checked_by(checker: Callable[[], None]) -> Iterator[None]:
         _check.reset(token)
 
 
-def strides(count: int, weight: int = 1) -> Iterator[slice]:
-    """Slices that cover `count` items of `weight` elements each, with a check between them."""
+def count(size: int) -> None:
+    """Say that the work is taking so many more bytes. It may be stopped or paused here too."""
+    _count.get()(size)
+
+
+@contextmanager
+def counted_by(counter: Callable[[int], None]) -> Iterator[None]:
+    token = _count.set(counter)
+    try:
+        yield
+    finally:
+        _count.reset(token)
+
+
+def strides(length: int, weight: int = 1) -> Iterator[slice]:
+    """Slices that cover `length` items of `weight` elements each, with a check between them."""
     step = max(STRIDE // max(weight, 1), 1)
-    for start in range(0, count, step):
+    for start in range(0, length, step):
         if start:
             check()
         yield slice(start, start + step)

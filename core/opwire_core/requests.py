@@ -4,14 +4,14 @@ A request is a document as it stands in JSON, but with its tensors already decod
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from opwire_core import ops
+from opwire_core import ops, pacing
 from opwire_core.attributes import FLAG, Attribute, check_fields
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -23,7 +23,7 @@ from opwire_core.errors import (
     suggest,
 )
 from opwire_core.graph import Op, TensorType
-from opwire_core.limits import MAX_NAME, MAX_STEPS
+from opwire_core.limits import MAX_NAME, MAX_OPERANDS, MAX_STEPS
 from opwire_core.program import GRAD, ParsedProgram, Step, StoredId, Value, read_stored_id, type_of
 
 Document = dict[str, Any]
@@ -89,7 +89,7 @@ def read_program(document: Document) -> Request:
     fetch = _expect(document.get("fetch", [] if keep or release else None), list, "fetch")
     program = ParsedProgram(
         inputs,
-        tuple(_read_step(step, f"steps[{index}]") for index, step in enumerate(steps)),
+        tuple(_read_steps(steps)),
         tuple(dict.fromkeys(_read_name(name, "fetch") for name in fetch)),
         _read_device(document),
         tuple((_read_name(name, "keep"), _read_id(id, "keep")) for name, id in keep.items()),
@@ -205,6 +205,19 @@ def _read_wrt(
                 f"wrt: {show(name)} is no operand; {suggest(name, operands)}"
             )
     return list(dict.fromkeys(names))
+
+
+def _read_steps(steps: Sequence[object]) -> Iterator[Step]:
+    operands = 0
+    for index, given in enumerate(steps):
+        pacing.check()
+        step = _read_step(given, f"steps[{index}]")
+        operands += len(step.args)
+        if operands > MAX_OPERANDS:
+            raise LimitExceededError.past(
+                "max_operands", f"the steps have more than {MAX_OPERANDS} args in all"
+            ).at(step.label)
+        yield step
 
 
 def _read_step(step: object, label: str) -> Step:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from opwire_core import pacing
 from opwire_core.graph import Node, Shape, ancestors
 from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.sums import Reduction
@@ -48,6 +49,7 @@ def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
                 del waits_in[node]
 
     for node in ancestors(outputs):
+        pacing.check()
         if node.op is view or is_given(node):
             continue
         if isinstance(node.op, Elementwise):

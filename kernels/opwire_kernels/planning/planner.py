@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opwire_core import pacing
 from opwire_core.dtypes import DType, Number
 from opwire_core.graph import Derived, Node, TensorType, input_, scalar
 from opwire_kernels.planning.fusion import schedule
@@ -63,6 +64,7 @@ def plan(
     launches = []
     held = peak = 0
     for time, (group, inputs) in enumerate(zip(groups, reads, strict=True)):
+        pacing.check()
         stored = [node for node in group if node in last_read or node in results]
         if is_region(group):
             task: Task = lower_region(group, inputs, stored, particulars.exponents)

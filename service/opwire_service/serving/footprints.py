@@ -1,6 +1,6 @@
 """The memory that the steps around a job take: reading, parsing, planning, writing.
 
-Each figure is an upper estimate for CPython, known before the memory is taken.
+Each figure but planning's is an upper estimate for CPython, known before the memory is taken.
 """
 
 import math
@@ -12,13 +12,10 @@ import numpy as np
 from opwire_core.dtypes import Kind
 from opwire_core.errors import LimitExceededError
 from opwire_core.graph import TensorType
-from opwire_core.limits import MAX_DIFFERENTIATED, MAX_JSON_NUMBERS, MAX_STEPS
+from opwire_core.limits import MAX_JSON_NUMBERS
 from opwire_core.program import GRAD, ParsedProgram
 from opwire_core.wire import FRAME
 from opwire_service.serving.bodies import CHUNK
-
-_GROWTH = 4
-"""How many times larger a `grad` step makes a graph."""
 
 
 def of_reading(size: int | None) -> int:
@@ -41,12 +38,10 @@ def _count(text: bytes, mark: bytes) -> int:
 
 
 def of_planning(program: ParsedProgram) -> int:
-    """About 1 KiB for each node of the graph, which every order of derivative multiplies."""
-    # A step of many operands may make a node for each.
-    forward = sum(max(len(step.args) - 2, 1) for step in program.steps)
-    orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
-    most = max(forward, MAX_STEPS) + _GROWTH * MAX_DIFFERENTIATED
-    return 1024 * min(forward * int(_GROWTH**orders), most)
+    """A guess, which most programs stay within. Only planning itself can count its nodes."""
+    has_grad = any(step.op == GRAD for step in program.steps)
+    parts = len(program.inputs) + sum(1 + len(step.args) for step in program.steps)
+    return (64 << 10) + 768 * parts * (5 if has_grad else 1)
 
 
 def json_numbers(tensors: Sequence[TensorType]) -> int:

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
 from opwire_core import pacing
-from opwire_core.errors import OutOfMemoryError, OverloadedError
+from opwire_core.errors import LimitExceededError, OutOfMemoryError, OverloadedError
 from opwire_core.program import ParsedProgram
 from opwire_core.requests import Document
 from opwire_core.wire.pieces import freed_in_pieces
@@ -79,6 +79,10 @@ class Pipeline:
         reply.when_written, reply.when_gone = expect_read, ticket.release
 
 
+class _OutOfRoomError(Exception):
+    """Planning has made more nodes than it has memory set aside for."""
+
+
 class _RequestInHand:
     """One request. Each step has its memory set aside before it begins.
 
@@ -128,11 +132,35 @@ class _RequestInHand:
             return await self._in_python(freed_in_pieces()(decode))
 
     async def _plan(self, program: ParsedProgram) -> Job:
-        owner = self._caller.owner
-        if job := self._engine.prepare(program, owner, if_planned=True):
+        """Planning that outgrows its room begins again with more, and so never waits in midway."""
+        if job := self._engine.prepare(program, self._caller.owner, if_planned=True):
             return job
-        await self._ticket.hold(self._ticket.held, "planning", footprints.of_planning(program))
-        return await self._in_python(lambda: self._engine.prepare(program, owner))
+        parsed, room = self._ticket.held, footprints.of_planning(program)
+        while True:
+            await self._ticket.hold(parsed, "planning", room)
+            room = self._ticket.held - parsed
+            with allocator.many_objects() if room > QUICK_SURVEY else nullcontext():
+                if job := await self._in_python(partial(self._plan_within, room, program)):
+                    return job
+            if self._ticket.held == self._pipeline.admission.memory:
+                raise LimitExceededError.past(
+                    "max_memory",
+                    f"planning this program needs more than the limit of {self._ticket.held} bytes",
+                    "split the program",
+                )
+            room *= 4
+
+    def _plan_within(self, room: int, program: ParsedProgram) -> Job | None:
+        def count(size: int) -> None:
+            nonlocal room
+            room -= size
+            if room < 0:
+                raise _OutOfRoomError
+            pacing.check()
+
+        with suppress(_OutOfRoomError), pacing.counted_by(count):
+            return self._engine.prepare(program, self._caller.owner)
+        return None
 
     async def _admit(self, job: Job, numbers: int) -> None:
         # Stored inputs and the plan count too: if they are evicted, this request keeps them alive.

@@ -1,5 +1,7 @@
 """Just under a limit works. Past it is refused early, and the caller hears why."""
 
+import json
+import math
 import socket
 import tracemalloc
 
@@ -8,15 +10,19 @@ import numpy as np
 import pytest
 
 import opwire
+from opwire_core import pacing, requests
 from opwire_core.limits import MAX_JSON, MAX_JSON_NUMBERS
 from opwire_core.wire import FRAME, json_tensors
 from opwire_kernels import machine
+from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.engine import Engine
 from opwire_service import settings
 from opwire_service.serving import footprints
 from opwire_service.settings import Settings
 from tests.callers import (
     Caller,
     MiB,
+    deep_program,
     endless_program,
     eventually,
     frame,
@@ -91,6 +97,7 @@ def nested_grads(order):
     return {"inputs": {"d0": [1.5]}, "steps": steps, "fetch": [f"d{order}"]}
 
 
+LONG_CONCAT = {"op": "concat", "args": ["x"] * 16_000, "out": "y"}
 PAST_EACH_LIMIT = {
     "max_body": ("ops/sgn", lambda: {"content": bytes(MAX_BODY + 1)}),
     "max_memory": ("ops/add", lambda: {"json": {"x": [[0]] * 4096, "y": [0] * 4096}}),
@@ -107,6 +114,7 @@ PAST_EACH_LIMIT = {
     "max_name": ("programs", lambda: {"json": {"fetch": ["x" * 129]}}),
     "max_steps": ("programs", lambda: {"json": {"steps": [0] * 20_000}}),
     "max_differentiated": ("programs", lambda: {"json": nested_grads(40)}),
+    "max_operands": ("programs", lambda: {"json": {"steps": [LONG_CONCAT] * 5, "fetch": []}}),
 }
 
 
@@ -220,6 +228,44 @@ def test_repeated_grad_steps_cannot_ask_for_any_amount_of_work(small):
 
     assert derivative(3).json()["outputs"]["d3"]["data"] == [3]
     assert "max_differentiated" in derivative(60).json()["detail"]
+
+
+def test_planning_gets_the_memory_that_it_turns_out_to_need_and_no_more_than_the_limit(small):
+    assert small.post("/v1/programs", json=deep_program(2, rank=4)).status_code == 200
+    problem = small.post("/v1/programs", json=deep_program(6000)).json()
+    assert (problem["limit"], "planning" in problem["detail"]) == ("max_memory", True)
+
+
+def chain_of(op, shape, operands=1, **attrs):
+    steps = [
+        {"op": op, "args": [f"v{n}", *["v0"] * (operands - 1)], "attrs": attrs, "out": f"v{n + 1}"}
+        for n in range(30)
+    ]
+    x = {"dtype": "float32", "shape": shape, "data": [1] * math.prod(shape)}
+    return {"inputs": {"v0": x}, "steps": steps, "fetch": ["v30"]}
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        deep_program(10),
+        deep_program(10, rank=4),
+        chain_of("concat", [2, *[1] * 31], operands=20),
+        chain_of("matmul", [3, 3], operands=2),
+        chain_of("cumprod", [2, 2], dim=0),
+    ],
+    ids=["rank 32", "rank 4", "concat", "matmul", "cumprod"],
+)
+def test_planning_counts_about_the_memory_that_it_takes(program):
+    parsed = requests.read_program(json_tensors.decode(json.dumps(program).encode())).program
+    engine, total = Engine([CpuBackend(1)]), [0]
+
+    def count(size):
+        total[0] += size
+
+    with pacing.counted_by(count):
+        peak = peak_of(lambda: engine.prepare(parsed))
+    assert total[0] / 4 < peak < 1.25 * total[0] + (64 << 10)
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import time
 from functools import partial
 
 import pytest
 
 from opwire_core import requests
-from opwire_core.errors import InvalidShapeError
+from opwire_core.errors import DeadlineExceededError, InvalidShapeError
+from opwire_core.tracing import trace_with_ranges
 from opwire_core.wire import JSON, json_tensors
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
@@ -15,7 +17,7 @@ from opwire_service.serving.callers import CallerLeftError
 from opwire_service.serving.formats import Decoded, Reply
 from opwire_service.serving.pipeline import Pipeline
 from opwire_service.settings import Settings
-from tests.callers import endless_program
+from tests.callers import deep_program, endless_program
 
 ADD = partial(requests.read_forward, "add")
 
@@ -27,7 +29,7 @@ class Trickle:
     has_sent_all = False
 
     def __init__(self, document, leaves=False):
-        self._rest, self._leaves = memoryview(json.dumps(document).encode()), leaves
+        self._rest, self.leaves = memoryview(json.dumps(document).encode()), leaves
 
     async def receive(self, destination):
         size = len(self._rest) // 2 + 1
@@ -36,8 +38,8 @@ class Trickle:
         return piece
 
     async def until_gone(self):
-        if not self._leaves:
-            await asyncio.Event().wait()
+        while not self.leaves:
+            await asyncio.sleep(0.01)
 
 
 class Json:
@@ -80,3 +82,22 @@ def test_the_work_stops_when_the_caller_leaves(pipeline):
     caller = Trickle(endless_program(), leaves=True)
     with pytest.raises(CallerLeftError):
         asyncio.run(pipeline.serve(caller, Json(requests.read_program)))
+
+
+@pytest.mark.parametrize("error", [CallerLeftError, DeadlineExceededError])
+def test_planning_stops_too(error, monkeypatch):
+    """Here it makes nodes for ever."""
+    engine = Engine([CpuBackend(threads=1)])
+    pipeline = Pipeline(engine, Settings(timeout=1 if error is DeadlineExceededError else 600))
+    caller = Trickle(deep_program(20))
+
+    def trace_slowly(*args):
+        caller.leaves = error is CallerLeftError
+        while True:
+            trace_with_ranges({"x": 1.0}, (), ["x"])
+            time.sleep(0.01)
+
+    monkeypatch.setattr("opwire_kernels.engine.trace_with_ranges", trace_slowly)
+    with pytest.raises(error):
+        asyncio.run(pipeline.serve(caller, Json(requests.read_program)))
+    assert pipeline.admission.held == 0

@@ -1,6 +1,5 @@
 """One caller takes what it can, and another is still served."""
 
-import json
 import time
 from contextlib import ExitStack
 
@@ -8,9 +7,9 @@ import httpx
 import numpy as np
 import pytest
 
-from opwire_core.wire import FRAME, JSON
+from opwire_core.wire import FRAME
 from opwire_service.serving.shares import GRACE
-from tests.callers import Caller, MiB, endless_program, eventually, frame, logged, metric, refusal
+from tests.callers import Caller, MiB, eventually, frame, logged, long_job, metric, refusal
 from tests.servers import Server
 
 CAPACITY = 6
@@ -103,12 +102,12 @@ def test_unread_replies_that_fill_the_queue_give_up_a_place(two):
 @pytest.mark.parametrize("two", ["key"], indirect=True)
 def test_long_jobs_on_every_thread_hold_up_no_other(two):
     ann, bob, _ = two
-    program = endless_program(1000)
-    program["inputs"] |= {"column": [[1.5]] * 2000, "row": [0.5] * 300}
-    body = json.dumps(program).encode()
+    body = long_job()
     for _ in range(4):
-        ann("/v1/programs", len(body), body, Content_Type=JSON)
-    eventually(lambda: metric(bob, "requests_queued") >= 2)
+        ann("/v1/programs", len(body), body)
+    eventually(
+        lambda: metric(bob, "requests_queued") == 2 and metric(bob, "requests_in_flight") == 4
+    )
     reply = bob.post("/v1/ops/pow", json={"x": [3, 4, 5], "y": 2})  # new, so it needs the threads
     assert reply.json()["out"]["data"] == [9, 16, 25]
     assert metric(bob, "requests_in_flight") == 4
