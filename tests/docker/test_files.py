@@ -36,6 +36,7 @@ def test_compose_has_a_server_a_gpu_profile_and_a_cluster():
         "haproxy": ["cluster"],
     }
     assert all(service["read_only"] for service in services.values())
+    assert {service["stop_grace_period"] for service in services.values()} == {"5m30s"}
 
 
 def test_compose_asks_for_a_key():
@@ -66,3 +67,11 @@ def test_the_manifests_fit_the_schemas_of_kubernetes(tmp_path, overlay, image):
         "horizontalpodautoscaler",
     ]:
         assert f"for resource {kind}/opwire" in report
+
+
+def test_the_pod_monitor_names_a_secret_that_is_made_with_it(tmp_path):
+    shutil.copytree(DOCKER / "kubernetes" / "monitoring", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "key").write_text("secret")
+    secret, monitor = run("kustomize", "build", tmp_path).split("---\n")
+    assert {"  key: c2VjcmV0", "  name: opwire-metrics"} <= set(secret.splitlines())
+    assert "credentials: key: key name: opwire-metrics" in " ".join(monitor.split())
