@@ -60,10 +60,10 @@ def endless_program(steps=4000):
 
 
 def long_job():
-    """The frame of a program that takes minutes, and little memory or planning."""
-    steps = [{"op": "pow", "args": [f"v{i}", "row"], "out": f"v{i + 1}"} for i in range(8)]
-    steps.append({"op": "sum", "args": ["v8"], "out": "total"})
-    inputs = {"v0": np.full((50_000, 1), 1.5), "row": np.full(50_000, 0.9)}
+    """The frame of a program that takes many seconds, and little memory or planning."""
+    steps = [{"op": "pow", "args": [f"v{i}", "row"], "out": f"v{i + 1}"} for i in range(12)]
+    steps.append({"op": "sum", "args": ["v12"], "out": "total"})
+    inputs = {"v0": np.full((24_000, 1), 1.5), "row": np.full(24_000, 0.9)}
     return frame(inputs=inputs, steps=steps, fetch=["total"])
 
 

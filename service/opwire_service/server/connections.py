@@ -253,6 +253,8 @@ class Connection(HttpToolsProtocol):
         if len(self.headers or ()) > (limit := self._settings.max_header_fields):
             detail = f"the headers are past the limit of {limit} fields"
             self._refuse(LimitExceededError.past("max_header_fields", detail))
+        if self._header_bytes >= FEED:  # headers are seldom so long, and slow to parse
+            self._steps += MOST_STEPS
         return len(text)
 
     def _parse(self, data: bytes | memoryview) -> None:
