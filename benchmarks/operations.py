@@ -19,6 +19,7 @@ import numpy as np
 
 import opwire
 from benchmarks.measure import MiB, Row, ms, peak_resident, reset_peak, resident, seconds
+from opwire_core.wire import JSON
 from tests.callers import Caller, eventually, frame, metric
 from tests.servers import Server
 
@@ -65,19 +66,24 @@ def refusals(server: Server) -> Iterator[Row]:
         for name, ask in past_the_limits(server, web).items():
             yield refusing(name, ask, 413)
 
+        # Each of those that take the room is half sent, and so not yet too slow to keep it.
         large = frame(x=np.zeros(30 * MiB, np.uint8))
-        with ExitStack() as callers:
-
-            def begin(sent: bytes) -> Caller:
-                return callers.enter_context(Caller(server, "/v1/ops/detach", len(large), sent))
-
-            begin(large[:1000])
+        with Caller(server, "/v1/ops/detach", len(large), large[: 15 * MiB]):
             eventually(lambda: metric(web, "memory_reserved_bytes") > len(large))
-            yield refusing("work while memory is taken", lambda: begin(large[:1000]).reply(), 503)
-            for _ in range(CAPACITY - 1):
-                begin(b"")
+            ask = partial(declare, server, "/v1/ops/detach", len(large), large[:1000])
+            yield refusing("work while memory is taken", ask, 503)
+        eventually(lambda: metric(web, "requests_in_flight") == 0)
+        with ExitStack() as callers:
+            for _ in range(CAPACITY):
+                callers.enter_context(Caller(server, "/v1/ops/sgn", 2, b"{", Content_Type=JSON))
             eventually(lambda: metric(web, "requests_in_flight") == CAPACITY)
-            yield refusing("work while the queue is full", lambda: begin(b"").reply(), 503)
+            ask = partial(declare, server, "/v1/ops/sgn", 100)
+            yield refusing("work while the queue is full", ask, 503)
+
+
+def declare(server: Server, path: str, length: int, body: bytes = b"") -> httpx.Response:
+    with Caller(server, path, length, body) as caller:
+        return caller.reply()
 
 
 def refusing(name: str, ask: Callable[[], httpx.Response], status: int) -> Row:
@@ -89,10 +95,6 @@ def refusing(name: str, ask: Callable[[], httpx.Response], status: int) -> Row:
 
 
 def past_the_limits(server: Server, web: httpx.Client) -> dict[str, Callable[[], httpx.Response]]:
-    def declare(path: str, length: int, body: bytes = b"", **options: str) -> httpx.Response:
-        with Caller(server, path, length, body, **options) as caller:
-            return caller.reply()
-
     def post(path: str, **document: object) -> Callable[[], httpx.Response]:
         return partial(web.post, path, content=json.dumps(document).encode())
 
@@ -105,11 +107,11 @@ def past_the_limits(server: Server, web: httpx.Client) -> dict[str, Callable[[],
     spaces = itertools.repeat(b" " * MiB, 64)
     sgn, add, programs = "/v1/ops/sgn", "/v1/ops/add", "/v1/programs"
     return {
-        "a declared 5 GiB": partial(declare, sgn, 5 << 30),
-        "a body of 64 MiB, sent whole": partial(declare, sgn, 64 * MiB, bytes(64 * MiB)),
+        "a declared 5 GiB": partial(declare, server, sgn, 5 << 30),
+        "a body of 64 MiB, sent whole": partial(declare, server, sgn, 64 * MiB, bytes(64 * MiB)),
         "a chunked body of 64 MiB": partial(web.post, sgn, content=spaces),
         "JSON that would parse into 450 MiB": post(sgn, x=[[]] * 7 * MiB),
-        "a broadcast to 4 TiB": partial(declare, add, len(outer), outer[:1000]),
+        "a broadcast to 4 TiB": partial(declare, server, add, len(outer), outer[:1000]),
         "a JSON reply of 9M numbers": post(add, **cross),
         "the sum of an empty 2**40 by 0": post("/v1/ops/sum", x=empty, axis=1),
         "a tensor larger than the store": post(programs, inputs=cross, **kept),

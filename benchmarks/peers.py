@@ -94,7 +94,8 @@ def start_all(stack: ExitStack) -> dict[str, Callable[[np.ndarray], np.ndarray]]
 
     def litserve(*flags: str) -> httpx.Client:
         port, _ = stack.enter_context(peer("litserve", "/health", "{0}", *flags))
-        headers = {"Content-Type": "application/octet-stream"}
+        # LitServe would gzip each reply, which takes most of its time.
+        headers = {"Content-Type": "application/octet-stream", "Accept-Encoding": "identity"}
         return httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120)
 
     return {

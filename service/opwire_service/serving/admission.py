@@ -70,12 +70,16 @@ class Admission:
         return ticket
 
     async def resize(self, ticket: "Ticket", size: int) -> None:
+        if not self.resize_at_once(ticket, size):
+            await self._wait(ticket, size)
+
+    def resize_at_once(self, ticket: "Ticket", size: int) -> bool:
+        """Whether that could be done without a wait."""
         if size <= ticket.held:
             self._shrink(ticket, size)
         elif (not self.waiting or _may_overtake(ticket, size)) and self._fits(ticket, size):
             self._assign(ticket, size)
-        else:
-            await self._wait(ticket, size)
+        return ticket.held == size
 
     def _shrink(self, ticket: "Ticket", size: int) -> None:
         if size < ticket.held:
@@ -253,6 +257,12 @@ class Ticket:
                 "send less, or use frames, which need no more than their data",
             )
         await self._admission.resize(self, min(need + extra, limit))
+
+    async def double(self) -> int:
+        """Take as much again, or all that there is, if that needs no wait. Gives what it got."""
+        before = self.held
+        self._admission.resize_at_once(self, min(2 * before, self._admission.memory))
+        return self.held - before
 
     def release(self) -> None:
         self._admission.leave(self)

@@ -1,5 +1,6 @@
 """The way of every request that computes: admit, decode, plan, run, encode."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -32,6 +33,8 @@ QUICK_TENSORS = 128
 """The same, for the tensors in any reply."""
 QUICK_SURVEY = 1 << 20
 """The same, for the bytes of JSON that are only looked over."""
+MANY_OBJECTS = 32 << 20
+"""Bytes of Python objects that would take the garbage collector tens of milliseconds."""
 PYTHON_THREADS = 2
 """Only one runs at a time anyway, and each makes the event loop wait longer for Python's lock."""
 
@@ -118,7 +121,8 @@ class _RequestInHand:
         return await self._in_python(partial(self._format.encode, document))
 
     async def _in_python(self, work: Callable[[], T]) -> T:
-        return await self._pipeline.for_python.run(work, self._ticket.party, self._stop)
+        with allocator.many_objects() if self._ticket.held > MANY_OBJECTS else nullcontext():
+            return await self._pipeline.for_python.run(work, self._ticket.party, self._stop)
 
     async def _decode(self) -> Decoded:
         text = await self._format.read_text(self._body)
@@ -128,32 +132,35 @@ class _RequestInHand:
         decode = partial(self._format.decode, text, self._body)
         if len(text) < QUICK_TEXT:
             return decode()
-        with allocator.many_objects() if len(text) > QUICK_SURVEY else nullcontext():
-            return await self._in_python(freed_in_pieces()(decode))
+        return await self._in_python(freed_in_pieces()(decode))
 
     async def _plan(self, program: ParsedProgram) -> Job:
-        """Planning that outgrows its room begins again with more, and so never waits in midway."""
+        """Planning that can't have more memory at once lets go of its nodes, and waits for it."""
         if job := self._engine.prepare(program, self._caller.owner, if_planned=True):
             return job
         parsed, room = self._ticket.held, footprints.of_planning(program)
+        loop = asyncio.get_running_loop()
         while True:
             await self._ticket.hold(parsed, "planning", room)
-            room = self._ticket.held - parsed
-            with allocator.many_objects() if room > QUICK_SURVEY else nullcontext():
-                if job := await self._in_python(partial(self._plan_within, room, program)):
-                    return job
+            plan = partial(self._plan_within, self._ticket.held - parsed, program, loop)
+            if job := await self._in_python(plan):
+                return job
             if self._ticket.held == self._pipeline.admission.memory:
                 raise LimitExceededError.past(
                     "max_memory",
                     f"planning this program needs more than the limit of {self._ticket.held} bytes",
                     "split the program",
                 )
-            room *= 4
+            room = 2 * self._ticket.held - parsed
 
-    def _plan_within(self, room: int, program: ParsedProgram) -> Job | None:
+    def _plan_within(
+        self, room: int, program: ParsedProgram, loop: asyncio.AbstractEventLoop
+    ) -> Job | None:
         def count(size: int) -> None:
             nonlocal room
             room -= size
+            if room < 0:
+                room += asyncio.run_coroutine_threadsafe(self._ticket.double(), loop).result()
             if room < 0:
                 raise _OutOfRoomError
             pacing.check()
