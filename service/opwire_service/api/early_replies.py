@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opwire_service.api.scopes import ARRIVED
 from opwire_service.serving.admission import PATIENCE
 
 LINGER = 10.0
@@ -31,8 +30,7 @@ class EarlyReplies:
         self._lingering = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_coming = scope["type"] == "http" and ARRIVED not in scope
-        unread = is_coming and any(
+        unread = scope["type"] == "http" and any(
             name == b"transfer-encoding" or (name == b"content-length" and value != b"0")
             for name, value in scope["headers"]
         )

@@ -26,8 +26,9 @@ C = TypeVar("C", bound=Claim)
 def use_of(claims: Collection[C], amount: Callable[[C], int]) -> Counter[Party]:
     use: Counter[Party] = Counter()
     for claim in claims:
-        for circle in circles(claim.party):
-            use[circle] += amount(claim)
+        if size := amount(claim):
+            for circle in circles(claim.party):
+                use[circle] += size
     return use
 
 
