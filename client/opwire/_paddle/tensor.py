@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from opwire._arrays import private_array
+from opwire._dlpack import to_dlpack
 from opwire._graph import backward, spellings
 from opwire._graph.scripts import Spelling, Term
-from opwire._graph.sources import constant, from_array, private_array
+from opwire._graph.sources import constant, from_array
 from opwire._graph.tape import Handle, Leaf, TapeEntry, record
 from opwire._graph.value_types import UNKNOWN, ValueType, fits, product
 from opwire._graph.values import Placeholder
@@ -44,6 +46,7 @@ from opwire._residency.materialize import materialize
 from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
+from opwire_core.recycling import CLIENT_MEMORY
 
 _CALL_METHODS = {
     *("all", "any", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "cumsum", "var"),
@@ -129,7 +132,7 @@ class Tensor(Operators):
 
     def numpy(self, _: bool = False, /) -> Array:
         """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
-        return self._data().copy()
+        return CLIENT_MEMORY.copy(self._data())
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""
@@ -195,7 +198,7 @@ class Tensor(Operators):
         return np.empty(0).__array_function__(function, (np.ndarray,), args, keywords)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return to_dlpack(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
@@ -285,7 +288,8 @@ class Tensor(Operators):
     @property
     def data(self) -> Tensor:
         """A view through which no gradient flows. Setting it replaces the contents."""
-        return self._view(WHOLE_VIEW, follows=False)
+        pins = None if self._type.is_variable else self._linked().pins
+        return self._view(WHOLE_VIEW, pins, follows=False)
 
     @data.setter
     def data(self, contents: Tensor) -> None:
@@ -336,7 +340,7 @@ class Tensor(Operators):
         if wanted is self._type.dtype and stays:
             return self
         back = self._type.device if stays else self._type.device or current().default_device
-        return call(Spelling(_to, (wanted, back), _back, device=where), self)
+        return call(Spelling(_to, (wanted, back), pullbacks=_back, device=where), self)
 
     def cpu(self) -> Tensor:
         """On the server's CPU."""
@@ -531,6 +535,5 @@ def fetch(*tensors: Tensor) -> list[Array]:
     >>> opwire.fetch(x + 1, x * 3)
     [array([2, 3]), array([3, 6])]
     """
-    return [
-        array.copy() for array in materialize([handle_of(each, "fetch").value for each in tensors])
-    ]
+    arrays = materialize([handle_of(each, "fetch").value for each in tensors])
+    return list(map(CLIENT_MEMORY.copy, arrays))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import quote
 
 from opwire_core import ops, requests
@@ -15,6 +15,8 @@ from opwire_core.program import StoredId
 from opwire_core.requests import Document, Request
 
 StoredTypes = Callable[[list[StoredId]], Sequence[TensorType]]
+Topic = Literal["info", "ops"]
+"""What an engine can say of itself, as at `/v1/info` and `/v1/ops`."""
 
 
 class Route(NamedTuple):
@@ -75,7 +77,8 @@ class Clock(NamedTuple):
 class Deadline:
     """The time that one call has, retries included."""
 
-    def __init__(self, timeout: float | None, clock: Clock) -> None:
+    def __init__(self, timeout: float | None, clock: Clock, may_retry: bool = True) -> None:
+        self.may_retry = may_retry
         self._cancelled = CANCELLATION.get()
         self._timeout, self._clock, self._start = timeout, clock, clock.now()
 
@@ -105,6 +108,6 @@ class Transport(Protocol):
 
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document: ...
 
-    def info(self, deadline: Deadline) -> dict[str, Any]: ...
+    def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]: ...
 
     def close(self) -> None: ...
