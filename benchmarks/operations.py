@@ -35,7 +35,7 @@ LIMITS = (
 SIZES = 4096, MiB, 7 * MiB, 24 * MiB
 """They average 8 MiB, so 4 * CAPACITY callers offer four times the sum of the limits."""
 WARM_UP, SECONDS, MOST_CALLS = 1, 6, 10_000
-ROUNDS = 5
+ROUNDS = 3
 PAUSE = 0.1
 """After a 503. Callers that honoured Retry-After would press a tenth as hard."""
 
@@ -46,7 +46,7 @@ app.Observed = lambda inner, *_: inner
 cli.app()
 """
 """`opwire serve` with no metrics, log or request IDs, which no flag can ask for."""
-STARTS = 5
+STARTS = 3
 
 
 def rows() -> Iterator[Row]:

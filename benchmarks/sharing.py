@@ -25,7 +25,7 @@ from opwire_service.settings import Settings
 from tests.callers import Caller, deep_program, frame, long_job, metric
 from tests.servers import Server
 
-SECONDS, LONGEST = 4, 60
+SECONDS, LONGEST = 3, 60
 """How long each case lasts: at least, and at most."""
 PAUSE = 0.005
 """Between small calls."""
