@@ -8,10 +8,12 @@ MAX_RANK = 32
 MAX_NESTING = 200
 """Levels of lists and objects in a JSON document."""
 MAX_JSON = 64 << 20
-"""Bytes in a JSON body or a frame's document. Parsing holds the GIL, and takes many times that."""
+"""Bytes in a JSON body or a frame's document. Parsing takes many times that in memory."""
 MAX_JSON_NUMBERS = 1 << 23
 """Numbers in a JSON reply."""
 MAX_STEPS = 16_384
+MAX_OPERANDS = 4 * MAX_STEPS
+"""The `args` of all the steps of a program, added up."""
 MAX_DIFFERENTIATED = 3 * MAX_STEPS
 """Operations that all the `grad` steps of a program walk back through, added up."""
 MAX_ELEMENTS = 2**48
@@ -28,6 +30,7 @@ def fixed_limits() -> dict[str, int]:
         "max_json": MAX_JSON,
         "max_json_numbers": MAX_JSON_NUMBERS,
         "max_steps": MAX_STEPS,
+        "max_operands": MAX_OPERANDS,
         "max_differentiated": MAX_DIFFERENTIATED,
         "max_elements": MAX_ELEMENTS,
         "max_name": MAX_NAME,
@@ -35,11 +38,13 @@ def fixed_limits() -> dict[str, int]:
     }
 
 
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitExceededError.past("max_rank", f"rank {rank} is past the limit of {MAX_RANK}")
+
+
 def check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) > MAX_RANK:
-        raise LimitExceededError.past(
-            "max_rank", f"rank {len(shape)} is past the limit of {MAX_RANK}"
-        )
+    check_rank(len(shape))
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise LimitExceededError.past(
             "max_elements", f"shape {show(list(shape))} is past the limit of 2**48 elements"

@@ -1,23 +1,21 @@
 """The memory that the steps around a job take: reading, parsing, planning, writing.
 
-Each figure is an upper estimate for CPython, known before the memory is taken.
+Each figure but planning's is an upper estimate for CPython, known before the memory is taken.
 """
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from opwire_core.dtypes import Kind
 from opwire_core.errors import LimitExceededError
 from opwire_core.graph import TensorType
-from opwire_core.limits import MAX_DIFFERENTIATED, MAX_JSON_NUMBERS, MAX_STEPS
+from opwire_core.limits import MAX_JSON_NUMBERS
 from opwire_core.program import GRAD, ParsedProgram
 from opwire_core.wire import FRAME
 from opwire_service.serving.bodies import CHUNK
-
-_GROWTH = 4
-"""How many times larger a `grad` step makes a graph."""
 
 
 def of_reading(size: int | None) -> int:
@@ -28,25 +26,22 @@ def of_reading(size: int | None) -> int:
 def of_parsing(text: bytes) -> int:
     """The text, and an object for each value, list and map in it: up to 60 times the text."""
     copies = 3 if text.isascii() and b"\\" not in text else 7  # one wide character widens a string
-    costs = {b",": 80, b":": 80, b"[": 112, b"{": 256}
-    return copies * len(text) + sum(cost * _count(text, mark) for mark, cost in costs.items())
+    count = text.count if len(text) < 4096 else partial(_count, text)
+    items = count(b",") + count(b":")
+    return copies * len(text) + 80 * items + 112 * count(b"[") + 256 * count(b"{")
 
 
 def _count(text: bytes, mark: bytes) -> int:
-    if len(text) < 4096:
-        return text.count(mark)
     # NumPy counts many times as fast, if it works in parts that fit the CPU's cache.
     parts = np.array_split(np.frombuffer(text, np.uint8), 1 + (len(text) >> 18))
     return sum(int(np.count_nonzero(part == mark[0])) for part in parts)
 
 
 def of_planning(program: ParsedProgram) -> int:
-    """About 1 KiB for each node of the graph, which every order of derivative multiplies."""
-    # A step of many operands may make a node for each.
-    forward = sum(max(len(step.args) - 2, 1) for step in program.steps)
-    orders = min(len({step.args[0] for step in program.steps if step.op == GRAD}), 16)
-    most = max(forward, MAX_STEPS) + _GROWTH * MAX_DIFFERENTIATED
-    return 1024 * min(forward * int(_GROWTH**orders), most)
+    """A guess, which most programs stay within. Only planning itself can count its nodes."""
+    has_grad = any(step.op == GRAD for step in program.steps)
+    parts = len(program.inputs) + sum(1 + len(step.args) for step in program.steps)
+    return (64 << 10) + 768 * parts * (5 if has_grad else 1)
 
 
 def json_numbers(tensors: Sequence[TensorType]) -> int:
