@@ -61,7 +61,7 @@ def on_parts(transform):
 
     def transformed(f):
         def of_parts(x):
-            return torch.view_as_real(f(torch.complex(x[..., 0], x[..., 1])) + 0j)
+            return torch.view_as_real(f(torch.view_as_complex(x)) + 0j)
 
         return lambda x: (
             transform(of_parts)(torch.view_as_real(x)) if x.is_complex() else transform(f)(x)
