@@ -16,6 +16,7 @@ check_grads = importlib.import_module("jax.test_util").check_grads
 jnp = jax.numpy
 
 FULL = bool(os.environ.get("FULL_SWEEP"))
+slow = pytest.mark.skipif(not FULL, reason="slow; FULL_SWEEP=1 runs it")
 
 
 @pytest.fixture
@@ -60,15 +61,16 @@ def assert_like_jax(transform, name, x):
 
 
 @DTYPES
-@pytest.mark.parametrize("name", CALLS if FULL else ["divide"])
+@pytest.mark.parametrize("name", CALLS if FULL else ["roll"])
 def test_each_transform_gives_what_it_gives_for_jaxs_ops(x64, requests, name, dtype):
     for transform in TRANSFORMS.values():
         assert_like_jax(transform, name, sample(3, dtype=dtype))
 
 
+@slow
 @DTYPES
-@pytest.mark.parametrize("name", ["pow", "function"] if FULL else ["roll"])
-@pytest.mark.parametrize("outer", PAIRED if FULL else ["grad"])
+@pytest.mark.parametrize("name", ["pow", "function"])
+@pytest.mark.parametrize("outer", PAIRED)
 def test_so_does_each_pair(x64, outer, name, dtype):
     for inner in PAIRED:
         assert_like_jax(
@@ -84,6 +86,7 @@ def test_check_grads_passes_to_second_order(x64, name, dtype):
     check_grads(CALLS[name](bridge), (sample(3, dtype=dtype),), order=2, eps=1e-6)
 
 
+@slow
 def test_cumprods_derivatives_at_zeros_are_exact(requests):
     x, f = jnp.array([2.0, 0, 3, 0]), bridge.cumprod
     for jacobian in jax.jacrev, jax.jacfwd:
@@ -107,6 +110,7 @@ def test_a_function_of_pytrees_costs_one_request_each_way_and_so_does_vmap(reque
     assert len(requests) == 3
 
 
+@slow
 def test_a_loop_and_a_checkpoint_can_be_differentiated():
     def loss(ops):
         step = jax.checkpoint(lambda carry, x: (ops.divide(ops.roll(carry, 1), x), None))
@@ -116,7 +120,7 @@ def test_a_loop_and_a_checkpoint_can_be_differentiated():
     np.testing.assert_allclose(loss(bridge)(xs), loss(jnp)(xs), rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("bits", [32, 64] if FULL else [64])
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_dtypes_follow_the_64_bit_mode_and_python_numbers_stay_weak(wrap, bits):
     with jax.enable_x64(bits == 64):
@@ -176,6 +180,7 @@ def test_jax_reads_a_tensor(dtype):
     assert (array.dtype, array.tolist()) == (dtype, [[0, 1]])
 
 
+@slow
 def test_the_bridge_loads_neither_the_engine_nor_pytorch():
     code = """
 import opwire, sys

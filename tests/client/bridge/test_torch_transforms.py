@@ -93,7 +93,7 @@ def test_each_transform_gives_what_it_gives_for_pytorchs_ops(requests, name, dty
 
 @DTYPES
 @pytest.mark.parametrize("name", CALLS if FULL else ["cumprod"])
-@pytest.mark.parametrize("outer", PAIRED)
+@pytest.mark.parametrize("outer", PAIRED if FULL else ["jvp"])
 def test_so_does_each_pair(outer, name, dtype):
     for inner in PAIRED:
         assert_like_pytorch(
@@ -251,7 +251,8 @@ def test_a_call_compiles_whole_with_one_request_each_way(requests, compiled, nam
     assert len(requests) <= 2
 
 
-@pytest.mark.parametrize("transform", [*TRANSFORMS.values(), dual] if FULL else [dual])
+@slow
+@pytest.mark.parametrize("transform", [*TRANSFORMS.values(), dual])
 def test_a_transform_compiles(compiled, transform):
     x = sample(3)
     expected = transform(CALLS["cumprod"](torch))(x)
@@ -268,6 +269,7 @@ def test_inductor_compiles_the_ops_among_its_own(compiled):
     torch.testing.assert_close(ours, with_gradient(chain(torch))(x))
 
 
+@slow
 def test_compiled_code_follows_its_shapes_its_numbers_and_its_function(compiled):
     def scaled(factor):
         return bridge.function(lambda x: x * factor)
@@ -280,7 +282,8 @@ def test_compiled_code_follows_its_shapes_its_numbers_and_its_function(compiled)
         torch.testing.assert_close(compiled(scaled(factor), "eager")(x), x * factor)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"][: 1 + FULL])
+@slow
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_one_compiled_graph_serves_the_five_ops_at_every_length(compiled, backend):
     def chain(ops, x, y):
         z = ops.roll(ops.divide(ops.pow(x, 1.5), y), 1, dims=1) * ops.sgn(x)
@@ -303,6 +306,7 @@ def test_a_transform_compiles_with_dynamic_shapes(compiled, transform):
         torch.testing.assert_close(ours(sample(length)), theirs(sample(length)))
 
 
+@slow
 def test_a_method_compiles_and_so_does_a_function_that_is_wrapped_on_the_spot(compiled):
     class Layer(torch.nn.Module):
         def __init__(self):
