@@ -49,6 +49,8 @@ def test_the_python_of_a_page_runs_from_top_to_bottom(page, run):
     script = "\n".join(blocks(page, "python"))
     if "import torch" in script:
         pytest.importorskip("torch", reason="PyTorch is not installed")
+    if "import jax" in script:
+        pytest.importorskip("jax", reason="JAX is not installed")
     if "tritonclient" in script:
         pytest.importorskip("tritonclient.http", reason="tritonclient[http] is not installed")
     printed = run(sys.executable, "-c", script=script).splitlines()
@@ -73,6 +75,7 @@ def test_every_link_within_the_project_leads_somewhere(page):
 
 def test_the_examples_in_docstrings():
     pytest.importorskip("torch", reason="PyTorch is not installed")
+    pytest.importorskip("jax", reason="JAX is not installed")
     modules = map(importlib.import_module, ["opwire", *MODULES])
     results = [doctest.testmod(module, extraglobs={"opwire": opwire}) for module in modules]
     assert sum(result.attempted for result in results) > 10
