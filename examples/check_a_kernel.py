@@ -1,19 +1,23 @@
-"""Check kernels of your own against opwire: here, two for the gradient of `cumprod`."""
+"""Find the bugs in kernels of your own: here, in three for the gradient of `cumprod`."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-import opwire
+import opwire.testing
 
 Vector = NDArray[np.float64]
 
 
-def by_division(x: Vector, g: Vector) -> Vector:
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.cumsum((g * np.cumprod(x))[::-1])[::-1] / x)
+def by_division(g: Vector, x: Vector) -> Vector:
+    return np.asarray(np.cumsum((g * np.cumprod(x))[::-1])[::-1] / x)
 
 
-def by_recurrence(x: Vector, g: Vector) -> Vector:
+def around_one_zero(g: Vector, x: Vector) -> Vector:
+    """Right for one zero, which is as far as most tests go."""
+    return np.where(x == 0, by_division(g, np.where(x == 0, 1, x)), by_division(g, x))
+
+
+def by_recurrence(g: Vector, x: Vector) -> Vector:
     after = g.copy()
     for j in reversed(range(len(x) - 1)):
         after[j] += x[j + 1] * after[j + 1]
@@ -21,15 +25,9 @@ def by_recurrence(x: Vector, g: Vector) -> Vector:
     return before * after
 
 
-def reference(x: Vector, g: Vector) -> Vector:
-    factors = opwire.to_tensor(x, stop_gradient=False)
-    return opwire.grad(factors.cumprod(0), factors, opwire.to_tensor(g))[0].numpy()
-
-
-plain, weights = np.random.default_rng(0).uniform(0.5, 1.5, (2, 64))
-inputs = {"plain": plain, "with a zero": np.where(np.arange(64) == 9, 0.0, plain)}
-
-for kernel in (by_division, by_recurrence):
-    for name, x in inputs.items():
-        agrees = np.allclose(kernel(x, weights), reference(x, weights), rtol=1e-12, atol=0)
-        print(f"{kernel.__name__}, {name}: {'agrees' if agrees else 'WRONG'}")
+for backward in (by_division, around_one_zero, by_recurrence):
+    report = opwire.testing.check(
+        lambda x: np.cumprod(x), "cumprod", backward=backward, dtypes=["float64"], shapes=[[(9,)]]
+    )
+    verdict = "ok" if report.ok else f"wrong for x = {report.findings[0].operands[0].tolist()}"
+    print(f"{backward.__name__}: {verdict}")

@@ -29,10 +29,9 @@ ENDINGS = {
         "pixel (3, 3) depends on 16 pixels",
     ],
     "check_a_kernel.py": [
-        "by_division, plain: agrees",
-        "by_division, with a zero: WRONG",
-        "by_recurrence, plain: agrees",
-        "by_recurrence, with a zero: agrees",
+        "by_division: wrong for x = [0.0]",
+        "around_one_zero: wrong for x = [0.0, 0.0]",
+        "by_recurrence: ok",
     ],
 }
 

@@ -1,17 +1,25 @@
-"""`opwire check`: a server's answers against exact arithmetic."""
+"""`opwire check`: a server's answers, or a kernel's, against exact arithmetic."""
 
+import importlib
+import os
+import sys
+from contextlib import redirect_stdout
+from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from opwire_cli.connection import ApiKey, Device, Url
-from opwire_cli.failure import one_line_errors
+from opwire_cli.failure import fail, one_line_errors
 from opwire_core import ops
+from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, UnknownOpError
 
 if TYPE_CHECKING:
+    from opwire.testing import Report
     from opwire.testing._report import Row
 
 _FAILURES_SHOWN = 20
+_BAD_USAGE = 2
 
 
 def check(
@@ -28,11 +36,111 @@ def check(
         int | None, typer.Option(min=1, help="Processes to use. With none, it goes by the cores.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Check this kernel of yours.")
+    ] = None,
+    backward: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="The kernel's gradient.")
+    ] = None,
+    arrays: Annotated[
+        str | None, typer.Option(help="What the kernel takes: numpy, torch, jax or paddle.")
+    ] = None,
+    library: Annotated[
+        str | None, typer.Option(help="Check the five ops of numpy, torch, jax, paddle or opwire.")
+    ] = None,
+    dtypes: Annotated[
+        list[str] | None, typer.Option("--dtype", help="For a kernel or library. May be repeated.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail a kernel or library on any finding.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, help="Of a kernel's or library's cases.")] = 0,
 ) -> None:
     """Run every op and dtype, forward and backward, against an exact reference.
 
-    Exits with 1 if an error is past its bound.
+    Exits with 1 if an error is past its bound, or a kernel or library is wrong.
     """
+    if kernel is None and (backward or arrays):
+        fail("--backward and --arrays go with --kernel", _BAD_USAGE)
+    if kernel is None and library is None:
+        if dtypes or strict or seed:
+            fail("--dtype, --strict and --seed go with --kernel or --library", _BAD_USAGE)
+        passed = _check_server(only, url, api_key, device, full, jobs, as_json)
+    else:
+        if full or jobs:
+            fail("--full and --jobs are for checking a server", _BAD_USAGE)
+        if kernel is not None and (library is not None or len(only or ()) != 1):
+            fail("--kernel takes one op, and no --library", _BAD_USAGE)
+        options: dict[str, Any] = {"device": device, "strict": strict, "seed": seed}
+        options |= {"dtypes": dtypes} if dtypes else {}
+        # What a kernel prints must not spoil the JSON.
+        with redirect_stdout(sys.stderr):
+            if kernel is not None:
+                options |= {"kernel": _imported(kernel), "arrays": arrays or "numpy"}
+                options |= {"backward": _imported(backward)} if backward else {}
+            reports, about = _check_kernels(only, url, api_key, library, options)
+        passed = all(reports.values())
+        if as_json:
+            results = [{"op": op, **report.document()} for op, report in reports.items()]
+            _echo_json({"passed": passed, **about, "results": results})
+        else:
+            typer.echo(
+                "\n\n".join(
+                    [*map(str, reports.values()), *[" ".join(about.values())] * bool(about)]
+                )
+            )
+    if not passed:
+        raise typer.Exit(1)
+
+
+def _imported(path: str) -> Any:
+    module, _, name = path.rpartition(":")
+    if not module or not name:
+        fail(f"expected MODULE:FUNCTION, got {path!r}", _BAD_USAGE)
+    folder = ""
+    if module.endswith(".py"):
+        folder, module = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))  # as `python -m` has it
+    try:
+        return reduce(getattr, name.split("."), importlib.import_module(module))
+    except (Exception, SystemExit) as error:
+        fail(f"can't load {path}: {type(error).__name__}: {error}", _BAD_USAGE)
+
+
+def _check_kernels(
+    only: list[str] | None,
+    url: str | None,
+    api_key: str | None,
+    library: str | None,
+    options: dict[str, Any],
+) -> "tuple[dict[str, Report], dict[str, str]]":
+    """A report for each op, and the library's name and version."""
+    import opwire
+    from opwire import testing
+    from opwire.testing._search import libraries
+
+    names = only or [op.name for op in ops.FIVE]
+    device = options.pop("device") if library == "opwire" else None
+    with one_line_errors(), opwire.connect(url, api_key=api_key, device=device):
+        try:
+            if library is None:
+                return {op: testing.check(spec=op, **options) for op in names}, {}
+            checks = {op: libraries.options(library, op) | options for op in names}
+            reports = {op: testing.check(**arguments) for op, arguments in checks.items()}
+        except (InvalidArgumentError, InvalidDTypeError, UnknownOpError) as error:
+            fail(str(error), _BAD_USAGE)
+    return reports, {"library": library, "version": libraries.version(library)}
+
+
+def _check_server(
+    only: list[str] | None,
+    url: str | None,
+    api_key: str | None,
+    device: str | None,
+    full: bool,
+    jobs: int | None,
+    as_json: bool,
+) -> bool:
     # Imported here, so that the other commands do not wait for mpmath.
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
@@ -56,15 +164,17 @@ def check(
                     typer.echo(f"checked {finished[0].op}", err=True)
     rows.sort(key=lambda row: names.index(row.op))
     (_print_json if as_json else _print_table)(rows, where)
-    if any(row.failed for row in rows):
-        raise typer.Exit(1)
+    return not any(row.failed for row in rows)
 
 
 def _print_json(rows: "list[Row]", where: dict[str, Any]) -> None:
+    passed = not any(row.failed for row in rows)
+    _echo_json({"passed": passed, **where, "results": [row.document() for row in rows]})
+
+
+def _echo_json(report: dict[str, Any]) -> None:
     import orjson
 
-    passed = not any(row.failed for row in rows)
-    report = {"passed": passed, **where, "results": [row.document() for row in rows]}
     typer.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2).decode())
 
 
@@ -72,17 +182,20 @@ def _print_table(rows: "list[Row]", where: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    table = Table("op", box=None, caption="Worst error / its bound, in units in the last place")
-    for heading in ("cases", "forward", "", "backward", ""):
-        table.add_column(heading, justify="right" if heading else "left")
+    caption = "Worst error / its bound, in units in the last place"
+    table = Table("op", "dtype", box=None, caption=caption)
+    for heading in ("cases", "forward", "backward"):
+        table.add_column(heading, justify="right")
     for op in dict.fromkeys(row.op for row in rows):
-        own = [row for row in rows if row.op == op]
-        cells = [
-            cell
-            for direction in ("forward", "backward")
-            for cell in _cells([row for row in own if row.direction == direction])
-        ]
-        table.add_row(op, str(sum(row.cases for row in own)), *cells)
+        groups: dict[tuple[str, ...], list[Row]] = {}
+        for dtype in dict.fromkeys(row.dtype for row in rows):
+            own = {row.direction: row for row in rows if (row.op, row.dtype) == (op, dtype)}
+            if own:
+                cells = tuple(_cell(own.get(direction)) for direction in ("forward", "backward"))
+                groups.setdefault(cells, []).extend(own.values())
+        for cells, alike in groups.items():  # Dtypes with the same figures share a line.
+            names = " ".join(dict.fromkeys(row.dtype for row in alike))
+            table.add_row(op, names, str(sum(row.cases for row in alike)), *cells)
     Console().print(table)
 
     failures = [row for row in rows if row.failed]
@@ -95,11 +208,8 @@ def _print_table(rows: "list[Row]", where: dict[str, Any]) -> None:
     typer.echo(f"{outcome} their bounds on {where['device']}, {where['url'] or 'embedded'}.")
 
 
-def _cells(rows: "list[Row]") -> tuple[str, str]:
-    """The worst of these rows, and the dtype that it came from."""
-    row = max(rows, key=lambda row: row.worst.share)
-    verdict = row.worst
-    if not verdict.error:
-        return ("exact" if any(each.compared for each in rows) else "none"), ""
-    figures = f"{verdict.error:.3g} / {verdict.bound:.3g}"
-    return (figures if verdict.passed else f"[bold red]{figures}[/]"), row.dtype
+def _cell(row: "Row | None") -> str:
+    if row is None or not row.worst.error:
+        return "exact" if row and row.compared else "none"
+    figures = f"{row.worst.error:.3g} / {row.worst.bound:.3g}"
+    return figures if row.worst.passed else f"[bold red]{figures}[/]"
