@@ -53,7 +53,7 @@ class Attributes:
                 )
 
     def fitted(self, proposed: Attrs) -> Attrs | None:
-        """A case's attributes as the kernel takes them, or None if it is no case for this kernel."""
+        """A case's attributes as the kernel takes them. None if it is no case for this kernel."""
         attrs = dict(self.fixed)
         for name, attribute in self._own.items():
             value = proposed.get(name, attribute.default)

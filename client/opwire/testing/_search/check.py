@@ -21,7 +21,8 @@ from opwire.testing._search.shrinking import Shrinker
 from opwire.testing._search.specs import UnfitError
 from opwire_core.errors import DivisionByZeroError, InvalidArgumentError
 
-_FINDINGS_OF_A_FAULT = 3
+_FINDINGS_OF_A_FAULT = {"wrong": 4, "edge": 1, "convention": 1, "unsupported": 4}
+"""At most, each in another dtype."""
 
 
 def check(
@@ -149,10 +150,11 @@ class _Search:
             self._try(replace(call, grad_out=seed))
 
     def _try(self, call: Call) -> Outcome:
-        outcome = self._judge(call, hasty=(call.dtype, call.direction) in self._wrong)
+        hasty = (call.dtype, call.direction) in self._wrong
+        outcome = self._judge(call, hasty)
         self.report.cases += 1
         self._tried.add(call.direction)
-        self._faults += outcome.faults
+        self._faults += [replace(each, is_hasty=hasty) for each in outcome.faults]
         if any(each.kind == "wrong" and each.position for each in outcome.faults):
             self._wrong.add((call.dtype, call.direction))
         if outcome.answered and all(x.size for x in call.operands):
@@ -178,28 +180,32 @@ class _Search:
         if any(all(map(math.prod, shapes)) for shapes in self._fitted):
             self.report.unchecked = sorted(self._tried - answered, reverse=True)
         causes: dict[tuple[Any, ...], dict[str, Fault]] = {}
-        for fault in sorted(self._faults, key=lambda each: (not each.call.size, each.call.size)):
+        for fault in sorted(self._faults, key=_plainness):
             # A kernel that never answers calls of a sort was not written for them.
             if fault.symptom == "raised" and _sort_of(fault.call) not in self._answered:
                 fault = replace(fault, kind="unsupported")
             causes.setdefault(fault.key, {}).setdefault(fault.call.dtype, fault)
         for key in sorted(causes, key=lambda key: (KINDS.index(key[0]), key[1] != "forward", key)):
             is_wrong = key[0] == "wrong"
-            by_dtype = sorted(
-                causes[key].values(),
-                key=lambda each: (each.call.dtype != "float32", each.call.dtype),
-            )
-            for rank, fault in enumerate(
-                by_dtype[: _FINDINGS_OF_A_FAULT if is_wrong or key[0] == "unsupported" else 1]
-            ):
-                if fault.kind != "unsupported":
-                    tries = 150 if is_wrong and not rank else 60 if is_wrong else 20
-                    tries //= 3 if self._judge.kernel.framework.compiles_each_shape else 1
-                    fault = Shrinker(self._judge, fault, tries).shrunk(
+            shown = sorted(causes[key], key=lambda dtype: (dtype != "float32", dtype))
+            for rank, dtype in enumerate(shown[: _FINDINGS_OF_A_FAULT[key[0]]]):
+                tries = 20 if not is_wrong else 60 if rank else 150
+                if self._judge.kernel.framework.compiles_each_shape:
+                    tries //= 3
+                found: Fault | None = causes[key][dtype]
+                if found and found.kind != "unsupported":
+                    found = Shrinker(self._judge, found, tries).shrunk(
                         keeps_shapes and not is_wrong
                     )
-                self.report.findings.append(finding_of(fault, self._judge.kernel))
+                if found:
+                    self.report.findings.append(finding_of(found, self._judge.kernel))
         return self.report
+
+
+def _plainness(fault: Fault) -> tuple[bool, bool, int]:
+    """A key that puts first the fault to start shrinking from."""
+    is_odd = not all(x.size and x.ndim for x in fault.call.operands)
+    return fault.is_hasty, is_odd, fault.call.size
 
 
 def _sort_of(call: Call) -> tuple[Any, ...]:

@@ -28,6 +28,7 @@ class Fault:
     output: int = 0
     """Of a backward call, the operand that the gradient is in."""
     position: tuple[int, ...] = ()
+    is_hasty: bool = False
 
     @property
     def key(self) -> tuple[str, str, str, int]:
@@ -235,7 +236,7 @@ def _miscounts_ties(
     want: Expectation, results: dict[int, Array], allowed: dict[int, Array]
 ) -> bool:
     """Elements that tie for a maximum may share its gradient in any way, but not multiply it."""
-    if len(results) < len(want.results) or not want.results[0].value.dtype.kind == "f":
+    if len(results) < len(want.results) or want.results[0].value.dtype.kind != "f":
         return False
     if not any(step.op in ("max", "min", "maximum", "minimum") for step in want.program.steps):
         return False

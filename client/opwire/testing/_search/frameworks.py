@@ -50,9 +50,7 @@ class NumPy:
 
     def spell(self, values: str, dtype: str) -> str:
         """Code that makes an array."""
-        if dtype == "bfloat16":
-            return f"np.array({values}, __import__('ml_dtypes').bfloat16)"
-        return f"np.array({values}, np.{dtype})"
+        return f"np.array({values}, {'ml_dtypes' if dtype == 'bfloat16' else 'np'}.{dtype})"
 
     def spell_gradients(self, call: str, names: str) -> list[str]:
         raise NotImplementedError
@@ -115,7 +113,7 @@ class Jax(NumPy):
 
     def holding(self, dtype: str) -> AbstractContextManager[Any]:
         is_wide = dtype in ("int64", "float64", "complex128")
-        return self.library.enable_x64(True) if is_wide else nullcontext()  # type: ignore[no-any-return]
+        return self.library.enable_x64(True) if is_wide else nullcontext()
 
     def from_numpy(self, array: Array) -> Any:
         device = self.device

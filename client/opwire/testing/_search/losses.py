@@ -165,6 +165,8 @@ class Plain:
             ]
         elif op in ("sigmoid", "silu"):
             on_the_way = [np.exp(-xs[0] * (1 if g is None else 2)).clip(1)]
+        elif op == "sqrt" and g is not None:  # as the slope of its reciprocal
+            on_the_way = [np.abs(xs[0]) ** -1.5]
         elif op == "atan2" and g is not None:
             on_the_way = [np.square(xs[0]) + np.square(xs[1])]
         return sum(out_of_range(each, self.format) for each in on_the_way) > 0

@@ -50,7 +50,7 @@ class Report:
     strict: bool
     findings: list[Finding] = field(default_factory=list)
     worst: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By dtype, and then `"forward"` or `"backward"`: the greatest error in ulp on moderate inputs."""
+    """By dtype, and then `"forward"` or `"backward"`: the worst error in ulp on moderate data."""
     cases: int = 0
     unchecked: list[str] = field(default_factory=list)
     """`"forward"` or `"backward"`, if the kernel gave no answer at all that way."""
@@ -125,6 +125,8 @@ def _code(fault: Fault, kernel: Kernel) -> str:
     ]
     if any("inf" in line or "nan" in line for line in lines):
         lines.insert(0, "from math import inf, nan")
+    if any("ml_dtypes" in line for line in lines):
+        lines.insert(0, "import ml_dtypes")
     if framework.module == "jax" and call.dtype in ("int64", "float64", "complex128"):
         lines.insert(0, "jax.config.update('jax_enable_x64', True)")
     arguments = ", ".join([*names, *(f"{name}={value!r}" for name, value in call.attrs.items())])

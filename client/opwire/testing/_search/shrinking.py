@@ -22,7 +22,8 @@ class Shrinker:
         self._judge, self._fault, self._tries = judge, fault, tries
         self._seen: set[object] = set()
 
-    def shrunk(self, keeps_shapes: bool) -> Fault:
+    def shrunk(self, keeps_shapes: bool) -> Fault | None:
+        """None if only a hasty judgement finds fault. One that comes and goes is kept whole."""
         original = self._fault
         while not keeps_shapes and any(map(self._adopt, _smaller(self._fault))):
             pass
@@ -32,7 +33,8 @@ class Shrinker:
         for index, array in enumerate(self._fault.call.arrays):
             for position in range(array.size if array.size <= _MOST_EDITED else 0):
                 any(map(self._adopt, _plainer(self._fault.call, index, position)))
-        return self._same(self._fault.call, hasty=False) or original
+        found = self._same(self._fault.call, hasty=False) or self._same(original.call, hasty=False)
+        return found or (None if original.is_hasty else original)
 
     def _adopt(self, call: Call) -> bool:
         key = call.layout, *((x.shape, x.tobytes()) for x in call.arrays)

@@ -1,5 +1,6 @@
 """What a kernel should give for a call, how far off it may be, and where a miss is excused."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -183,7 +184,7 @@ class Expectation:
         ):
             format = self.program.format if self.program.format.inexact else FORMATS["float64"]
         self.format = format.real
-        sizes = [np.prod(self.program.shape), *(x.size for x in call.operands)]
+        sizes = [math.prod(self.program.shape), *(x.size for x in call.operands)]
         engine = Engine() if self.is_fused or max(sizes) > LARGEST_EXACT else Reference()
         self._plain = Plain(engine, self.format, self.is_fused)
         seed = None if call.grad_out is None else widened(call.grad_out)
@@ -234,9 +235,10 @@ class Expectation:
             values[step.slot] = self._plain.forward(step.op, xs, step.attrs).value
             if step.op in _GROWING and values[step.slot].dtype.kind in "iu":
                 attrs = {name: value for name, value in step.attrs.items() if name != "dtype"}
-                true = self._plain.forward(
-                    step.op, [np.asarray(x, np.float64) for x in xs], attrs
-                ).value
+                doubles = [np.asarray(np.real(x), np.float64) for x in xs]
+                true = np.trunc(doubles[0])
+                if step.op != "cast":
+                    true = self._plain.forward(step.op, doubles, attrs).value
                 wrapped = ~np.isclose(true, values[step.slot], rtol=1e-9, atol=1)
                 wrapped |= (true < format.integers[0]) | (true > format.integers[-1])
                 found = found | (wrapped if step.slot == self.program.result else wrapped.any())
@@ -248,7 +250,7 @@ class Expectation:
 
 
 _GROWING = {"add", "subtract", "multiply", "multiply_add", "pow", "abs", "matmul", "scatter_add"}
-_GROWING |= {"sum", "cumsum", "prod", "cumprod"}
+_GROWING |= {"sum", "cumsum", "prod", "cumprod", "cast"}
 
 
 def is_moderate(x: Array) -> Array:

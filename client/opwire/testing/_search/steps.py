@@ -59,6 +59,7 @@ def wide(format: Format) -> Format:
 
 
 def widened(array: Array) -> Array:
+    array = np.asarray(array)  # NumPy turns 0-d results into scalars
     return array.astype(wide(format_of(array)).numpy, copy=False)
 
 
@@ -116,8 +117,8 @@ def _history(last: LazyValue, known: Mapping[LazyValue, int]) -> list[LazyValue]
     return sorted(found, key=by_serial)
 
 
-def _tape(last: object) -> dict[int, Sequence[object]]:
-    parents: dict[int, Sequence[object]] = {}
+def _tape(last: object) -> dict[float, Sequence[object]]:
+    parents: dict[float, Sequence[object]] = {}
     waiting = [last]
     while waiting:
         if isinstance(entry := waiting.pop(), TapeEntry) and entry.serial not in parents:
@@ -164,7 +165,7 @@ def _answer(expected: Expected) -> Answer:
     exact = [math.nan if each is None else each.value for each in expected.elements]
     if not format.inexact:
         return Answer(np.array(exact, format.numpy).reshape(expected.shape))
-    number = complex if format.kind == COMPLEX else float
+    number: Any = complex if format.kind == COMPLEX else float
     near = [number(each) for each in exact]
     rest = [number(each - held) for each, held in zip(exact, near, strict=True)]
     value, left = (np.array(each, format.numpy).reshape(expected.shape) for each in (near, rest))
