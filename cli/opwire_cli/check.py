@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opwire_cli.connection import ApiKey, Device, Url
-from opwire_cli.failure import fail, one_line_errors
+from opwire_cli.connection import ApiKey, AsJson, Device, Proxy, Url, open_client
+from opwire_cli.failure import fail, one_line_errors, usage_errors
 from opwire_core import ops
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, UnknownOpError
 
@@ -29,13 +29,14 @@ def check(
     url: Url = None,
     api_key: ApiKey = None,
     device: Device = None,
+    proxy: Proxy = None,
     full: Annotated[
         bool, typer.Option("--full", help="Try more layouts and mixes of dtypes.")
     ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Processes to use. With none, it goes by the cores.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: AsJson = False,
     kernel: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="Check this kernel of yours.")
     ] = None,
@@ -65,7 +66,7 @@ def check(
     if kernel is None and library is None:
         if dtypes or strict or seed:
             fail("--dtype, --strict and --seed go with --kernel or --library", _BAD_USAGE)
-        passed = _check_server(only, url, api_key, device, full, jobs, as_json)
+        passed = _check_server(only, url, api_key, proxy, device, full, jobs, as_json)
     else:
         if full or jobs:
             fail("--full and --jobs are for checking a server", _BAD_USAGE)
@@ -78,7 +79,7 @@ def check(
             if kernel is not None:
                 options |= {"kernel": _imported(kernel), "arrays": arrays or "numpy"}
                 options |= {"backward": _imported(backward)} if backward else {}
-            reports, about = _check_kernels(only, url, api_key, library, options)
+            reports, about = _check_kernels(only, url, api_key, proxy, library, options)
         passed = all(reports.values())
         if as_json:
             results = [{"op": op, **report.document()} for op, report in reports.items()]
@@ -111,6 +112,7 @@ def _check_kernels(
     only: list[str] | None,
     url: str | None,
     api_key: str | None,
+    proxy: str | None,
     library: str | None,
     options: dict[str, Any],
 ) -> "tuple[dict[str, Report], dict[str, str]]":
@@ -121,7 +123,7 @@ def _check_kernels(
 
     names = only or [op.name for op in ops.FIVE]
     device = options.pop("device") if library == "opwire" else None
-    with one_line_errors(), opwire.connect(url, api_key=api_key, device=device):
+    with one_line_errors(), opwire.connect(url, api_key=api_key, proxy=proxy, device=device):
         try:
             if library is None:
                 return {op: testing.check(spec=op, **options) for op in names}, {}
@@ -136,6 +138,7 @@ def _check_server(
     only: list[str] | None,
     url: str | None,
     api_key: str | None,
+    proxy: str | None,
     device: str | None,
     full: bool,
     jobs: int | None,
@@ -145,13 +148,13 @@ def _check_server(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-    import opwire
     from opwire.testing._report import check_ops
 
+    with usage_errors():
+        names = list(dict.fromkeys(ops.lookup(name).name for name in only or ops.OPS))
     columns = SpinnerColumn(), "{task.description}", MofNCompleteColumn(), TimeElapsedColumn()
     progress = Progress(*columns, console=Console(stderr=True), transient=True)
-    with one_line_errors(), opwire.Client(url, api_key=api_key, device=device) as client:
-        names = list(dict.fromkeys(ops.lookup(name).name for name in only or ops.OPS))
+    with one_line_errors(), open_client(url, api_key, proxy, device) as client:
         client.run("detach", 0.0)  # a wrong address, key or device fails here, and only once
         where = {"url": url, "device": device or client.info()["device"]}
         rows: list[Row] = []

@@ -76,8 +76,9 @@ class Plain:
         if attrs.get("rounding_mode"):  # The quotient may round onto a whole number, or past one.
             quotient = np.divide(*xs)
             is_near = np.abs(quotient - np.round(quotient)) <= 2 * eps * np.abs(quotient)
-            loss = np.where(is_near & (np.fmod(*xs) != 0), np.fmax(loss, 0.25), loss)
-            size = np.fmax(size, loss / eps)
+            is_near &= np.fmod(*xs) != 0
+            loss = np.where(is_near, np.fmax(loss, 0.25), loss)
+            size = np.where(is_near, np.fmax(size, 1 / eps), size)  # a step counts as one ulp
         return Estimate(value, size, loss, rest)
 
     def gradients(
