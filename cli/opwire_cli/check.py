@@ -12,7 +12,6 @@ import typer
 from opwire_cli.connection import ApiKey, AsJson, Device, Proxy, Url, open_client
 from opwire_cli.failure import fail, one_line_errors, usage_errors
 from opwire_core import ops
-from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, UnknownOpError
 
 if TYPE_CHECKING:
     from opwire.testing import Report
@@ -123,14 +122,12 @@ def _check_kernels(
 
     names = only or [op.name for op in ops.FIVE]
     device = options.pop("device") if library == "opwire" else None
-    with one_line_errors(), opwire.connect(url, api_key=api_key, proxy=proxy, device=device):
-        try:
-            if library is None:
-                return {op: testing.check(spec=op, **options) for op in names}, {}
-            checks = {op: libraries.options(library, op) | options for op in names}
-            reports = {op: testing.check(**arguments) for op, arguments in checks.items()}
-        except (InvalidArgumentError, InvalidDTypeError, UnknownOpError) as error:
-            fail(str(error), _BAD_USAGE)
+    where: dict[str, Any] = {"api_key": api_key, "proxy": proxy, "device": device}
+    with one_line_errors(), usage_errors(), opwire.connect(url, **where):
+        if library is None:
+            return {op: testing.check(spec=op, **options) for op in names}, {}
+        checks = {op: libraries.options(library, op) | options for op in names}
+        reports = {op: testing.check(**arguments) for op, arguments in checks.items()}
     return reports, {"library": library, "version": libraries.version(library)}
 
 
