@@ -60,12 +60,12 @@ def test_jobs_report_every_dtype_in_both_directions(server):
 
 
 @pytest.mark.parametrize(
-    ("args", "message"),
-    [(["divde"], "did you mean 'divide'"), (["--device", "cuda:999"], "no cuda:999")],
+    ("args", "status", "message"),
+    [(["divde"], 2, "did you mean 'divide'"), (["--device", "cuda:999"], 1, "no cuda:999")],
 )
-def test_a_run_that_cannot_start_ends_in_one_line(args, message):
+def test_a_run_that_cannot_start_ends_in_one_line(args, status, message):
     result = check(*args)
-    assert result.exit_code == 1
+    assert result.exit_code == status
     (line,) = result.output.splitlines()
     assert message in line
 
