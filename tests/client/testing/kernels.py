@@ -112,7 +112,7 @@ def softmax_backward(g, x):
 def rms_norm_backward(g, x, w, rows=None):
     r = (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
     dx = r * (g * w - x * r * r * (g * w * x).mean(-1, keepdim=True))
-    return dx, (g * x * r)[:rows].sum_to_size(w.shape)
+    return dx, torch.atleast_2d(g * x * r)[:rows].sum_to_size(w.shape)
 
 
 def one_pass_layer_norm(x, w, b):

@@ -135,7 +135,7 @@ class _Ranged(_Run):
         value, format = estimate.value, self.plain.format
         if value.dtype.kind not in "fc":
             return estimate
-        lost = ~(estimate.size <= format.largest)
+        lost = ~np.isfinite(value) | (estimate.size > format.largest)
         lost = lost | _onto(self.plain.leaves_range(step.op, xs, step.attrs, g), value.shape)
         return _exactly(np.where(lost, np.nan, np.where(out_of_range(value, format), 0, value)))
 
