@@ -410,4 +410,8 @@ for _module in device, linalg, nn, nn.functional, nn.initializer:
 if not _typing.TYPE_CHECKING:  # or a type checker would let every misspelling pass
 
     def __getattr__(name):
+        if name == "testing":  # on first use, since it imports mpmath
+            from importlib import import_module
+
+            return import_module("opwire.testing")
         raise _missing_name(__name__, name, __all__ + _LIKE_BUILTINS)
