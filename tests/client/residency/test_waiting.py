@@ -118,6 +118,7 @@ def test_time_brings_a_checkpoint_nearer(programs, monkeypatch):
 
 
 def test_a_thread_that_only_makes_tensors_holds_nothing_back():
+    gc.collect()  # or earlier tests' tensors would be dropped at the end, and counted
     with ThreadPoolExecutor(1) as maker:
         state = opwire.zeros([200])
         for _ in range(50):

@@ -165,11 +165,14 @@ import paddle
 from opwire.testing import check
 kernels = [lambda x: x * x, lambda x: x * x.detach()]
 reports = [check(each, lambda x: x * x, arrays="paddle", **{SMALL!r}) for each in kernels]
+long = {{"dtypes": "float32", "shapes": [[(5,)], [(8192,)]], "attrs": {{"dim": 0}}}}
+reports.append(check(paddle.cumprod, "cumprod", arrays="paddle", **long))
 print(json.dumps([each.document() for each in reports]))
 """
     packages = [str(ROOT / each) for each in ("core", "kernels", "client")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(packages)}
     printed = subprocess.check_output([PADDLE, "-c", script], env=environment)
-    right, wrong = json.loads(printed.splitlines()[-1])
+    right, wrong, scan = json.loads(printed.splitlines()[-1])
     assert right["ok"]
+    assert scan["ok"]
     assert (wrong["ok"], wrong["findings"][0]["direction"]) == (False, "backward")

@@ -19,6 +19,7 @@ from opwire.testing._search.kernel import Call, Kernel, MisbehavedError
 from opwire.testing._search.report import Report, finding_of
 from opwire.testing._search.shrinking import Shrinker
 from opwire.testing._search.specs import UnfitError
+from opwire.testing._search.steps import Program
 from opwire_core.errors import DivisionByZeroError, InvalidArgumentError
 
 _FINDINGS_OF_A_FAULT = {"wrong": 4, "edge": 1, "convention": 1, "unsupported": 4}
@@ -138,7 +139,7 @@ class _Search:
             and FORMATS[call.dtype].inexact
             and self._judge.spec.op != "detach"
         )
-        if self._judge.kernel.has_gradient and varies and outcome.answered and is_sound:
+        if varies and outcome.answered and is_sound and self._has_gradient(call, program):
             seed = call.grad_out
             if seed is None or seed.shape != program.shape:
                 format = (
@@ -148,6 +149,15 @@ class _Search:
                 )
                 seed = inputs.grad_out(format.name, program.shape)
             self._try(replace(call, grad_out=seed))
+
+    def _has_gradient(self, call: Call, program: Program) -> bool:
+        kernel = self._judge.kernel
+        scans = [step for step in program.steps if step.op == "cumprod"]
+        if kernel.backward is not None or not scans:
+            return kernel.has_gradient
+        is_flat = any(step.attrs.get("dim") is None for step in scans)
+        length = max(x.size if is_flat else max(x.shape, default=1) for x in call.operands)
+        return kernel.has_gradient and length <= kernel.framework.longest_cumprod
 
     def _try(self, call: Call) -> Outcome:
         hasty = (call.dtype, call.direction) in self._wrong

@@ -1,6 +1,7 @@
 """The array libraries that a kernel may be written in. Each is imported when it is asked for."""
 
 import importlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -22,6 +23,8 @@ class NumPy:
     has_autodiff = False
     compiles_each_shape = False
     conjugates_gradients = True
+    longest_cumprod = math.inf
+    """That its autodiff gets through in reasonable time."""
 
     def __init__(self, device: Any) -> None:
         self.library: Any = importlib.import_module(self.module)
@@ -150,6 +153,7 @@ class Paddle(NumPy):
     imports = "import paddle"
     floats = Torch.floats
     has_autodiff = True
+    longest_cumprod = 513  # its time grows with the cube of the length
 
     def from_numpy(self, array: Array) -> Any:
         bits = array.view(np.uint16) if array.dtype == _BFLOAT16 else array  # Paddle's bfloat16
