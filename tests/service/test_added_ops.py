@@ -176,15 +176,16 @@ def test_openapi_describes_it(web, op):
         assert f"/v1/ops/{op}/backward" not in document["paths"]
 
 
-def test_the_list_of_ops_and_the_help_show_its_operands(web):
+def test_the_list_of_ops_and_the_command_show_its_operands(web):
     listed = {op["name"]: op for op in web.get("/v1/ops").json()["ops"]}
     assert [(listed[op]["operands"], listed[op]["variadic"]) for op in CALLS] == [
         (["mask", "on", "off"], False),
         (["term"], True),
         ([], False),
     ]
-    words = subprocess.check_output([*COMMAND, "run", "--help"], cwd=ROOT, text=True).split()
-    assert "mix MASK ON OFF; total TERM... --skip; count --text --shape --off" in " ".join(words)
+    printed = subprocess.check_output([*COMMAND, "ops", *CALLS], cwd=ROOT, text=True)
+    for usage in "mix MASK ON OFF", "total TERM... --skip", "count --text --shape --off":
+        assert usage in printed
 
 
 def test_an_op_of_no_operands_needs_no_words_and_no_args(web):

@@ -13,9 +13,10 @@ from opwire_kernels.cpu.copies import CopyKernel
 from opwire_kernels.cpu.indexing import ArangeKernel, GatherKernel, ScatterKernel
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.matrices import MatmulKernel
+from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.cpu.regions import RegionKernel
 from opwire_kernels.cpu.scans import ScanKernel
-from opwire_kernels.cpu.threads import Compile, Pool, Workers
+from opwire_kernels.cpu.threads import Compile, Workers
 from opwire_kernels.machine import usable_cpus
 from opwire_kernels.tasks import Arange, Copy, Gather, Matmul, Region, Scan, Scatter, Task
 

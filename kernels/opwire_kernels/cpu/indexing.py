@@ -12,7 +12,8 @@ from opwire_kernels.access import Axis
 from opwire_kernels.cpu.copies import CopyKernel
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.moves import add_move
-from opwire_kernels.cpu.threads import Compile, Pool, Workers
+from opwire_kernels.cpu.pool import Pool
+from opwire_kernels.cpu.threads import Compile, Workers
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD, Live, lane_numbers, load, store
 from opwire_kernels.language import (

@@ -1,14 +1,10 @@
 """Sharing a loop's units among threads, which claim them from a counter in machine code."""
 
-import os
-import threading
 import time
-import weakref
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from queue import SimpleQueue
 
 import numpy as np
 
@@ -18,6 +14,7 @@ from opwire_kernels.backend import StopCheck
 from opwire_kernels.cpu.addresses import CACHE_LINE, address_of, addresses_of
 from opwire_kernels.cpu.compiler import Code, Recipe
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.cpu.vectors import WORD, atomic_add, atomic_load, invoke, words
 from opwire_kernels.language import constant, leave_if, loop, minimum, parameter, when
 
@@ -32,28 +29,6 @@ SPINS = 200_000
 Compile = Callable[[Recipe], Code]
 
 _CLAIMED, _DONE = range(2)
-
-
-class Pool:
-    """The threads that help a caller's own."""
-
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self._queues: dict[int, SimpleQueue[Callable[[], object] | None]] = {}
-
-    def submit(self, work: Callable[[], object]) -> None:
-        process = os.getpid()  # a forked child inherits the queue, but none of its threads
-        if (queue := self._queues.get(process)) is None:
-            queue = self._queues[process] = SimpleQueue()
-            for _ in range(self.threads - 1):
-                threading.Thread(None, _serve, "opwire-kernel", (queue,), daemon=True).start()
-                weakref.finalize(self, queue.put, None).atexit = False
-        queue.put(work)
-
-
-def _serve(queue: SimpleQueue[Callable[[], object] | None]) -> None:
-    for work in iter(queue.get, None):
-        work()
 
 
 @dataclass(slots=True)

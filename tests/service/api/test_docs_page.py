@@ -19,7 +19,7 @@ def try_out(page, name):
     return block.locator(".live-responses-table")
 
 
-def test_try_it_out_succeeds_for_every_op_with_no_internet(server, tmp_path):
+def test_try_it_out_succeeds_for_every_op_with_no_internet(server, http, tmp_path):
     operations = [*OPS, *(f"{op.name}_backward" for op in OPS.values() if op.differentiable)]
     outside = []
     with playwright.sync_playwright() as driver:
@@ -33,7 +33,15 @@ def test_try_it_out_succeeds_for_every_op_with_no_internet(server, tmp_path):
         assert page.url == f"{server.url}/docs"
 
         statuses = {}
-        for name in (*operations, "program", "v2_infer"):
+        document = http.get("/openapi.json").json()
+        for index, name in enumerate(("program", "v2_infer", *operations)):
+            if index > 2:  # Each click redraws the whole page, so the rest are shown one by one.
+                paths = {
+                    path: methods
+                    for path, methods in document["paths"].items()
+                    if methods.get("post", {}).get("operationId") == name
+                }
+                page.evaluate("x => ui.specActions.updateJsonSpec(x)", document | {"paths": paths})
             reply = try_out(page, name)
             statuses[name] = reply.locator("tbody .response-col_status").inner_text()
             if name == "divide":
