@@ -95,7 +95,10 @@ class _Renderer:
         self._to_slots("%slots", function.results, max(x.lanes for x in function.parameters))
         head = f"define void @{ENTRY}({signature}) nounwind {{"
         unlikely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
-        return "\n".join([*self._globals, head, *self._stack, *self._lines, "ret void }", unlikely])
+        # Using the stack at once keeps LLVM from making the frame later, amid live registers.
+        # On Windows a large frame calls `__chkstk`, which would overwrite two of them.
+        stack = [*self._stack, "%early = alloca i8", "store volatile i8 0, ptr %early"]
+        return "\n".join([*self._globals, head, *stack, *self._lines, "ret void }", unlikely])
 
     def _body(self, body: Sequence[Statement]) -> None:
         for x in body:
