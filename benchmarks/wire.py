@@ -1,5 +1,6 @@
 """Round trips of float32 `x / 2` over loopback, array to array."""
 
+import ctypes
 import json
 import statistics
 import sys
@@ -66,6 +67,9 @@ def round_trips(client: opwire.Client, baseline: Baselines) -> Iterator[Row]:
 
 def memory(server: Server, client: opwire.Client) -> Iterator[Row]:
     client.divide(tensor(16), 2)
+    ctypes.CDLL(None).malloc_trim(
+        0
+    )  # or the heap that earlier benchmarks freed would pass for idle
     idle = {"server": resident(server.process.pid), "client": resident()}
     processes = {"server": server.process.pid, "client": "self"}
     for size in 64, 640:
