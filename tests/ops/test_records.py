@@ -50,13 +50,14 @@ def test_a_quick_run_has_a_row_for_each_direction_if_only_a_refusal(op):
 
 
 def test_the_reference_loads_none_of_the_code_that_it_checks():
-    # An empty package stands in for `opwire`, whose own `__init__` loads the client.
-    code = (
-        "import importlib.util, sys;"
-        "spec = importlib.util.find_spec('opwire');"
-        "sys.modules['opwire'] = importlib.util.module_from_spec(spec);"
-        "import opwire.testing._records; print(*sys.modules)"
-    )
+    # Empty packages stand in for the two public ones, whose own `__init__` loads the client.
+    code = """
+import importlib.util, sys
+for name in "opwire", "opwire.testing":
+    sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
+import opwire.testing._records
+print(*sys.modules)
+"""
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {name for name in loaded if name.startswith("opwire") and ".testing" not in name}
     assert ours == {"opwire"}
