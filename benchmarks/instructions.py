@@ -23,10 +23,10 @@ from opwire_core import dtypes
 from opwire_kernels.cuda.compiler import compile_cubin
 from opwire_kernels.cuda.scans import tiling_of
 from opwire_kernels.cuda.writers import commands_for
-from opwire_kernels.tasks import Layout, Scan
+from opwire_kernels.tasks import AxisLayout, Scan
 
 ARCHITECTURES = 90, 89
-LAYOUTS = {"flat": Layout(1, 1 << 26, 1), "first axis": Layout(1, 8192, 8192)}
+LAYOUTS = {"flat": AxisLayout(1, 1 << 26, 1), "first axis": AxisLayout(1, 8192, 8192)}
 SCANS = {
     "cumprod": (["sweep"], 95 / 2),
     "cumsum": (["sweep"], 95 / 2),

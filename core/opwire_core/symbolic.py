@@ -1,8 +1,8 @@
 """Integers that record how they were computed, so that work on shapes can be replayed.
 
 A `SymInt` has an ordinary value, its *hint*, and code runs on it as on that int. Its arithmetic is
-recorded on a `Tape`. Each comparison is answered from the hints, and leaves a *guard* on the tape.
-Replaying the tape on new inputs either fails a guard, or gives what the same code would have given.
+recorded in a `ShapeEnv`. Each comparison is answered from the hints, and leaves a *guard* there.
+A replay on new inputs either fails a guard, or gives what the same code would have given.
 PyTorch's dynamic shapes work in the same way, and have the same words.
 
 Any use that needs a real int, such as `range(n)`, guards that `n` keeps its value. That is safe,
@@ -23,13 +23,13 @@ from opwire_core.dtypes import DType
 class _Entry(NamedTuple):
     function: Callable[..., Any]
     args: tuple[int, ...]
-    """Places in the tape's values."""
+    """Places in the environment's values."""
     place: int
     expected: bool | None
     """What a guard must give. None for any other entry."""
 
 
-class Tape:
+class ShapeEnv:
     """The recorded arithmetic and guards.
 
     No entry is repeated, so a model's identical layers add nothing to it.
@@ -96,7 +96,7 @@ class Tape:
     def _dynamic_place(self, value: object) -> int | None:
         """None if no `SymInt` is anywhere in the value."""
         if type(value) is SymInt:
-            assert value.tape is self
+            assert value.env is self
             return value.place
         if type(value) is int or (taken_apart := _take_apart(value)) is None:
             return None
@@ -158,7 +158,7 @@ def _arithmetic(
             if other == 0 and function is operator.mul:
                 return 0
         args = (other, self) if reflected else (self, other)
-        return _applied(self.tape, function, *args)
+        return _applied(self.env, function, *args)
 
     return _remembered(method)
 
@@ -169,7 +169,7 @@ def _comparison(function: Callable[[int, int], bool]) -> Callable[[SymInt, objec
             return function(0, 0)
         if not isinstance(other, SymInt | int | float):
             return NotImplemented
-        return self.tape.hint_at(self.tape.record(function, self, other, is_guard=True))
+        return self.env.hint_at(self.env.record(function, self, other, is_guard=True))
 
     return _remembered(method)
 
@@ -182,16 +182,16 @@ def _real(value: object) -> object:
     return int(value) if isinstance(value, SymInt) else value
 
 
-def _applied(tape: Tape, function: Callable[..., int], *args: object) -> int:
-    place = tape.record(function, *args)
-    return cast(int, SymInt(tape, place, tape.hint_at(place)))
+def _applied(env: ShapeEnv, function: Callable[..., int], *args: object) -> int:
+    place = env.record(function, *args)
+    return cast(int, SymInt(env, place, env.hint_at(place)))
 
 
 class SymInt:
-    __slots__ = ("hint", "place", "results", "tape")
+    __slots__ = ("env", "hint", "place", "results")
 
-    def __init__(self, tape: Tape, place: int, hint: int) -> None:
-        self.tape, self.place, self.hint = tape, place, hint
+    def __init__(self, env: ShapeEnv, place: int, hint: int) -> None:
+        self.env, self.place, self.hint = env, place, hint
         self.results: dict[Hashable, Any] = {}
 
     __add__ = __radd__ = _arithmetic(operator.add, 0)
@@ -211,7 +211,7 @@ class SymInt:
         return bool(self != 0)
 
     def __index__(self) -> int:
-        self.tape.record(operator.eq, self, self.hint, is_guard=True)
+        self.env.record(operator.eq, self, self.hint, is_guard=True)
         return self.hint
 
     def __hash__(self) -> int:
@@ -252,5 +252,5 @@ def maximum(a: int, b: int) -> int:
 def _unguarded(function: Callable[[int, int], int], *args: int) -> int:
     for each in args:
         if isinstance(each, SymInt):
-            return _applied(each.tape, function, *args)
+            return _applied(each.env, function, *args)
     return function(*args)

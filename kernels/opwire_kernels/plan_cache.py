@@ -3,7 +3,7 @@
 Calls that differ only in their lengths are a *family*. The lengths are the template's, and then
 the dimensions of the inputs. A family's first plan is for its lengths as they are. When a call
 brings others, the lengths that have changed become `SymInt`s, and the same planner runs on those.
-The `Tape` of that run is replayed to give the plan for any lengths that lead to the same decisions.
+Replaying that run's `ShapeEnv` gives the plan for any lengths that lead to the same decisions.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
 from opwire_core.ops.random_bits import threefry
 from opwire_core.program import ParsedProgram, StoredId, Template, size_of
-from opwire_core.symbolic import Tape
+from opwire_core.symbolic import ShapeEnv
 from opwire_core.tracing import trace_with_ranges
 from opwire_kernels.backend import Backend
 from opwire_kernels.job import Executable
@@ -35,29 +35,29 @@ MAX_VARIANTS = 12
 """The most symbolic plans that a family keeps."""
 _CODE_BYTES = 64 << 10
 """The bytes charged for each instruction whose machine code only this plan may be keeping alive."""
-_TAPE_ENTRY_BYTES = 384
+_ENV_ENTRY_BYTES = 384
 
 Lengths = tuple[int, ...]
 
 
 @dataclass
 class _SymbolicPlan:
-    tape: Tape
+    env: ShapeEnv
     place: int
-    """Where on the tape the plan is."""
+    """Where in the environment the plan is."""
     symbols: Sequence[int]
-    """For each input of the tape, the position of a length that gives its value."""
+    """For each input of the environment, the position of a length that gives its value."""
     expected: Callable[[Sequence[int]], Lengths]
     """Takes `lengths` and then the symbols' values, and gives the lengths that a call must have."""
     lengths: Lengths
     latest: Executable
-    tape_bytes: int
+    env_bytes: int
 
     def executable_for(self, lengths: Lengths) -> Executable | None:
         symbols = [lengths[position] for position in self.symbols]
         if self.expected((*self.lengths, *symbols)) != lengths:
             return None
-        if (values := self.tape.replay(symbols)) is None:
+        if (values := self.env.replay(symbols)) is None:
             return None
         self.latest = self.latest.resized(values[self.place])
         return self.latest
@@ -140,9 +140,9 @@ class PlanCache:
             family = family.having_seen(lengths)
             variant = _plan_symbolically(program, inputs, family, backend, key)
             variants = (variant, *family.variants[: MAX_VARIANTS - 1])
-            nbytes = sum(each.latest.nbytes + each.tape_bytes for each in variants)
+            nbytes = sum(each.latest.nbytes + each.env_bytes for each in variants)
             self._plans.add(key, family._replace(variants=variants), nbytes)
-            made = replace(variant.latest, nbytes=variant.latest.nbytes + variant.tape_bytes)
+            made = replace(variant.latest, nbytes=variant.latest.nbytes + variant.env_bytes)
         self._replayed.add((key, lengths), made, made.nbytes)
         return made
 
@@ -162,19 +162,17 @@ def _plan_symbolically(
 
     def supports(task: Task) -> bool:
         """Ask the back end, with plain ints. A yes becomes a guard, which each replay checks."""
-        if is_supported := backend.supports(tape.hint_at(tape.capture(task))):
-            tape.record(backend.supports, task, is_guard=True)
+        if is_supported := backend.supports(env.hint_at(env.capture(task))):
+            env.record(backend.supports, task, is_guard=True)
         return is_supported
 
-    tape = Tape([lengths[position] for position in symbols])
-    made, ranges, orders = _plan(program, inputs, expected((*lengths, *tape.inputs)), supports)
-    place = tape.capture(made)
-    tape.close()
+    env = ShapeEnv([lengths[position] for position in symbols])
+    made, ranges, orders = _plan(program, inputs, expected((*lengths, *env.inputs)), supports)
+    place = env.capture(made)
+    env.close()
     nbytes = program.template.nbytes + size_of((key, lengths, lengths))
-    first = _executable(tape.hint_at(place), ranges, orders, backend, nbytes)
-    return _SymbolicPlan(
-        tape, place, symbols, expected, lengths, first, len(tape) * _TAPE_ENTRY_BYTES
-    )
+    first = _executable(env.hint_at(place), ranges, orders, backend, nbytes)
+    return _SymbolicPlan(env, place, symbols, expected, lengths, first, len(env) * _ENV_ENTRY_BYTES)
 
 
 def _plan(
@@ -289,7 +287,7 @@ def _weigh_task(task: Task) -> int:
     if isinstance(task, Rows):
         return sum(_weigh_task(stage.region) for stage in task.stages)
     if not isinstance(task, Region):
-        return 4096 * (len(task.windows) if isinstance(task, Copy) else 2)
+        return 4096 * (len(task.moves) if isinstance(task, Copy) else 2)
     inputs, instructions, outputs = task.formula
     own = sum(task.is_fused or sum(each.parameters) > 1 for each in instructions)
     return 1536 * (1 + len(inputs) + len(instructions) + len(outputs)) + _CODE_BYTES * own

@@ -21,7 +21,7 @@ A smaller region runs op by op, since compiling would take longer than fusion sa
 """
 
 
-class Layout(NamedTuple):
+class AxisLayout(NamedTuple):
     """A buffer seen as `[outer, length, inner]`, for work along the middle axis."""
 
     outer: int
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     inner: int
 
     @classmethod
-    def along(cls, shape: tuple[int, ...], axis: int) -> "Layout":
+    def along(cls, shape: tuple[int, ...], axis: int) -> "AxisLayout":
         return cls(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
     @property
@@ -45,7 +45,7 @@ class Scan:
     """
 
     op: str
-    layout: Layout
+    layout: AxisLayout
     dtype: DType
     exclusive: bool
     reverse: bool
@@ -56,7 +56,7 @@ class Reduce:
     """Combine along the middle axis, by the reduction named `op`, and round once to `dtype`."""
 
     op: str
-    layout: Layout
+    layout: AxisLayout
     dtype: DType
 
 
@@ -132,7 +132,7 @@ class Rows:
     """The values that go to buffers, in ascending order."""
 
 
-class Window(NamedTuple):
+class Move(NamedTuple):
     """Two coalesced accesses of one size. The target has no shifts, and repeats no element."""
 
     source: Access
@@ -141,11 +141,11 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Copy:
-    """Fill a buffer of `size` elements from a window on each input. Later ones overwrite."""
+    """Fill a buffer of `size` elements by one move from each input. Later ones overwrite."""
 
     dtype: DType
     size: int
-    windows: tuple[Window, ...]
+    moves: tuple[Move, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +165,7 @@ class Picks:
     then raises `out_of_range`.
     """
 
-    layout: Layout
+    layout: AxisLayout
     count: int
     index: Access
     step: str
@@ -236,7 +236,7 @@ class Argsort:
     """
 
     dtype: DType
-    layout: Layout
+    layout: AxisLayout
     count: int
     descending: bool
 

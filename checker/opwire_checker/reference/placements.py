@@ -134,7 +134,7 @@ def _expand(case: Case, x: Array) -> Array:
     return np.broadcast_to(x, lengths)
 
 
-def _window(case: Case, x: Array) -> tuple[Any, ...]:
+def _box(case: Case, x: Array) -> tuple[Any, ...]:
     attrs, cuts = case.attrs, [slice(None)] * x.ndim
     steps = attrs.get("steps") or itertools.repeat(1)
     for axis, *cut in zip(attrs["axes"], attrs["starts"], attrs["stops"], steps, strict=False):
@@ -144,7 +144,7 @@ def _window(case: Case, x: Array) -> tuple[Any, ...]:
 
 def _put_slice(case: Case, x: Array, y: Array) -> Array:
     out = x.copy()
-    out[_window(case, x)] = y
+    out[_box(case, x)] = y
     return out
 
 
@@ -174,7 +174,7 @@ RECORDS = {
     "transpose": Record(
         Placement(lambda case, x: x.transpose(case.attrs["perm"])), movement.transpose
     ),
-    "slice": Record(Placement(lambda case, x: x[_window(case, x)]), movement.slice_),
+    "slice": Record(Placement(lambda case, x: x[_box(case, x)]), movement.slice_),
     "put_slice": Record(Placement(_put_slice), movement.put_slice),
     "concat": Record(_CONCAT, movement.concat),
     "gather": Record(_Gather(_gather), movement.gather),

@@ -15,8 +15,8 @@ from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.error_models import ErrorModel
 
 
-class Site(NamedTuple):
-    """One array that a program works out: a step's result or, with `g`, a gradient of that step."""
+class Use(NamedTuple):
+    """One use of an op in a program: a step's result or, with `g`, a gradient of that step."""
 
     op: str
     operands: Sequence[Any]
@@ -36,8 +36,8 @@ class Site(NamedTuple):
     def rounding(self) -> float | str:
         return self.model.forward if self.g is None else self.model.backward
 
-    def with_floats(self, function: Any) -> "Site":
-        """The same site, with each float array changed. Indices stay as they are."""
+    def with_floats(self, function: Any) -> "Use":
+        """The same use, with each float array changed. Indices stay as they are."""
 
         def changed(x: Any) -> Any:
             is_float = isinstance(x, np.ndarray) and x.dtype.kind in "fc"
@@ -65,39 +65,35 @@ class Estimator:
     is_fused: bool
     """A fused kernel carries its sums in float32 at least."""
 
-    def __call__(self, site: Site, value: Array) -> Estimate:
-        size, xs, model = np.abs(value), site.arrays, site.model
+    def __call__(self, use: Use, value: Array) -> Estimate:
+        size, xs, model = np.abs(value), use.arrays, use.model
         eps = self.format.ulp(1) * (2 if any(map(np.iscomplexobj, xs)) else 1)
-        if site.rounding == "sum":
-            terms = site.with_floats(np.abs).value(self.engine).real
-            count = site.with_floats(np.ones_like).value(self.engine).real
-            count = np.fmax(count, xs[0].size / max(value.size, 1) * (site.g is None))
+        if use.rounding == "sum":
+            terms = use.with_floats(np.abs).value(self.engine).real
+            count = use.with_floats(np.ones_like).value(self.engine).real
+            count = np.fmax(count, xs[0].size / max(value.size, 1) * (use.g is None))
             return Estimate(terms, self._of_sum(size, terms, count))
-        if site.rounding == "product":
-            lines = _lines(xs[0], site.attrs)
-            if site.g is not None:
-                terms = site.with_floats(np.abs).value(self.engine).real
+        if use.rounding == "product":
+            lines = _lines(xs[0], use.attrs)
+            if use.g is not None:
+                terms = use.with_floats(np.abs).value(self.engine).real
                 return Estimate(terms, self.format.ulp(1) * terms * (2 + lines.shape[-1] / 4))
             rounds = (np.frexp(np.abs(lines))[0] > 0.5) | (lines.imag != 0)  # all but powers of two
             return Estimate(size, eps * size * (1 + rounds.sum(-1).max(initial=0) / 8))
-        if (
-            site.g is not None
-            and isinstance(OPS[site.op], Elementwise)
-            and site.g.shape != size.shape
-        ):
+        if use.g is not None and isinstance(OPS[use.op], Elementwise) and use.g.shape != size.shape:
             # The operand was broadcast, so its gradient is a sum of elementwise gradients.
-            operands = list(site.operands)
-            operands[site.wrt] = np.broadcast_to(operands[site.wrt], site.g.shape)
-            spread = site._replace(operands=operands)
+            operands = list(use.operands)
+            operands[use.wrt] = np.broadcast_to(operands[use.wrt], use.g.shape)
+            spread = use._replace(operands=operands)
             terms, errors = self(spread, spread.value(self.engine))
-            terms, copies = sum_to(terms, size.shape), site.g.size / max(size.size, 1)
+            terms, copies = sum_to(terms, size.shape), use.g.size / max(size.size, 1)
             own = np.sqrt(sum_to(errors**2, size.shape))
             return Estimate(terms, own + self._of_sum(size, terms, copies))
-        terms = (model.terms if site.g is None else model.slope_terms)(*xs)
+        terms = (model.terms if use.g is None else model.slope_terms)(*xs)
         if np.any(terms):
-            size = np.fmax(size, finite(terms if site.g is None else np.abs(site.g) * terms))
-        error = size * (eps * (site.rounding + finite(model.growth(*xs))))
-        if site.attrs.get("rounding_mode") and site.g is None:
+            size = np.fmax(size, finite(terms if use.g is None else np.abs(use.g) * terms))
+        error = size * (eps * (use.rounding + finite(model.growth(*xs))))
+        if use.attrs.get("rounding_mode") and use.g is None:
             # The quotient may round onto a whole number, or past one. That counts as one ulp.
             quotient = xs[0] / xs[1]
             is_near = np.abs(quotient - np.round(quotient)) <= 2 * eps * np.abs(quotient)
@@ -111,17 +107,15 @@ class Estimator:
         rounded = self.format.ulp(1) * (size + terms / np.sqrt(count)) / 2
         return np.asarray(rounded + carried * terms * sum_growth(count))
 
-    def leaves_range(self, site: Site) -> Any:
-        """Where a value on the way to the site's does not fit the format."""
-        xs, least = site.arrays, self.format.smallest_normal
-        if (
-            site.rounding == "product"
-        ):  # Any run of factors counts: a parallel scan starts anywhere.
-            logs = np.cumsum(finite(np.log(np.abs(_lines(xs[0], site.attrs)) * 1.0)), -1)
+    def leaves_range(self, use: Use) -> Any:
+        """Where a value on the way to the use's does not fit the format."""
+        xs, least = use.arrays, self.format.smallest_normal
+        if use.rounding == "product":  # Any run of factors counts: a parallel scan starts anywhere.
+            logs = np.cumsum(finite(np.log(np.abs(_lines(xs[0], use.attrs)) * 1.0)), -1)
             span = logs.max(-1, initial=0) - logs.min(-1, initial=0)
             return (span > -math.log(4 * least)).any()
-        model = site.model
-        met = model.intermediates(*xs) if site.g is None else model.slope_intermediates(site.g, *xs)
+        model = use.model
+        met = model.intermediates(*xs) if use.g is None else model.slope_intermediates(use.g, *xs)
         sizes = map(np.abs, met)
         return sum(~(x <= self.format.largest) | ((x > 0) & (x < least)) for x in sizes) > 0
 

@@ -22,8 +22,8 @@ from opwire_core.ops.elementwise import Elementwise
 from opwire_core.ops.matrices import Matmul
 from opwire_core.ops.movement import Detach, Roll
 from opwire_core.ops.scans import Scan
+from opwire_core.ops.slices import Transpose
 from opwire_core.ops.sums import Reduction
-from opwire_core.ops.windows import Transpose
 
 Shapes = Sequence[Shape]
 Family = Callable[[int, int], Shapes]

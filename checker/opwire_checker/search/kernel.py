@@ -14,7 +14,7 @@ from opwire_checker.formats import BY_NUMPY, Array, format_of
 from opwire_checker.search.frameworks import Framework, Function, Pullback
 
 
-class Layout(NamedTuple):
+class ViewRecipe(NamedTuple):
     stored: Callable[[Array], Array]
     """What must lie in memory for the view to show an array."""
     view: Function
@@ -22,22 +22,22 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    "padded": Layout(
+    "padded": ViewRecipe(
         lambda x: np.concat([np.full((*x.shape[:-1], 16), 7, x.dtype), x], -1),
         lambda x: x[..., 16:],
         "[..., 16:]",
     ),
-    "transposed": Layout(lambda x: x.mT, lambda x: x.mT, ".mT"),
-    "stepped": Layout(
+    "transposed": ViewRecipe(lambda x: x.mT, lambda x: x.mT, ".mT"),
+    "stepped": ViewRecipe(
         lambda x: np.stack([np.full_like(x, 7), x], -1).reshape(*x.shape[:-1], -1),
         lambda x: x[..., 1::2],
         "[..., 1::2]",
     ),
 }
-CONTIGUOUS = Layout(lambda x: x, lambda x: x, "")
+CONTIGUOUS = ViewRecipe(lambda x: x, lambda x: x, "")
 
 
-def layout_of(case: Case, at: int) -> Layout:
+def layout_of(case: Case, at: int) -> ViewRecipe:
     return LAYOUTS[case.layouts[at]] if at in case.layouts else CONTIGUOUS
 
 

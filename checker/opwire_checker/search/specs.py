@@ -12,7 +12,7 @@ from opwire._tensor import dispatch
 from opwire_checker.case import Case
 from opwire_checker.formats import FORMATS, Array, widened
 from opwire_checker.search.attributes import canonical, named_by
-from opwire_checker.search.estimates import Estimate, Estimator, Site, sum_to
+from opwire_checker.search.estimates import Estimate, Estimator, Use, sum_to
 from opwire_checker.search.expectation import (
     Expectation,
     Noise,
@@ -32,7 +32,7 @@ _GROWING = {"add", "subtract", "multiply", "multiply_add", "pow", "abs", "matmul
 _GROWING |= {"sum", "cumsum", "prod", "cumprod", "cast"}
 """The ops whose integer results may not fit."""
 
-Visit = Callable[[Site, Answer], Array]
+Visit = Callable[[Use, Answer], Array]
 """Sees each array that a program works out, and gives the one to go on with."""
 
 
@@ -77,27 +77,25 @@ class _Stepwise(Expectation):
 
     def _run(self, visit: Visit, operands: Sequence[Array] = ()) -> list[Array]:
         program, engine = self._program, self._estimator.engine
-        values, sites = program.given | dict(enumerate(map(widened, operands))), {}
+        values, uses = program.given | dict(enumerate(map(widened, operands))), {}
         for op, args, attrs, slot in program.steps:
             xs = [values[each] for each in args]
             if op == "detach":
                 values[slot] = xs[0]
                 continue
             wide = {"dtype": FORMATS[attrs["dtype"]].wide.name} if attrs.get("dtype") else {}
-            sites[slot] = site = Site(op, xs, {**attrs, **wide})
+            uses[slot] = use = Use(op, xs, {**attrs, **wide})
             try:
-                answer = engine.forward(op, xs, site.attrs)
+                answer = engine.forward(op, xs, use.attrs)
             except (DivisionByZeroError, IndexError) as error:  # which leave no right answer
                 raise UnfitError.of("spec", self.case, str(error)) from None
             if answer.value.dtype == np.float32:  # as a function of integers gives
-                answer = engine.forward(op, [np.asarray(x, np.float64) for x in xs], site.attrs)
-            values[slot] = np.asarray(visit(site, answer))
+                answer = engine.forward(op, [np.asarray(x, np.float64) for x in xs], use.attrs)
+            values[slot] = np.asarray(visit(use, answer))
         outputs = [values[slot] for slot in program.results]
-        return outputs + (self._backward(visit, values, sites) if self.case.seeds else [])
+        return outputs + (self._backward(visit, values, uses) if self.case.seeds else [])
 
-    def _backward(
-        self, visit: Visit, values: dict[int, Any], sites: dict[int, Site]
-    ) -> list[Array]:
+    def _backward(self, visit: Visit, values: dict[int, Any], uses: dict[int, Use]) -> list[Array]:
         program, found = self._program, dict[int, Array]()
 
         def add(slot: int, share: Array) -> None:
@@ -110,10 +108,10 @@ class _Stepwise(Expectation):
             is_float = (np.asarray(values[each]).dtype.kind in "fc" for each in args)
             wrt = [i for i, each in enumerate(is_float) if each and args[i] in program.varying]
             if slot in found and slot in program.varying and wrt:
-                op, xs, attrs = sites[slot][:3]
+                op, xs, attrs = uses[slot][:3]
                 answers = self._estimator.engine.gradients(op, xs, attrs, found[slot], wrt)
                 for index, answer in zip(wrt, answers, strict=True):
-                    add(args[index], visit(Site(op, xs, attrs, found[slot], index), answer))
+                    add(args[index], visit(Use(op, xs, attrs, found[slot], index), answer))
         varying = self._spec.signature.varying(self.case)
         return [self._conjugated(found.get(at, np.zeros_like(values[at]))) for at in varying]
 
@@ -122,14 +120,14 @@ class _Stepwise(Expectation):
         return np.asarray(x if self._spec.conjugates_gradients else np.conj(x))
 
     def at(self, operands: Sequence[Array]) -> list[Array]:
-        return self._run(lambda site, answer: answer.value, operands)
+        return self._run(lambda use, answer: answer.value, operands)
 
     @cached_property
-    def _visited(self) -> tuple[list[Array], list[tuple[Site, Answer]]]:
+    def _visited(self) -> tuple[list[Array], list[tuple[Use, Answer]]]:
         visits = []
 
-        def note(site: Site, answer: Answer) -> Array:
-            visits.append((site, answer))
+        def note(use: Use, answer: Answer) -> Array:
+            visits.append((use, answer))
             return answer.value
 
         return self._run(note), visits
@@ -140,19 +138,19 @@ class _Stepwise(Expectation):
 
     @cached_property
     def _errors(self) -> list[Array | None]:
-        """A plain implementation's error at each site, in order, or None where it is exact."""
+        """A plain implementation's error at each use, in order, or None where it is exact."""
         found: list[Array | None] = []
-        for site, (value, _) in self._visited[1]:
-            rounds = value.dtype.kind in "fc" and (site.rounding or site.op in ("abs", "sgn"))
-            floats = (x for x in (value, *site.arrays) if x.dtype.kind in "fc")
+        for use, (value, _) in self._visited[1]:
+            rounds = value.dtype.kind in "fc" and (use.rounding or use.op in ("abs", "sgn"))
+            floats = (x for x in (value, *use.arrays) if x.dtype.kind in "fc")
             rounds = rounds and not all(map(is_countable, floats))
-            found.append(finite(self._estimator(site, value).error) if rounds else None)
+            found.append(finite(self._estimator(use, value).error) if rounds else None)
         return found
 
     def noisy(self, noise: Noise) -> list[Array]:
         errors = iter(self._errors)
 
-        def disturb(site: Site, answer: Answer) -> Any:
+        def disturb(use: Use, answer: Answer) -> Any:
             value, error = answer.value, next(errors)
             return (
                 value
@@ -165,16 +163,16 @@ class _Stepwise(Expectation):
     def confined(self) -> list[Array]:
         wrapped = False
 
-        def keep_in_range(site: Site, answer: Answer) -> Any:
+        def keep_in_range(use: Use, answer: Answer) -> Any:
             nonlocal wrapped
             value = answer.value
-            if value.dtype.kind in "iu" and site.op in _GROWING:
-                wrapped = np.any(wrapped) | self._wrapped(site, value)
-            if value.dtype.kind not in "fc" or not site.rounding:
+            if value.dtype.kind in "iu" and use.op in _GROWING:
+                wrapped = np.any(wrapped) | self._wrapped(use, value)
+            if value.dtype.kind not in "fc" or not use.rounding:
                 return value
-            lost = sum_to(self._estimator.leaves_range(site), value.shape) > 0
-            if isinstance(site.rounding, str):
-                lost |= finite(self._estimator(site, value).size) > self.precision.largest
+            lost = sum_to(self._estimator.leaves_range(use), value.shape) > 0
+            if isinstance(use.rounding, str):
+                lost |= finite(self._estimator(use, value).size) > self.precision.largest
             return np.where(lost, np.nan, confine(value, self.precision))
 
         results = self._run(keep_in_range)
@@ -185,24 +183,24 @@ class _Stepwise(Expectation):
             for x in results
         ]
 
-    def _wrapped(self, site: Site, value: Array) -> Any:
+    def _wrapped(self, use: Use, value: Array) -> Any:
         """Where an integer result is not that of the same op in doubles."""
-        doubles = [np.asarray(np.real(x), np.float64) for x in site.operands]
-        attrs = {name: each for name, each in site.attrs.items() if name != "dtype"}
+        doubles = [np.asarray(np.real(x), np.float64) for x in use.operands]
+        attrs = {name: each for name, each in use.attrs.items() if name != "dtype"}
         true = (
             doubles[0]
-            if site.op == "cast"
-            else Site(site.op, doubles, attrs).value(self._estimator.engine)
+            if use.op == "cast"
+            else Use(use.op, doubles, attrs).value(self._estimator.engine)
         )
         return ~np.isclose(true, value, rtol=1e-9, atol=1)
 
     def singular(self) -> list[Array]:
-        def mark(site: Site, answer: Answer) -> Array:
+        def mark(use: Use, answer: Answer) -> Array:
             value, rule = (
                 answer.value,
-                site.model.singular if site.g is None else site.model.singular_slope,
+                use.model.singular if use.g is None else use.model.singular_slope,
             )
-            where = sum_to(rule(*site.arrays), value.shape) > 0
+            where = sum_to(rule(*use.arrays), value.shape) > 0
             return np.where(where, np.nan if value.dtype.kind in "fc" else ~value, value)
 
         return self._run(mark)
@@ -221,10 +219,10 @@ class _OneOp(_Stepwise):
     def _estimates(self) -> list[tuple[Estimate, Any]]:
         """For each result, its estimate and what float64 drops of it."""
         estimates: list[tuple[Estimate, Any]] = []
-        for value, (site, answer) in zip(self.values, self._visited[1], strict=False):
+        for value, (use, answer) in zip(self.values, self._visited[1], strict=False):
             is_float = value.dtype.kind in "fc"
-            rest = answer.rest if site.g is None else self._conjugated(answer.rest)
-            estimates.append((self._estimator(site, answer.value) if is_float else _EXACT, rest))
+            rest = answer.rest if use.g is None else self._conjugated(answer.rest)
+            estimates.append((self._estimator(use, answer.value) if is_float else _EXACT, rest))
         return estimates + [(_EXACT, 0.0)] * (len(self.values) - len(estimates))
 
     def errors(self) -> Iterator[list[Array]]:

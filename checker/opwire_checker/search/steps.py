@@ -24,7 +24,7 @@ from opwire_core.errors import InvalidArgumentError, InvalidDTypeError
 from opwire_core.ops import OPS
 
 
-class Step(NamedTuple):
+class SpecStep(NamedTuple):
     op: str
     args: tuple[int, ...]
     attrs: Mapping[str, Any]
@@ -38,7 +38,7 @@ class Program:
     outputs: list[Output]
     given: dict[int, Any] = field(default_factory=dict)
     """The operands and constants, widened."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[SpecStep] = field(default_factory=list)
     varying: set[int] = field(default_factory=set)
     """The slots that a gradient reaches."""
     results: list[int] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Program:
 
     def add(self, op: str, args: Sequence[int], attrs: Mapping[str, Any]) -> int:
         slot = len(self.given) + len(self.steps)
-        self.steps.append(Step(op, tuple(args), attrs, slot))
+        self.steps.append(SpecStep(op, tuple(args), attrs, slot))
         if op != "detach" and self.varying.intersection(args):
             self.varying.add(slot)
         return slot

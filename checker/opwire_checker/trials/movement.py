@@ -11,7 +11,7 @@ from opwire_checker.samples import Shape, edges
 from opwire_checker.trials import Trials
 
 _END = 2**70
-_WINDOWS: list[tuple[Shape, dict[str, Any]]] = [
+_BOXES: list[tuple[Shape, dict[str, Any]]] = [
     ((3, 5), {"axes": [-1, 0], "starts": [-1, 1], "stops": [-_END, _END], "steps": [-2, 1]}),
     ((2, 3), {"axes": [1], "starts": [2], "stops": [1]}),
     ((), {"axes": [], "starts": [], "stops": []}),
@@ -20,7 +20,7 @@ _WINDOWS: list[tuple[Shape, dict[str, Any]]] = [
     ((4, 3), {"axes": [0, 1], "starts": [-9, 2], "stops": [9, 0], "steps": [3, -_END]}),
     ((0, 3), {"axes": [1], "starts": [0], "stops": [2]}),
 ]
-_BAD_WINDOWS: list[dict[str, Any]] = [
+_BAD_BOXES: list[dict[str, Any]] = [
     {"axes": [0], "starts": [0], "stops": [1], "steps": [0]},
     {"axes": [0, -2], "starts": [0, 0], "stops": [1, 1]},
     {"axes": [2], "starts": [0], "stops": [1]},
@@ -92,22 +92,22 @@ def transpose(t: Trials) -> Iterator[Case]:
 
 
 def slice_(t: Trials) -> Iterator[Case]:
-    for shape, window in t.some(_WINDOWS, 4):
-        yield t.case(t.scattered(shape), **window)
-    for window in _BAD_WINDOWS * t.tries_refusals:
-        yield t.case(t.ordinary((2, 3)), error="invalid_argument", **window)
+    for shape, box in t.some(_BOXES, 4):
+        yield t.case(t.scattered(shape), **box)
+    for box in _BAD_BOXES * t.tries_refusals:
+        yield t.case(t.ordinary((2, 3)), error="invalid_argument", **box)
 
 
 def put_slice(t: Trials) -> Iterator[Case]:
-    for shape, window in t.some(_WINDOWS, 3):
-        yield t.case(t.scattered(shape), t.ordinary(()), **window)
-    shape, window = _WINDOWS[0]
+    for shape, box in t.some(_BOXES, 3):
+        yield t.case(t.scattered(shape), t.ordinary(()), **box)
+    shape, box = _BOXES[0]
     values = [t.scattered((2, 3)), 1, t.ordinary((2, 1)), t.ordinary((3,), "float64"), -0.0, 2.7]
     for y in t.some(values, 2):
-        yield t.case(t.scattered(shape), y, **window)
+        yield t.case(t.scattered(shape), y, **box)
     if t.tries_refusals:
-        yield t.case(t.ordinary(shape), t.ordinary((5,)), error="invalid_shape", **window)
-        yield t.case(t.ordinary(shape, "uint8"), 256, error="overflow", **window)
+        yield t.case(t.ordinary(shape), t.ordinary((5,)), error="invalid_shape", **box)
+        yield t.case(t.ordinary(shape, "uint8"), 256, error="overflow", **box)
 
 
 def concat(t: Trials) -> Iterator[Case]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from opwire._graph.tracing import Constant, Step, checked_attrs
+from opwire._graph.tracing import Constant, TraceStep, checked_attrs
 from opwire_core import program, tracing
 from opwire_core.dtypes import Number
 from opwire_core.graph import TensorType, ancestors, input_
@@ -24,7 +24,7 @@ class Dependence(NamedTuple):
 _cache: dict[Hashable, Dependence] = {}
 
 
-def dependence(steps: Sequence[Step], types: Sequence[TensorType | Number]) -> Dependence:
+def dependence(steps: Sequence[TraceStep], types: Sequence[TensorType | Number]) -> Dependence:
     """Which operands the steps read.
 
     `types` has the type of each operand and of each step. Finding out is slow, so the answer is
@@ -38,7 +38,7 @@ def dependence(steps: Sequence[Step], types: Sequence[TensorType | Number]) -> D
     return found
 
 
-def _pattern(steps: Sequence[Step], types: Sequence[TensorType | Number]) -> Hashable:
+def _pattern(steps: Sequence[TraceStep], types: Sequence[TensorType | Number]) -> Hashable:
     """A cache key that keeps, of the lengths, only which are 0, which 1, and which are equal."""
     ranks = {0: 0, 1: 1}
     slots: list[object] = [
@@ -54,7 +54,7 @@ def _pattern(steps: Sequence[Step], types: Sequence[TensorType | Number]) -> Has
     return (*slots, *ops)
 
 
-def _trace(steps: Sequence[Step], operands: Sequence[TensorType | Number]) -> Dependence:
+def _trace(steps: Sequence[TraceStep], operands: Sequence[TensorType | Number]) -> Dependence:
     inputs = {str(slot): each for slot, each in enumerate(operands)}
     written = []
     for slot, (op, args, attrs) in enumerate(steps, len(inputs)):

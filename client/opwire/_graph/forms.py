@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from opwire._graph.tracing import Constant, Step
+from opwire._graph.tracing import Constant, TraceStep
 from opwire_core.dtypes import Number
 from opwire_core.program import Attrs, take_lengths
 
@@ -30,7 +30,7 @@ class Form(NamedTuple):
 _skeleton = lru_cache(maxsize=8192)(Skeleton)
 
 
-def form_of(steps: Iterable[Step], operands: int) -> Form:
+def form_of(steps: Iterable[TraceStep], operands: int) -> Form:
     lengths: list[int] = []
     constants: list[Number] = []
     blank = []

@@ -30,7 +30,7 @@ class Constant(NamedTuple):
     number: Number
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
     """One primitive. An `int` in `args` is a slot: the operands come first, then the steps."""
 
     op: str
@@ -85,7 +85,7 @@ class Trace:
     def __init__(self, name: str, operands: Sequence[TensorType | Number]) -> None:
         self.name = name
         self.operands = [Tracer(self, slot, each) for slot, each in enumerate(operands)]
-        self.steps: list[Step] = []
+        self.steps: list[TraceStep] = []
         self.result_types: list[TensorType] = []
         self.indices: list[tuple[int, int]] = []
         """The slot of each tensor of indices, with the length of the axis that it indexes."""
@@ -123,7 +123,7 @@ class Trace:
                     self.indices.append((slots[1], length))
             elif op in _DIVIDE and not result.dtype.inexact:
                 self.can_fail = True
-        self.steps.append(Step(op, tuple(slots), given))
+        self.steps.append(TraceStep(op, tuple(slots), given))
         self.result_types.append(result)
         return Tracer(self, len(self.operands) + len(self.steps) - 1, result)
 

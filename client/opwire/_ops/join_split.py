@@ -18,7 +18,7 @@ from opwire_core.attributes import normalize_axis
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 from opwire_core.graph import Shape
 from opwire_core.ops.partial_shapes import UNKNOWN
-from opwire_core.ops.windows import with_length
+from opwire_core.ops.slices import with_length
 
 
 @aliases(tensors="x", dim="axis")

@@ -15,8 +15,8 @@ from opwire_core.ops.elementwise import as_dtype, full
 from opwire_core.ops.error_models import ErrorModel
 from opwire_core.ops.movement import reshape
 from opwire_core.ops.scans import Scan, Sweep, cumprod_gradient
+from opwire_core.ops.slices import Box, put_slice, transpose
 from opwire_core.ops.sums import KEEPDIM, Reduction, sum_
-from opwire_core.ops.windows import Window, put_slice, transpose
 
 _ONE_AXIS = Attribute("axis", INTEGER, "The axis. With none, the tensor is flattened.")
 
@@ -43,7 +43,7 @@ class Prod(Reduction):
         perm = (*(axis for axis in range(len(x.shape)) if axis not in node.attrs), *node.attrs)
         moved = transpose(conjugate(x), perm)
         shape = node.size, math.prod(x.shape[axis] for axis in node.attrs)
-        last = Window.of(shape, {1: slice(-1, None)})
+        last = Box.of(shape, {1: slice(-1, None)})
         weights = put_slice.at(full(0, x.dtype, shape), reshape.view(g, (node.size, 1)), last)
         rows = cumprod_gradient.along(Sweep(1, False, False), reshape.view(moved, shape), weights)
         return transpose.undo(reshape.view(rows, moved.shape), perm)

@@ -18,7 +18,7 @@ from opwire_core.ops.elementwise import as_dtype, full
 from opwire_core.ops.error_models import EXACT, ErrorModel
 from opwire_core.ops.movement import reshape
 from opwire_core.ops.partial_shapes import UNKNOWN
-from opwire_core.ops.windows import Integers, Window, put_slice, slice_, transpose
+from opwire_core.ops.slices import Box, Integers, put_slice, slice_, transpose
 
 
 class Slide(NamedTuple):
@@ -281,7 +281,7 @@ def _transposed(g: Node, weight: Node, slides: Slides, lengths: Shape) -> Node:
     taps = rows.slide.taps, columns.slide.taps
     split = groups, filters, channels, taps[0], rows.used, taps[1], columns.used
     flips = dict.fromkeys((3, 5), slice(None, None, -1))
-    weight = slice_.at(reshape.view(weight, split), Window.of(split, flips))
+    weight = slice_.at(reshape.view(weight, split), Box.of(split, flips))
     weight = transpose(weight, (0, 2, 4, 6, 1, 3, 5))
     weight = reshape.view(weight, (groups, channels * rows.used * columns.used, filters, *taps))
 
@@ -290,7 +290,7 @@ def _transposed(g: Node, weight: Node, slides: Slides, lengths: Shape) -> Node:
     out = _spaced(out, {3: (rows.total, 1), 4: (columns.total, 1)})
     out = transpose(out, (0, 1, 2, 5, 3, 6, 4))
     whole = batch, groups, channels, *(x.total * x.slide.windows for x in both)
-    return slice_.at(reshape.view(out, whole), Window.of(whole, {3: rows.cut, 4: columns.cut}))
+    return slice_.at(reshape.view(out, whole), Box.of(whole, {3: rows.cut, 4: columns.cut}))
 
 
 class _Phases(NamedTuple):
@@ -323,4 +323,4 @@ def _spaced(x: Node, axes: dict[int, tuple[int, int]]) -> Node:
     if shape == x.shape:
         return x
     cuts = {axis: slice(0, x.shape[axis] * step, step) for axis, (_, step) in axes.items()}
-    return put_slice.at(full(0, x.dtype, shape), x, Window.of(shape, cuts))
+    return put_slice.at(full(0, x.dtype, shape), x, Box.of(shape, cuts))

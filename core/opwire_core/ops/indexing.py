@@ -11,7 +11,7 @@ from opwire_core.ops.definition import Primitive, public
 from opwire_core.ops.elementwise import as_dtype, full
 from opwire_core.ops.error_models import COPIED, ErrorModel
 from opwire_core.ops.movement import reshape
-from opwire_core.ops.windows import arange, check_tensors, spread, with_length
+from opwire_core.ops.slices import arange, check_tensors, spread, with_length
 
 
 class Indexing(Primitive):

@@ -13,7 +13,7 @@ from opwire_core.ops.elementwise import as_dtype
 from opwire_core.ops.error_models import ErrorModel
 from opwire_core.ops.movement import reshape
 from opwire_core.ops.partial_shapes import broadcast, fits, mismatch
-from opwire_core.ops.windows import transpose
+from opwire_core.ops.slices import transpose
 
 
 class Matmul(Primitive):

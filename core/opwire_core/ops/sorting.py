@@ -11,7 +11,7 @@ from opwire_core.ops.definition import Primitive, public
 from opwire_core.ops.elementwise import as_dtype
 from opwire_core.ops.error_models import EXACT
 from opwire_core.ops.movement import reshape
-from opwire_core.ops.windows import with_length
+from opwire_core.ops.slices import with_length
 
 
 class Argsort(Primitive):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from opwire_core.ops import along_axes, scans
 
 State = Any
-Step = tuple[Any, ...]
+Elements = tuple[Any, ...]
 """An element of each operand."""
 
 
@@ -19,13 +19,13 @@ class ScanRule(NamedTuple):
     """The state before any element."""
     apply: Callable[..., State]
     """Takes a state and the elements of a step, and gives the state after the step."""
-    then: Callable[[Step, Step], Step]
+    then: Callable[[Elements, Elements], Elements]
     """Composes an earlier and a later step into one."""
     roles: tuple[str, ...]
     """For each operand, whether it is a "factor" of the state or a "term" that is added to it."""
 
 
-def _join_affine(earlier: Step, later: Step) -> Step:
+def _join_affine(earlier: Elements, later: Elements) -> Elements:
     return later[0] * earlier[0], later[0] * earlier[1] + later[1]
 
 

@@ -38,7 +38,7 @@ from opwire_kernels.language import (
     when,
     where,
 )
-from opwire_kernels.tasks import FUSED_SIZE, Layout
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout
 
 LANES = 16
 CHUNK = 1024
@@ -60,16 +60,16 @@ class Pass(NamedTuple):
     gives_accumulators: bool
 
 
-def chunk_length(layout: Layout) -> int:
+def chunk_length(layout: AxisLayout) -> int:
     return CHUNK if layout.inner == 1 else max(BAND, 4 * CHUNK // layout.inner)
 
 
-def chunks_of(layout: Layout) -> Layout:
+def chunks_of(layout: AxisLayout) -> AxisLayout:
     """The layout of a buffer with an element for each chunk."""
     return layout._replace(length=-(-layout.length // chunk_length(layout)))
 
 
-def tiling_for(layout: Layout, tile: int) -> Tiling:
+def tiling_for(layout: AxisLayout, tile: int) -> Tiling:
     """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`."""
     outer, length, inner = layout
     if (plane := length * inner) <= tile:
@@ -81,7 +81,7 @@ def tiling_for(layout: Layout, tile: int) -> Tiling:
 
 
 def add_reduction(
-    tiles: TileLoop, kind: Pass, layout: Layout, count: int, pointers: Sequence[Pointer]
+    tiles: TileLoop, kind: Pass, layout: AxisLayout, count: int, pointers: Sequence[Pointer]
 ) -> None:
     """Add a stage that reduces. `pointers` are to the tiles it reads, then the buffers it writes.
 

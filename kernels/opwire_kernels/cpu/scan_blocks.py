@@ -19,7 +19,7 @@ from opwire_kernels.arithmetic.complexes import Element, equals
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.floats import bits_of, clamp
 from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.arithmetic.scans import ScanRule, State, Step
+from opwire_kernels.arithmetic.scans import Elements, ScanRule, State
 from opwire_kernels.cpu.traversals import Traversal
 from opwire_kernels.language import (
     Value,
@@ -127,7 +127,7 @@ class _ScaledRunner:
     def _own(self, x: Element) -> State:
         return carried(x, self._dtype)
 
-    def _take(self, step: Step) -> State:
+    def _take(self, step: Elements) -> State:
         rule, before = self._scanner, self._state.value
         idle = tuple(self._own(number(role == "factor", self._dtype)) for role in rule.roles)
         after, self._state.value = self._walk.advance(rule, before, step, idle, self._backward)

@@ -11,7 +11,7 @@ from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.floats import is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.arithmetic.scans import RECURRENCE, ScanRule, State, Step
+from opwire_kernels.arithmetic.scans import RECURRENCE, Elements, ScanRule, State
 from opwire_kernels.cpu.vectors import ActiveLanes, lane_numbers, load, pack, pick, shuffle, store
 from opwire_kernels.language import (
     Value,
@@ -53,7 +53,7 @@ class Traversal(Protocol):
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None: ...
 
     def advance(
-        self, rule: ScanRule, state: State, step: Step, idle: Step, backward: bool
+        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
     ) -> tuple[State, State]:
         """The state after each position of a vector, and the one to carry on with.
 
@@ -68,7 +68,7 @@ class _LinePerLane:
         return at
 
     def advance(
-        self, rule: ScanRule, state: State, step: Step, idle: Step, backward: bool
+        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
     ) -> tuple[State, State]:
         after = rule.apply(state, *step)
         return after, after
@@ -158,12 +158,12 @@ class Line:
         store(buffer + index * dtype.itemsize, x, self.lanes, active)
 
     def advance(
-        self, rule: ScanRule, state: State, step: Step, idle: Step, backward: bool
+        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
     ) -> tuple[State, State]:
         """A Hillis-Steele scan: each round joins every lane's step to one twice as far back."""
         descends, last = self._reverse != backward, self.lanes - 1
 
-        def earlier(tree: Step, distance: int, first: Step) -> State:
+        def earlier(tree: Elements, distance: int, first: Elements) -> State:
             sources = (lane + (distance if descends else -distance) for lane in range(self.lanes))
             picks = [
                 lane if 0 <= lane <= last else lane % self.lanes + self.lanes for lane in sources

@@ -1,4 +1,4 @@
-"""A copy: each window is a region that does no arithmetic, on words as wide as the elements."""
+"""A copy: each move is a region that does no arithmetic, on words as wide as the elements."""
 
 from opwire_core import dtypes
 from opwire_kernels.cuda.commands import CommandList, Placeholder
@@ -17,7 +17,7 @@ def write_copy(commands: CommandList, task: Copy) -> Placeholder:
     """Gives the output, for commands that go on to change it."""
     out = commands.output(task.dtype, task.size)
     formula = Formula((Input(WORDS[task.dtype.itemsize]),), (), (0,))
-    moves = list(zip(commands.inputs(len(task.windows)), task.windows, strict=True))
+    moves = list(zip(commands.inputs(len(task.moves)), task.moves, strict=True))
     for x, (source, target) in moves[1:] if commands.in_place else moves:
         write_map(commands, Region(source.size, formula, (source,), (None,)), [x], [out], target)
     return out

@@ -12,7 +12,7 @@ from opwire_kernels.cuda.commands import InPlace
 from opwire_kernels.cuda.partition import lengths_of_parts
 from opwire_kernels.cuda.writers import commands_for
 from opwire_kernels.plans import Plan
-from opwire_kernels.tasks import Copy, Region, Scatter, Task, Window
+from opwire_kernels.tasks import Copy, Move, Region, Scatter, Task
 
 
 def in_place_of(plan: Plan) -> list[InPlace]:
@@ -43,7 +43,7 @@ def _possible(task: Task) -> Iterator[tuple[int, int]]:
         task = task.start
     if isinstance(task, Copy):
         whole = Access.dense((task.size,)).coalesced()
-        if task.windows[0] == Window(whole, whole):
+        if task.moves[0] == Move(whole, whole):
             yield 0, 0
     elif isinstance(task, Region) and task.is_fused and not (any(task.reductions) or task.guards):
         whole, formula = Access.dense((task.size,)).coalesced(), task.formula

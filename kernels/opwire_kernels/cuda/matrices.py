@@ -16,7 +16,7 @@ from opwire_kernels.cuda.commands import CommandList, Gemm, Loop, Matrices, Plac
 from opwire_kernels.cuda.regions import write_kernels
 from opwire_kernels.cuda.sizes import WIDEST_ACCESS, power_of_two
 from opwire_kernels.formulas import Formula, Input, Instruction
-from opwire_kernels.tasks import Layout, Matmul, Reduce, Region
+from opwire_kernels.tasks import AxisLayout, Matmul, Reduce, Region
 
 PIECE_WORK = 1 << 41
 """The most products in a piece for cuBLAS, each counted by the bytes of an element."""
@@ -129,7 +129,9 @@ def _as_region(task: Matmul) -> Region:
     work = dtypes.float32 if dtype.inexact and dtype.itemsize == 2 else dtype
     multiply = Instruction("multiply", (0, 1), work, work)
     formula = Formula(tuple(map(Input, task.operands)), (multiply,), (2,))
-    total = Reduce("sum", Layout(math.prod(task.shape[:-1]), depth.length, columns.length), dtype)
+    total = Reduce(
+        "sum", AxisLayout(math.prod(task.shape[:-1]), depth.length, columns.length), dtype
+    )
     return Region(x.size, formula, (x.coalesced(), y.coalesced()), (total,))
 
 

@@ -20,7 +20,7 @@ from opwire_kernels.cuda.sizes import WARP, ceil_div
 from opwire_kernels.cuda.teams import RUN, Accumulators, Reduction, Sharing, share_of_row
 from opwire_kernels.formulas import Formula, Input
 from opwire_kernels.language import Value, loop, parameter, tree_leaves, when, where
-from opwire_kernels.tasks import Layout, Reduce, Region
+from opwire_kernels.tasks import AxisLayout, Reduce, Region
 
 
 class _Kind(NamedTuple):
@@ -86,7 +86,7 @@ def write_reduction(
         write_reduction(commands, later, read, [result], continues=(each, count))
 
 
-def _of_partials(reduction: Reduction, parts: Sequence[DType], layout: Layout) -> Region:
+def _of_partials(reduction: Reduction, parts: Sequence[DType], layout: AxisLayout) -> Region:
     formula = Formula(tuple(map(Input, parts)), (), tuple(range(len(parts))))
     accesses = (Access.dense((layout.size,)),) * len(parts)
     reductions = (Reduce(reduction.op, layout, reduction.dtype),) * len(parts)

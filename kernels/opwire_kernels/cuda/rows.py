@@ -22,7 +22,7 @@ from opwire_kernels.cuda.sizes import WARP
 from opwire_kernels.cuda.teams import RUN, Accumulators, Reduction, Sharing, share_of_row
 from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.language import minimum, when, where
-from opwire_kernels.tasks import Layout, Reduce, Rows
+from opwire_kernels.tasks import AxisLayout, Reduce, Rows
 
 
 class _Read(NamedTuple):
@@ -58,7 +58,7 @@ class _Step(NamedTuple):
 
 
 def supports_rows(task: Rows) -> bool:
-    layout, regions = Layout(task.rows, task.length, 1), [stage.region for stage in task.stages]
+    layout, regions = AxisLayout(task.rows, task.length, 1), [stage.region for stage in task.stages]
     reductions = [each for region in regions for each in region.reductions if each]
     ways, team = Sharing.of(layout)
     return (
@@ -74,7 +74,7 @@ def supports_rows(task: Rows) -> bool:
 
 
 def write_rows(commands: CommandList, task: Rows) -> None:
-    sweeps, (_, team) = _sweeps(task), Sharing.of(Layout(task.rows, task.length, 1))
+    sweeps, (_, team) = _sweeps(task), Sharing.of(AxisLayout(task.rows, task.length, 1))
     whole = Access.dense((task.rows * task.length,))
     accesses = [read.access for sweep in sweeps for read in sweep.loads if read.access]
     table = Table(max(map(reach_of, [whole, *accesses])))

@@ -29,7 +29,7 @@ from opwire_kernels.language import (
     tree_map,
     where,
 )
-from opwire_kernels.tasks import Layout
+from opwire_kernels.tasks import AxisLayout
 
 RUN = 4
 """How many adjacent elements of a row go to one thread."""
@@ -49,7 +49,7 @@ class Sharing(NamedTuple):
     team: int
 
     @staticmethod
-    def of(layout: Layout) -> "Sharing":
+    def of(layout: AxisLayout) -> "Sharing":
         outer, length, inner = layout
         wanted = ceil_div(ENOUGH_THREADS, outer * inner)
         if inner > 1:

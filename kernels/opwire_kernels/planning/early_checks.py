@@ -11,14 +11,14 @@ from dataclasses import replace
 
 from opwire_core.dtypes import DType, int64
 from opwire_core.graph import Node, input_
-from opwire_kernels.planning.lowering import Call
+from opwire_kernels.planning.lowering import TaskCall
 from opwire_kernels.planning.views import lowered
-from opwire_kernels.tasks import Arange, Gather, Layout, Picks, Scatter, Task
+from opwire_kernels.tasks import Arange, AxisLayout, Gather, Picks, Scatter, Task
 
 
-def check_indices_early(calls: list[Call], donated: Container[str]) -> list[Call]:
+def check_indices_early(calls: list[TaskCall], donated: Container[str]) -> list[TaskCall]:
     made = {node: call.outputs[0] for call in calls for node in call.outputs}
-    checks: defaultdict[Node | None, list[Call]] = defaultdict(list)
+    checks: defaultdict[Node | None, list[TaskCall]] = defaultdict(list)
     """By the first output of the call that they follow. Those under None go first."""
     checked: set[tuple[Node, Picks]] = set()
     rewritten, target = [], None
@@ -31,20 +31,20 @@ def check_indices_early(calls: list[Call], donated: Container[str]) -> list[Call
                 checked.add(key)
                 checks[made.get(index)] += _check(index, picks, target)
             task = replace(task, picks=replace(task.picks, is_checked=True))
-        rewritten.append(Call(task, inputs, outputs))
+        rewritten.append(TaskCall(task, inputs, outputs))
     return [*checks[None], *(x for call in rewritten for x in (call, *checks[call.outputs[0]]))]
 
 
 def _each_index_once(picks: Picks) -> Picks:
     index = picks.index.with_axes(axis for axis in picks.index.axes if axis.stride).coalesced()
-    return Picks(Layout(1, picks.layout.length, 1), index.size, index, picks.step)
+    return Picks(AxisLayout(1, picks.layout.length, 1), index.size, index, picks.step)
 
 
-def _check(index: Node, picks: Picks, target: Node) -> list[Call]:
+def _check(index: Node, picks: Picks, target: Node) -> list[TaskCall]:
     """Any buffer that is long enough will do to gather from, and `target` usually is."""
 
-    def call(task: Task, dtype: DType, size: int, *inputs: Node) -> Call:
-        return Call(task, list(inputs), [Node(lowered, inputs, task, dtype, (size,))])
+    def call(task: Task, dtype: DType, size: int, *inputs: Node) -> TaskCall:
+        return TaskCall(task, list(inputs), [Node(lowered, inputs, task, dtype, (size,))])
 
     length = picks.layout.length
     calls = [] if target.size >= length else [call(Arange(length), int64, length)]

@@ -13,10 +13,10 @@ from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.table import DIVIDES_BY_ZERO
 from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.planning.views import access_of, lowered, storage
-from opwire_kernels.tasks import Guard, Layout, Reduce, Region, Scan, Task
+from opwire_kernels.tasks import AxisLayout, Guard, Reduce, Region, Scan, Task
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     """A task, with the nodes whose buffers it reads and writes."""
 
     task: Task
@@ -26,7 +26,7 @@ class Call(NamedTuple):
 
 def lower(
     groups: Sequence[Sequence[Node]], results: Container[Node], known: Mapping[str, float]
-) -> list[Call]:
+) -> list[TaskCall]:
     """A call for each group. It stores the values that are results, or that others read."""
     reads = [_reads(group) for group in groups]
     needed = {storage(node) for nodes in reads for node in nodes}
@@ -35,7 +35,7 @@ def lower(
         pacing.check()
         stored = [node for node in group if node in needed or node in results]
         task = _region(group, inputs, stored, known) if _is_region(group) else _single(group[0])
-        calls.append(Call(task, list(map(storage, inputs)), stored))
+        calls.append(TaskCall(task, list(map(storage, inputs)), stored))
     return calls
 
 
@@ -58,7 +58,7 @@ def _single(node: Node) -> Task:
     if not isinstance(node.op, scans.Scan):
         raise NotImplementedError(f"no kind of task runs {node.op}")
     axis, exclusive, reverse = node.attrs
-    return Scan(node.op.name, Layout.along(node.shape, axis), node.dtype, exclusive, reverse)
+    return Scan(node.op.name, AxisLayout.along(node.shape, axis), node.dtype, exclusive, reverse)
 
 
 def _region(

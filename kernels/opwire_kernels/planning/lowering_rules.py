@@ -3,16 +3,26 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from opwire_core.graph import Node, Op, Shape
-from opwire_core.ops import windows
+from opwire_core.ops import slices
 from opwire_core.ops.elementwise import full
 from opwire_core.ops.indexing import gather, scatter, scatter_add
 from opwire_core.ops.matrices import matmul
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.planning import views
 from opwire_kernels.planning.views import access_of, dense, storage
-from opwire_kernels.tasks import Arange, Copy, Gather, Layout, Matmul, Picks, Scatter, Task, Window
+from opwire_kernels.tasks import (
+    Arange,
+    AxisLayout,
+    Copy,
+    Gather,
+    Matmul,
+    Move,
+    Picks,
+    Scatter,
+    Task,
+)
 
-MAX_WINDOWS = 32
+MAX_MOVES = 32
 """The most assignments that are merged into one copy, which holds all their sources at once."""
 
 Source = tuple[Node, Access]
@@ -36,26 +46,24 @@ def _operand(x: Node, shape: Shape, suits: Callable[[Access], bool] = bool) -> S
     return buffer, reshaped.broadcast(shape)
 
 
-def _copy(node: Node, parts: Sequence[tuple[Node, Window]]) -> Node:
+def _copy(node: Node, parts: Sequence[tuple[Node, Move]]) -> Node:
     buffers, own = zip(*parts, strict=True)
     return _lowered(node, Copy(node.dtype, node.size, own), buffers)
 
 
-def _part(x: Node, shape: Shape, window: windows.Window | None = None) -> tuple[Node, Window]:
-    """The buffer of `x`, and its copy into a window of a tensor of `shape`, or into all of it."""
+def _part(x: Node, shape: Shape, box: slices.Box | None = None) -> tuple[Node, Move]:
+    """The buffer of `x`, and its copy into a box of a tensor of `shape`, or into all of it."""
     (buffer, source), whole = _source(x), Access.dense(shape)
-    target = whole.sliced(*window) if window else whole
+    target = whole.sliced(*box) if box else whole
     assert target
-    return buffer, Window(source, target.coalesced())
+    return buffer, Move(source, target.coalesced())
 
 
 def _concat(node: Node) -> Node:
-    filled = [
-        (x, windows.concat.window(node, index)) for index, x in enumerate(node.args) if x.size
-    ]
+    filled = [(x, slices.concat.box(node, index)) for index, x in enumerate(node.args) if x.size]
     if len(filled) == 1:
         return filled[0][0]
-    return _copy(node, [_part(x, node.shape, window) for x, window in filled])
+    return _copy(node, [_part(x, node.shape, box) for x, box in filled])
 
 
 def put_slice(node: Node, is_only_use: bool = False) -> Node:
@@ -65,8 +73,8 @@ def put_slice(node: Node, is_only_use: bool = False) -> Node:
         return x
     if y.size == x.size and all(step == 1 for step in node.attrs.steps):
         return y
-    if is_only_use and isinstance(x.attrs, Copy) and len(x.args) < MAX_WINDOWS:
-        before = list(zip(x.args, x.attrs.windows, strict=True))
+    if is_only_use and isinstance(x.attrs, Copy) and len(x.args) < MAX_MOVES:
+        before = list(zip(x.args, x.attrs.moves, strict=True))
     else:
         before = [_part(x, x.shape)]
     return _copy(node, [*before, _part(y, x.shape, node.attrs)])
@@ -75,7 +83,9 @@ def put_slice(node: Node, is_only_use: bool = False) -> Node:
 def _picks(node: Node, shape: Shape) -> tuple[Node, Picks]:
     (x, index), axis = node.args[:2], node.attrs
     buffer, access = _operand(index, shape)
-    return buffer, Picks(Layout.along(x.shape, axis), shape[axis], access.coalesced(), node.step)
+    return buffer, Picks(
+        AxisLayout.along(x.shape, axis), shape[axis], access.coalesced(), node.step
+    )
 
 
 def _gather(node: Node) -> Node:
@@ -131,8 +141,8 @@ def transposed_product(node: Node) -> Node:
 
 
 RULES: dict[Op, Callable[[Node], Node]] = {
-    windows.arange: lambda node: _lowered(node, Arange(node.size), []),
-    windows.concat: _concat,
+    slices.arange: lambda node: _lowered(node, Arange(node.size), []),
+    slices.concat: _concat,
     gather: _gather,
     scatter: _scatter,
     scatter_add: _scatter,

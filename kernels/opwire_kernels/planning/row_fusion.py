@@ -10,9 +10,9 @@ from opwire_core import pacing
 from opwire_core.graph import Node
 from opwire_core.symbolic import hint
 from opwire_kernels.access import Access, Axis
-from opwire_kernels.planning.lowering import Call
+from opwire_kernels.planning.lowering import TaskCall
 from opwire_kernels.plans import Supports
-from opwire_kernels.tasks import Layout, Region, Rows, RowStage
+from opwire_kernels.tasks import AxisLayout, Region, Rows, RowStage
 
 MAX_STAGES = 16
 MAX_INPUTS = 32
@@ -26,24 +26,24 @@ class _Chain:
 
     def __init__(self, rows: int, length: int) -> None:
         self.rows, self.length = rows, length
-        self.calls: list[Call] = []
+        self.calls: list[TaskCall] = []
         self.inputs: dict[Node, None] = {}
         self.made: dict[Node, bool] = {}
         """Whether each value is complete row by row, which a sum down the columns is not."""
 
-    def add(self, call: Call) -> None:
+    def add(self, call: TaskCall) -> None:
         assert isinstance(call.task, Region)
         self.calls.append(call)
         self.inputs.update((node, None) for node in call.inputs if node not in self.made)
         for node, reduce in zip(call.outputs, call.task.reductions, strict=True):
             self.made[node] = reduce is None or reduce.layout.inner == 1
 
-    def takes(self, call: Call) -> bool:
+    def takes(self, call: TaskCall) -> bool:
         """Whether this can be the next stage, by the rules of `Rows`."""
         region, rows, length = call.task, self.rows, self.length
         if not isinstance(region, Region) or region.size not in (rows, rows * length):
             return False
-        layouts = Layout(rows, length, 1), Layout(1, rows, length)
+        layouts = AxisLayout(rows, length, 1), AxisLayout(1, rows, length)
         reads = zip(call.inputs, region.accesses, strict=True)
         return (
             len(self.calls) < MAX_STAGES
@@ -60,8 +60,8 @@ class _Chain:
         return self.made[node] and access in local
 
     def tasks(
-        self, last_read: Mapping[Node, Call], results: Container[Node], supports: Supports
-    ) -> list[Call]:
+        self, last_read: Mapping[Node, TaskCall], results: Container[Node], supports: Supports
+    ) -> list[TaskCall]:
         """Cut the chain into tasks. Each is the longest prefix that the back end supports."""
         done, pending = [], self.calls
         while pending:
@@ -77,7 +77,7 @@ class _Chain:
             pending = pending[count:]
         return done
 
-    def _fused(self, last_read: Mapping[Node, Call], results: Container[Node]) -> Call:
+    def _fused(self, last_read: Mapping[Node, TaskCall], results: Container[Node]) -> TaskCall:
         number = {node: index for index, node in enumerate([*self.inputs, *self.made])}.__getitem__
         own = set(map(id, self.calls))
         stored = [node for node in self.made if node in results or id(last_read[node]) not in own]
@@ -87,12 +87,14 @@ class _Chain:
             if isinstance(region, Region)
         )
         task = Rows(self.rows, self.length, len(self.inputs), stages, tuple(map(number, stored)))
-        return Call(task, list(self.inputs), stored)
+        return TaskCall(task, list(self.inputs), stored)
 
 
-def fuse_rows(calls: Sequence[Call], results: Container[Node], supports: Supports) -> list[Call]:
+def fuse_rows(
+    calls: Sequence[TaskCall], results: Container[Node], supports: Supports
+) -> list[TaskCall]:
     last_read = {node: call for call in calls for node in call.inputs}
-    done: list[Call] = []
+    done: list[TaskCall] = []
     chain: _Chain | None = None
 
     for call in calls:
@@ -112,7 +114,7 @@ def fuse_rows(calls: Sequence[Call], results: Container[Node], supports: Support
     return done + chain.tasks(last_read, results, supports) if chain else done
 
 
-def _chain_from(call: Call) -> _Chain | None:
+def _chain_from(call: TaskCall) -> _Chain | None:
     """A chain that starts with this call, if it reduces rows."""
     if isinstance(call.task, Region):
         for reduce in filter(None, call.task.reductions):

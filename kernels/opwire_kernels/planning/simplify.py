@@ -11,13 +11,13 @@ from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
 from opwire_core.ops.matrices import matmul
 from opwire_core.ops.signs import abs_, sign
+from opwire_core.ops.slices import put_slice, transpose
 from opwire_core.ops.sums import Reduction, mean, sum_
-from opwire_core.ops.windows import put_slice, transpose
 from opwire_kernels.planning import lowering_rules, views, window_rules
 from opwire_kernels.planning.half_products import HalfProducts
 from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Supports
-from opwire_kernels.tasks import Layout, Matmul
+from opwire_kernels.tasks import AxisLayout, Matmul
 
 
 class Empty(Op):
@@ -35,7 +35,7 @@ def simplify(
 ) -> list[Node]:
     """Equivalent outputs, with common subexpressions merged and steps that do nothing dropped.
 
-    Ops that only move elements become views or tasks. A reduction's `attrs` become a `Layout`.
+    Ops that only move elements become views or tasks. A reduction's `attrs` become a `AxisLayout`.
     `orders` has the axes of each input that is not row-major, from its longest stride down.
     """
     replaced: dict[Node, Node] = {}
@@ -125,7 +125,7 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     last = max(reduced, default=-1)
     outer = [axis for axis in range(last) if axis not in reduced]
     groups = outer, reduced, range(last + 1, len(x.shape))
-    layout = Layout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
+    layout = AxisLayout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
     x = views.permuted(x, [axis for group in groups for axis in group])
     return Node(op, (storage(x) if views.is_dense(x) else x,), layout, node.dtype, node.shape)
 

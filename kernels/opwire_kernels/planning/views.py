@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from opwire_core.graph import Node, Op, Shape, input_, scalar
 from opwire_core.ops.elementwise import as_dtype, cast
 from opwire_core.ops.movement import detach, reshape, roll
-from opwire_core.ops.windows import slice_, transpose
+from opwire_core.ops.slices import slice_, transpose
 from opwire_kernels.access import Access, Axis
-from opwire_kernels.tasks import Copy, Window
+from opwire_kernels.tasks import Copy, Move
 
 SMALL_SHARE = 16
 """A slice this many times smaller than a temporary is copied, so the temporary can be freed."""
@@ -56,8 +56,8 @@ def dense(node: Node) -> Node:
         node = expanded(node)
     if is_dense(node):
         return node
-    window = Window(node.attrs, Access.dense((node.size,)).coalesced())
-    return Node(lowered, node.args, Copy(node.dtype, node.size, (window,)), *node.type)
+    move = Move(node.attrs, Access.dense((node.size,)).coalesced())
+    return Node(lowered, node.args, Copy(node.dtype, node.size, (move,)), *node.type)
 
 
 def rearranged(x: Node, change: Callable[[Access], Access | None], shape: Shape) -> Node:

@@ -9,7 +9,7 @@ from opwire_core.ops.sorting import argsort
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.planning.lowering_rules import _for_blas, _lowered, _operand
 from opwire_kernels.planning.views import dense, storage
-from opwire_kernels.tasks import ArgmaxPool, Argsort, Conv, Layout, Matmul
+from opwire_kernels.tasks import ArgmaxPool, Argsort, AxisLayout, Conv, Matmul
 
 FEW_COLUMNS = 32
 """A matmul for each example pays only if an example has at least this many windows."""
@@ -17,7 +17,7 @@ FEW_COLUMNS = 32
 
 def _argsort(node: Node) -> Node:
     (x,), (axis, descending) = node.args, node.attrs
-    task = Argsort(x.dtype, Layout.along(x.shape, axis), node.shape[axis], descending)
+    task = Argsort(x.dtype, AxisLayout.along(x.shape, axis), node.shape[axis], descending)
     return _lowered(node, task, [storage(dense(x))])
 
 

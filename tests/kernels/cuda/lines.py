@@ -4,7 +4,7 @@ import numpy as np
 
 from opwire_checker.formats import FORMATS
 from opwire_core import dtypes
-from opwire_kernels.tasks import Layout, Scan
+from opwire_kernels.tasks import AxisLayout, Scan
 
 LAYOUTS = {
     "a small tensor": (1, 101, 2),
@@ -38,7 +38,7 @@ def scan(target, op, *operands, exclusive=False, reverse=False):
     """Runs one task, which may be one that no op asks for in this dtype."""
     shape, dtype = operands[0].shape, dtypes.parse(operands[0].dtype.name)
     kernel = target.backend.compile(
-        Scan(op, Layout(*shape), dtype, exclusive, reverse), lambda: None
+        Scan(op, AxisLayout(*shape), dtype, exclusive, reverse), lambda: None
     )
     with target.backend.start(lambda: None) as run:
         inputs = [run.upload(each.reshape(-1)) for each in operands]

@@ -1,4 +1,4 @@
-"""Rolls, and windows of every kind."""
+"""Rolls, and moves of every kind."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from opwire_checker.samples import scattered
 from opwire_core import dtypes
 from opwire_kernels.access import Access, Axis
-from opwire_kernels.tasks import Copy, Window
+from opwire_kernels.tasks import Copy, Move
 from tests.programs import assert_same_bits
 from tests.sweep import FULL_SWEEP
 
@@ -43,11 +43,11 @@ def access_of(view, buffer):
 
 def assert_copied(target, expected, *moves):
     """Each move is a buffer, a view of it, and a view of `expected`, which NumPy fills."""
-    windows = []
+    moves = []
     for buffer, source, place in moves:
         place[...] = source
-        windows.append(Window(access_of(source, buffer), access_of(place, expected)))
-    task = Copy(dtypes.parse(expected.dtype.name), expected.size, tuple(windows))
+        moves.append(Move(access_of(source, buffer), access_of(place, expected)))
+    task = Copy(dtypes.parse(expected.dtype.name), expected.size, tuple(moves))
     kernel = target.backend.compile(task, lambda: None)
     with target.backend.start(lambda: None) as run:
         inputs = [run.upload(buffer.reshape(-1)) for buffer, _, _ in moves]
@@ -63,7 +63,7 @@ def test_a_transpose_has_whole_tiles_and_ragged_edges_in_any_layout(target, rng)
             assert_copied(target, out, (x, view, out))
 
 
-def test_windows_may_start_anywhere_and_later_ones_overwrite(target, rng):
+def test_moves_may_start_anywhere_and_later_ones_overwrite(target, rng):
     x, y = scattered(rng, "float32", (20, 48)), scattered(rng, "float32", (30, 40))
     out = np.empty((20, 40), x.dtype)
     assert_copied(

@@ -12,7 +12,7 @@ from opwire_kernels.cuda.commands import Placeholder
 from opwire_kernels.cuda.sizes import THREADS, ceil_div
 from opwire_kernels.cuda.writers import commands_for
 from opwire_kernels.formulas import Formula, Input, Instruction
-from opwire_kernels.tasks import Copy, Layout, Reduce, Region, Scan, Window
+from opwire_kernels.tasks import AxisLayout, Copy, Move, Reduce, Region, Scan
 
 ROWS, COLUMNS = 2**22 + 3, 1031
 SIZE = ROWS * COLUMNS
@@ -64,20 +64,20 @@ def test_a_region_reaches_the_end(emulated, last_row):
 
 def test_a_roll_reaches_the_end(emulated, last_row):
     out = untouched(np.float16)
-    window = Window(Access.dense((ROWS, COLUMNS)).rolled((0, 7)), WHOLE)
-    run_last_blocks(emulated, Copy(dtypes.float16, SIZE, (window,)), last_row, out)
+    move = Move(Access.dense((ROWS, COLUMNS)).rolled((0, 7)), WHOLE)
+    run_last_blocks(emulated, Copy(dtypes.float16, SIZE, (move,)), last_row, out)
     np.testing.assert_array_equal(out[-1], np.roll(last_row[-1], 7))
 
 
 def test_a_transpose_reaches_the_end(emulated, last_row):
     out = untouched(np.float16).reshape(COLUMNS, ROWS)
-    window = Window(Access.dense((ROWS, COLUMNS)).permuted((1, 0)), WHOLE)
-    run_last_blocks(emulated, Copy(dtypes.float16, SIZE, (window,)), last_row, out)
+    move = Move(Access.dense((ROWS, COLUMNS)).permuted((1, 0)), WHOLE)
+    run_last_blocks(emulated, Copy(dtypes.float16, SIZE, (move,)), last_row, out)
     np.testing.assert_array_equal(out[-7:, -1], last_row[-1, -7:])
 
 
 def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
-    layout, half = Layout(ROWS, COLUMNS, 1), dtypes.float16
+    layout, half = AxisLayout(ROWS, COLUMNS, 1), dtypes.float16
     products, sums = untouched(np.float16), np.zeros(ROWS, np.float16)
     run_last_blocks(emulated, Scan("cumprod", layout, half, False, False), last_row, products)
     sum_ = Region(SIZE, Formula((Input(half),), (), (0,)), (WHOLE,), (Reduce("sum", layout, half),))
@@ -89,7 +89,7 @@ def test_a_scan_and_a_sum_reach_the_end(emulated, last_row):
 def test_a_scan_reaches_the_last_of_billions_of_lines(emulated):
     x, out = untouched(np.float16), untouched(np.float16)
     x[-1] = np.arange(COLUMNS)
-    task = Scan("cumsum", Layout(SIZE, 1, 1), dtypes.float16, False, False)
+    task = Scan("cumsum", AxisLayout(SIZE, 1, 1), dtypes.float16, False, False)
     run_last_blocks(emulated, task, x, out)
     np.testing.assert_array_equal(out[-1], x[-1])
 
@@ -97,7 +97,7 @@ def test_a_scan_reaches_the_last_of_billions_of_lines(emulated):
 def test_a_scan_strides_across_the_whole_tensor(emulated, last_row):
     x, out = (each.reshape(COLUMNS, ROWS) for each in (last_row, untouched(np.float16)))
     x[0, -COLUMNS:] = 5
-    task = Scan("cumsum", Layout(1, COLUMNS, ROWS), dtypes.float16, False, False)
+    task = Scan("cumsum", AxisLayout(1, COLUMNS, ROWS), dtypes.float16, False, False)
     run_last_blocks(emulated, task, x, out)
     np.testing.assert_array_equal(out[-1, -COLUMNS:], x[-1, -COLUMNS:] + 5)
 

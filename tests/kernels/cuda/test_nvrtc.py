@@ -10,7 +10,7 @@ from opwire_core import dtypes
 from opwire_kernels.cuda import compiler, partition
 from opwire_kernels.cuda.sources import files_by_name
 from opwire_kernels.cuda.writers import commands_for
-from opwire_kernels.tasks import FUSED_SIZE, Layout, Scan
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Scan
 from tests.kernels.cuda.targets import sources_of
 from tests.kernels.cuda.test_same_bits import every_op
 from tests.programs import step
@@ -18,7 +18,7 @@ from tests.sweep import FULL_SWEEP
 
 nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
 
-SHORT, LONG, COLUMNS = Layout(9, 5, 1), Layout(1, 1 << 26, 1), Layout(1, 8192, 8192)
+SHORT, LONG, COLUMNS = AxisLayout(9, 5, 1), AxisLayout(1, 1 << 26, 1), AxisLayout(1, 8192, 8192)
 
 
 def large(dtype, columns=256):
@@ -59,8 +59,8 @@ def every_scan(dtype):
 
 def some_scans():
     """Each template, and the kernel with the most shared memory."""
-    yield Scan("cumprod", Layout(1, 5000, 1), dtypes.float32, False, False)
-    yield Scan("cumprod_gradient", Layout(1 << 20, 16, 4), dtypes.complex64, True, False)
+    yield Scan("cumprod", AxisLayout(1, 5000, 1), dtypes.float32, False, False)
+    yield Scan("cumprod_gradient", AxisLayout(1 << 20, 16, 4), dtypes.complex64, True, False)
     yield Scan("recurrence", SHORT, dtypes.float64, False, False)
 
 
@@ -93,7 +93,7 @@ def test_every_kernel_compiles(dtype):
 @pytest.mark.parametrize("dtype", [dtypes.float64, dtypes.complex64], ids=str)
 def test_the_smallest_teams_fit_in_shared_memory(dtype):
     """They take the most, since each team keeps a total there."""
-    layouts = [Layout(1 << 20, length, inner) for length in (4, 16, 32) for inner in (1, 2, 4)]
+    layouts = [AxisLayout(1 << 20, length, inner) for length in (4, 16, 32) for inner in (1, 2, 4)]
     for source in sources(Scan("cumprod_gradient", each, dtype, False, False) for each in layouts):
         assert compiler.compile_cubin(nvrtc, source, 90).startswith(b"\x7fELF")
 

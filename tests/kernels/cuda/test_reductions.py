@@ -70,7 +70,7 @@ def test_the_order_of_a_sum_depends_on_its_layout_alone(monkeypatch, target, rng
 @pytest.mark.parametrize("inner", [1, 3, 8192])
 @pytest.mark.parametrize("outer", [1, 100])
 def test_a_large_reduction_has_many_threads_and_few_partial_results(outer, inner):
-    layout = tasks.Layout(outer, 2**26 // (outer * inner), inner)
+    layout = tasks.AxisLayout(outer, 2**26 // (outer * inner), inner)
     ways, team = Sharing.of(layout)
     assert outer * ways * inner >= 2**19
     assert ways // team <= layout.length / 32

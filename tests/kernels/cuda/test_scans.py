@@ -12,7 +12,7 @@ from opwire_checker.verdict import verify
 from opwire_core import dtypes
 from opwire_kernels.cuda.scans import tiling
 from opwire_kernels.cuda.scans.tiling import tile
-from opwire_kernels.tasks import Layout
+from opwire_kernels.tasks import AxisLayout
 from tests.kernels.cuda.lines import LAYOUTS, exact_factors, scan, small_integers
 from tests.programs import assert_same_bits, step
 
@@ -36,7 +36,7 @@ def assert_equal(got, expected):
 
 def test_the_layouts_reach_every_path():
     def tiled(name, looping=True):
-        return tile(Layout(*LAYOUTS[name]), 4, looping=looping)
+        return tile(AxisLayout(*LAYOUTS[name]), 4, looping=looping)
 
     assert not tiled("a small tensor").in_rows
     assert tiled("a small tensor").across == 1
@@ -126,7 +126,7 @@ def test_mantissas_near_two_do_not_pile_up(target, dtype):
 def test_mantissas_do_not_pile_up_over_hundreds_of_tiles(target, monkeypatch):
     monkeypatch.setattr(tiling, "WAVES", 1)
     x = np.full((1, 2_200_000, 1), 1 - 2.0**-20, np.float32)
-    assert tile(Layout(*x.shape), 4, looping=True).tiles > 256
+    assert tile(AxisLayout(*x.shape), 4, looping=True).tiles > 256
     np.testing.assert_allclose(scan(target, "cumprod", x), np.cumprod(x, 1, np.float64), 1e-7)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opwire_core.errors import LimitExceededError
-from opwire_core.ops.windows import Window
-from opwire_core.symbolic import Tape
+from opwire_core.ops.slices import Box
+from opwire_core.symbolic import ShapeEnv
 from opwire_kernels import plan_cache
 from opwire_kernels.cpu import CpuBackend, compiler
 from opwire_kernels.tasks import FUSED_SIZE
@@ -156,16 +156,16 @@ def test_new_lengths_are_still_checked_and_their_memory_is_known():
         prepare((3, 2), (1, 7))
 
 
-def test_a_tape_replays_arithmetic_while_its_guards_hold():
-    tape = Tape([5, 7])
-    a, b = tape.inputs
-    place = tape.capture({"shape": (a * b - 1, 3) if a < b else (), "all": len(range(b))})
-    assert tape.replay([2, 7])[place] == {"shape": (13, 3), "all": 7}
-    assert [tape.replay(each) for each in ([7, 7], [5, 8])] == [None, None]
+def test_a_shape_env_replays_arithmetic_while_its_guards_hold():
+    env = ShapeEnv([5, 7])
+    a, b = env.inputs
+    place = env.capture({"shape": (a * b - 1, 3) if a < b else (), "all": len(range(b))})
+    assert env.replay([2, 7])[place] == {"shape": (13, 3), "all": 7}
+    assert [env.replay(each) for each in ([7, 7], [5, 8])] == [None, None]
 
 
-def test_a_window_is_what_pythons_slice_selects():
+def test_a_box_is_what_pythons_slice_selects():
     ends = [None, *range(-6, 7), 2**62]
     for length, start, stop, stride in itertools.product([0, 1, 4], ends, ends, [None, 2, -1, -3]):
-        (first,), (by,), (count,) = Window.of((length,), {0: slice(start, stop, stride)})
+        (first,), (by,), (count,) = Box.of((length,), {0: slice(start, stop, stride)})
         assert [first + by * n for n in range(count)] == list(range(length)[start:stop:stride])

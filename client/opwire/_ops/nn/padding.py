@@ -10,7 +10,7 @@ from opwire._tensor.indexing.slicing import END, BasicIndex
 from opwire._tensor.tensor import Tensor
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 from opwire_core.ops.partial_shapes import UNKNOWN
-from opwire_core.ops.windows import with_length
+from opwire_core.ops.slices import with_length
 
 _MODES = "constant", "reflect", "replicate", "circular"
 _CHANNELS_LAST = {"NLC", "NHWC", "NDHWC"}

@@ -6,7 +6,7 @@ from itertools import pairwise
 from opwire._graph.tracing import Tracer
 from opwire._graph.value_types import Axes, product
 from opwire._tensor.indexing.slicing import broadcast_value
-from opwire_core.ops.windows import with_length
+from opwire_core.ops.slices import with_length
 
 
 def result_axis(axes: Axes) -> int:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from opwire_core.dtypes import Array
 from opwire_kernels.cuda.sizes import THREADS, WARP, ceil_div, divisor, power_of_two, struct
-from opwire_kernels.tasks import Layout
+from opwire_kernels.tasks import AxisLayout
 
 ENOUGH_THREADS = 1 << 17
 """This many threads keep a large GPU busy. Lines are then not cut, since that costs a pass."""
@@ -31,7 +31,7 @@ ROW_THREADS = 8
 
 @dataclass(frozen=True)
 class Tiling:
-    layout: Layout
+    layout: AxisLayout
     items: int
     across: int
     along: int
@@ -41,7 +41,7 @@ class Tiling:
     """Whether the kernel may count on a line's elements being adjacent."""
 
     @property
-    def chunks(self) -> Layout:
+    def chunks(self) -> AxisLayout:
         """The layout of a buffer with one element for each chunk."""
         count = ceil_div(self.layout.length, self.tiles * self.along * self.items)
         return self.layout._replace(length=count)
@@ -66,7 +66,7 @@ class Tiling:
         return struct([teams, length, *divisors, self.tiles, reverse, exclusive])
 
 
-def tile(layout: Layout, itemsize: int, *, looping: bool) -> Tiling:
+def tile(layout: AxisLayout, itemsize: int, *, looping: bool) -> Tiling:
     """The tiling for a kernel. Only one that is `looping` takes chunks of several tiles."""
     outer, length, inner = layout
     lines = outer * inner

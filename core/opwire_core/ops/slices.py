@@ -96,7 +96,7 @@ class Transpose(Primitive):
         return x.tracer.transpose([0, *after_batch(perm, len(result))])
 
 
-class Window(NamedTuple):
+class Box(NamedTuple):
     """Along each axis, the `shape[i]` elements at `starts[i]`, `starts[i] + steps[i]` and so on.
 
     They all lie inside the tensor. An axis of one element or none has a step of 1.
@@ -107,8 +107,8 @@ class Window(NamedTuple):
     shape: Shape
 
     @classmethod
-    def of(cls, shape: Shape, cuts: dict[int, slice]) -> "Window":
-        """The window that Python's slices of some axes select."""
+    def of(cls, shape: Shape, cuts: dict[int, slice]) -> "Box":
+        """The box that Python's slices of some axes select."""
         runs = [_run(n, cuts[axis]) if axis in cuts else (0, 1, n) for axis, n in enumerate(shape)]
         return cls(*(tuple(run[field] for run in runs) for field in range(3)))
 
@@ -129,7 +129,7 @@ def _run(length: int, cut: slice) -> tuple[int, int, int]:
     return start if count else 0, step if count > 1 else 1, count
 
 
-_WINDOW = (
+_BOX = (
     Attribute("axes", INTEGERS, "The axes to cut. The others stay whole.", required=True),
     Attribute("starts", INTEGERS, "Where each cut starts, as in a Python slice.", required=True),
     Attribute("stops", INTEGERS, "What each cut stops short of, likewise.", required=True),
@@ -137,9 +137,9 @@ _WINDOW = (
 )
 
 
-def _read_window(
+def _read_box(
     x: Node, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None
-) -> Window:
+) -> Box:
     steps = (1,) * len(axes) if steps is None else steps
     for name, given in (("starts", starts), ("stops", stops), ("steps", steps)):
         if len(given) != len(axes):
@@ -149,7 +149,7 @@ def _read_window(
     named = [normalize_axis(axis, len(x.shape), "axes") for axis in axes]
     if len(set(named)) < len(named):
         raise InvalidArgumentError(f"axes: {show(list(axes))} names an axis twice")
-    return Window.of(x.shape, dict(zip(named, map(slice, starts, stops, steps), strict=True)))
+    return Box.of(x.shape, dict(zip(named, map(slice, starts, stops, steps), strict=True)))
 
 
 class Slice(Primitive):
@@ -159,16 +159,16 @@ class Slice(Primitive):
     """
 
     error_model = EXACT
-    attributes = _WINDOW
+    attributes = _BOX
     example = {"x": [[1, 2, 3], [4, 5, 6]], "axes": 1, "starts": 1, "stops": 3}
 
     def __call__(
         self, x: Node, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None
     ) -> Node:
-        return self.at(x, _read_window(x, axes, starts, stops, steps))
+        return self.at(x, _read_box(x, axes, starts, stops, steps))
 
-    def at(self, x: Node, window: Window) -> Node:
-        return Node(self, (x,), window, x.dtype, window.shape)
+    def at(self, x: Node, box: Box) -> Node:
+        return Node(self, (x,), box, x.dtype, box.shape)
 
     def gradient(self, node: Node, g: Node, index: int) -> Node:
         return put_slice.at(full(0, *node.args[0].type), g, node.attrs)
@@ -196,7 +196,7 @@ class PutSlice(Primitive):
 
     error_model = COPIED
     operands = ("x", "y")
-    attributes = _WINDOW
+    attributes = _BOX
     example = {"x": [[1, 2, 3], [4, 5, 6]], "y": 0, "axes": 1, "starts": 1, "stops": 3}
 
     def __call__(
@@ -209,11 +209,11 @@ class PutSlice(Primitive):
         steps: Integers | None,
     ) -> Node:
         check_tensors(x=x)
-        return self.at(x, y, _read_window(x, axes, starts, stops, steps))
+        return self.at(x, y, _read_box(x, axes, starts, stops, steps))
 
-    def at(self, x: Node, y: Node, window: Window) -> Node:
-        """In the node, `y` has the window's shape and the dtype of `x`."""
-        return Node(self, (x, spread(y, x.dtype, window.shape, "y")), window, x.dtype, x.shape)
+    def at(self, x: Node, y: Node, box: Box) -> Node:
+        """In the node, `y` has the box's shape and the dtype of `x`."""
+        return Node(self, (x, spread(y, x.dtype, box.shape, "y")), box, x.dtype, x.shape)
 
     def gradient(self, node: Node, g: Node, index: int) -> Node:
         if index:
@@ -257,13 +257,13 @@ class Concat(Primitive):
         args = tuple(as_dtype(part, dtype) for part in parts)
         return Node(self, args, Seams(axis, offsets), dtype, with_length(first, axis, offsets[-1]))
 
-    def window(self, node: Node, index: int) -> Window:
+    def box(self, node: Node, index: int) -> Box:
         """Where operand `index` lies in the result."""
         axis, offsets = node.attrs
-        return Window.of(node.shape, {axis: slice(offsets[index], offsets[index + 1])})
+        return Box.of(node.shape, {axis: slice(offsets[index], offsets[index + 1])})
 
     def gradient(self, node: Node, g: Node, index: int) -> Node:
-        return slice_.at(g, self.window(node, index))
+        return slice_.at(g, self.box(node, index))
 
     def batch(self, result: Shape, *parts: Batched, axis: int) -> Tracer:
         first, *rest = (part.repeated() for part in parts)
