@@ -41,16 +41,16 @@ def access_of(view, buffer):
     return Access(axes, (view.ctypes.data - buffer.ctypes.data) // view.itemsize).coalesced()
 
 
-def assert_copied(target, expected, *moves):
-    """Each move is a buffer, a view of it, and a view of `expected`, which NumPy fills."""
+def assert_copied(target, expected, *views):
+    """Each of `views` is a buffer, a view of it, and a view of `expected`, which NumPy fills."""
     moves = []
-    for buffer, source, place in moves:
+    for buffer, source, place in views:
         place[...] = source
         moves.append(Move(access_of(source, buffer), access_of(place, expected)))
     task = Copy(dtypes.parse(expected.dtype.name), expected.size, tuple(moves))
     kernel = target.backend.compile(task, lambda: None)
     with target.backend.start(lambda: None) as run:
-        inputs = [run.upload(buffer.reshape(-1)) for buffer, _, _ in moves]
+        inputs = [run.upload(buffer.reshape(-1)) for buffer, _, _ in views]
         assert run.finish(run.launch(kernel, inputs))[0].tobytes() == expected.tobytes()
 
 
