@@ -4,7 +4,9 @@ There is one kind of convolution node. Its two gradients are nodes of that kind,
 axes are rearranged, and so is a transposed convolution.
 """
 
+import math
 import operator
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 from opwire_core import dtypes
@@ -19,6 +21,7 @@ from opwire_core.ops.error_models import EXACT, ErrorModel
 from opwire_core.ops.movement import reshape
 from opwire_core.ops.partial_shapes import UNKNOWN
 from opwire_core.ops.slices import Box, Integers, put_slice, slice_, transpose
+from opwire_core.symbolic import minimum
 
 
 class Slide(NamedTuple):
@@ -43,6 +46,11 @@ class Slide(NamedTuple):
     def reach(self) -> int:
         """The distance that all the windows cover."""
         return (self.windows - 1) * self.stride + self.span
+
+    @property
+    def period(self) -> int:
+        """Taps that are this many apart meet the same elements, in different windows."""
+        return self.stride // math.gcd(self.dilation, self.stride % self.dilation)
 
     def swapped(self) -> "Slide":
         """The same elements, with the roles of taps and windows exchanged."""
@@ -269,58 +277,63 @@ def _transposed(g: Node, weight: Node, slides: Slides, lengths: Shape) -> Node:
     """The gradient in an `x` whose last two axes have these lengths.
 
     The elements of `x` that are a stride apart form a *phase*, which meets only some of the taps.
-    So each phase is a convolution of `g` with those taps, flipped, and with a stride of 1. One node
-    makes all the phases, as if they were filters, and a transpose interleaves them.
+    So each phase is a convolution of `g` with those taps, flipped, and with a stride of 1. No zero
+    stands in for a tap, since an infinity in `g` would make NaN of it.
     """
     (batch, groups, filters), channels = g.shape[:3], weight.shape[2]
     if not g.size or not weight.size or 0 in lengths:
         return full(0, g.dtype, (batch, groups, channels, *lengths))
-    rows, columns = both = tuple(map(_Phases.of, slides, lengths))
-    spaces = {axis: (x.slide.taps * x.used, x.spacing) for axis, x in enumerate(both, 3)}
-    weight = _spaced(weight, spaces)
-    taps = rows.slide.taps, columns.slide.taps
-    split = groups, filters, channels, taps[0], rows.used, taps[1], columns.used
-    flips = dict.fromkeys((3, 5), slice(None, None, -1))
-    weight = slice_.at(reshape.view(weight, split), Box.of(split, flips))
-    weight = transpose(weight, (0, 2, 4, 6, 1, 3, 5))
-    weight = reshape.view(weight, (groups, channels * rows.used * columns.used, filters, *taps))
-
-    out = _convolved(g, weight, (rows.slide, columns.slide))
-    out = reshape.view(out, (batch, groups, channels, rows.used, columns.used, *out.shape[3:]))
-    out = _spaced(out, {3: (rows.total, 1), 4: (columns.total, 1)})
-    out = transpose(out, (0, 1, 2, 5, 3, 6, 4))
-    whole = batch, groups, channels, *(x.total * x.slide.windows for x in both)
-    return slice_.at(reshape.view(out, whole), Box.of(whole, {3: rows.cut, 4: columns.cut}))
+    # A single window takes no step, so any stride will do. Its span gives each phase one tap.
+    slides = tuple(x if x.windows > 1 else x._replace(stride=x.span) for x in slides)
+    # Each axis is folded into a table that has a column for each phase.
+    periods = [minimum(x.period, x.taps) for x in slides]
+    taps, places = _folded(weight.shape[3:], periods), _folded(lengths, [x.stride for x in slides])
+    padded = full(0, g.dtype, (groups, filters, channels, *_unfolded(taps)))
+    weight = put_slice.at(padded, weight, Box.of(weight.shape, {}))
+    weight = reshape.view(weight, (groups, filters, channels, *taps))
+    out = full(0, g.dtype, (batch, groups, channels, *places))
+    for rows in _phases(slides[0], places[0]):
+        for columns in _phases(slides[1], places[2]):
+            cuts = dict(enumerate((*rows.taps, *columns.taps), 3))
+            own = transpose(slice_.at(weight, Box.of(weight.shape, cuts)), (0, 2, 4, 6, 1, 3, 5))
+            phases = own.shape[1:4]
+            own = reshape.view(own, (groups, math.prod(phases), *own.shape[4:]))
+            part = _convolved(g, own, (rows.slide, columns.slide))
+            part = reshape.view(part, (batch, groups, *phases, *part.shape[3:]))
+            box = Box.of(out.shape, {4: rows.places, 6: columns.places})
+            out = put_slice.at(out, transpose(part, (0, 1, 2, 5, 3, 6, 4)), box)
+    out = reshape.view(out, (batch, groups, channels, *_unfolded(places)))
+    return slice_.at(out, Box.of((batch, groups, channels, *lengths), {}))
 
 
 class _Phases(NamedTuple):
-    """One axis of a transposed convolution."""
+    """Phases along one axis that share a slide, so that one node makes them as it does filters."""
 
-    total: int
-    used: int
-    """How many of the first phases meet a tap. The rest are zero."""
-    spacing: int
-    """The dilation that is written into the filter, as zeros between its taps."""
+    taps: tuple[slice, slice]
+    """Their rows and columns in the table of taps."""
+    places: slice
+    """Their columns in the table of results."""
     slide: Slide
-    cut: slice
-    """The part of the interleaved phases that is no padding."""
-
-    @classmethod
-    def of(cls, slide: Slide, length: int) -> "_Phases":
-        # A single window takes no step, so any stride will do. Its span gives each phase one tap.
-        count = slide.stride if slide.windows > 1 else slide.span
-        spacing, dilation = (slide.dilation, 1) if count > 1 else (1, slide.dilation)
-        span = (slide.taps - 1) * spacing + 1
-        taps, (first, skipped) = -(-span // count), divmod(slide.padding, count)
-        windows = -(-(skipped + length) // count)
-        own = Slide(taps, 1, dilation, (taps - 1) * dilation - first, windows)
-        return cls(count, min(count, span), spacing, own, slice(skipped, skipped + length))
 
 
-def _spaced(x: Node, axes: dict[int, tuple[int, int]]) -> Node:
-    """`x` among zeros. Some axes get a new length, and a step between the elements of `x`."""
-    shape = tuple(axes[axis][0] if axis in axes else n for axis, n in enumerate(x.shape))
-    if shape == x.shape:
-        return x
-    cuts = {axis: slice(0, x.shape[axis] * step, step) for axis, (_, step) in axes.items()}
-    return put_slice.at(full(0, x.dtype, shape), x, Box.of(shape, cuts))
+def _phases(slide: Slide, windows: int) -> Iterator[_Phases]:
+    stride, dilation, period = slide.stride, slide.dilation, slide.period
+    first, gap = 0, dilation * period // stride
+    while first < minimum(period, slide.taps):
+        last, others = divmod(slide.taps - 1 - first, period)
+        shift, place = divmod(first * dilation - slide.padding, stride)
+        count = minimum(minimum(others + 1, period - first), -((place - stride) // dilation))
+        yield _Phases(
+            (slice(last, None, -1), slice(first, first + count)),
+            slice(place, place + count * dilation, dilation),
+            Slide(last + 1, 1, gap, last * gap + shift, windows),
+        )
+        first += count
+
+
+def _folded(lengths: Shape, widths: list[int]) -> Shape:
+    return -(-lengths[0] // widths[0]), widths[0], -(-lengths[1] // widths[1]), widths[1]
+
+
+def _unfolded(tables: Shape) -> Shape:
+    return tables[0] * tables[1], tables[2] * tables[3]

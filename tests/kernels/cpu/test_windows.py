@@ -96,6 +96,20 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(cpu, filters):
     assert np.isnan(found[0, 0, 0]).tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"), [(3, 2, 1), (1, 2, 1), (5, 3, 1), (3, 2, 2), (4, 3, 2)]
+)
+def test_an_infinity_reaches_only_the_places_of_its_taps(cpu, taps, stride, dilation):
+    x, weight = np.zeros((1, 1, 3, 3), "f4"), np.ones((1, 1, taps, taps), "f4")
+    x[..., 1, 1] = np.inf
+    found = cpu.run("conv2d_transpose", x, weight, stride=stride, dilation=dilation)
+    expected, reached = np.zeros_like(found), stride + dilation * np.arange(taps)
+    expected[0, 0, reached[:, None], reached] = np.inf
+    np.testing.assert_array_equal(found, expected)
+    found = cpu.backward("conv2d", found, weight, grad_out=x, stride=stride, dilation=dilation)
+    np.testing.assert_array_equal(found["x"], expected)
+
+
 @pytest.mark.parametrize("stride", [(1, 1), (2, 2), (1, 3), (2, 5)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_pool_finds_the_first_greatest_in_every_band(cpu, stride, dtype):
