@@ -11,7 +11,14 @@ from opwire._ops.arithmetic import cast
 from opwire._ops.factories import reduction
 from opwire._ops.nn import activations
 from opwire._ops.signatures import Dims, Name, Out, axis_method, method
-from opwire._ops.stable import in_two_doubles, is_finite, log_of_sum, power_of_two_near, shifted_exp
+from opwire._ops.stable import (
+    in_two_doubles,
+    is_finite,
+    log_of_sum,
+    log_sum_exp_near_zero,
+    power_of_two_near,
+    shifted_exp,
+)
 from opwire._tensor.arguments import Integer, read_axes, read_integer
 from opwire._tensor.data_types import DTypeLike, read_dtype, read_optional_dtype
 from opwire._tensor.dispatch import call, type_of, write_out
@@ -225,6 +232,9 @@ def _logsumexp(axes: Axes | None, keepdim: bool, x: Tracer) -> Tracer:
     is_usual = is_finite(top)
     shift = where(is_usual, top.detach(), 0)
     usual = shift + log_of_sum(*shifted_exp(where(is_usual, wide, 0), shift), axes)
+    if x.dtype is dtypes.float64:  # There is no wider dtype. `usual` still gives the gradient.
+        exact = usual - usual.detach() + log_sum_exp_near_zero(x, axes).detach()
+        usual = where((shift < 0) & (shift > -500), exact, usual)
     total = where(is_usual, usual, where(top.op("equal", -math.inf), -math.inf, top))
     return (total if keepdim else total.op("sum", axis=axes)).cast(x.inexact_dtype)
 

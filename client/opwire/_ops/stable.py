@@ -31,6 +31,43 @@ def shifted_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
     return difference, power.op("multiply_add", where(power > 0, lost, 0).detach(), power)
 
 
+_LOG_2 = 0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34
+"""Three floats that add up to log(2)."""
+_TAYLOR = [math.factorial(22) / math.factorial(n) for n in range(25)]
+"""The coefficients of `exp`, times a factor that makes a float hold all but the last two."""
+
+
+def log_sum_exp_near_zero(x: Tracer, axes: Axes | None) -> Tracer:
+    """`log(sum(exp(x)))` of negative float64s, with twice their digits until 1 is taken off."""
+
+    def summed(first: Tracer, *others: Tracer) -> Tracer:
+        return sum(others, first).op("sum", axis=axes, keepdim=True)
+
+    # exp(x) is 2 ** k * exp(r + lost).
+    x = x.op("maximum", -800).op("minimum", 0)
+    k = (x / _LOG_2[0]).op("round")
+    rough = k.op("multiply_add", -_LOG_2[0], x)
+    r = k.op("multiply_add", -_LOG_2[1], rough)
+    lost = k.op("multiply_add", -_LOG_2[1], rough - r) - k * _LOG_2[2]
+    # Horner's rule. `low` gathers what the larger terms round off.
+    high, low = r * _TAYLOR[24] + _TAYLOR[23], r * 0
+    for n in range(22, 0, -1):
+        high, before = high.op("multiply_add", r, _TAYLOR[n]), high
+        if n < 15:
+            low = low.op("multiply_add", r, before.op("multiply_add", r, _TAYLOR[n] - high))
+    one, product, scale = _TAYLOR[0], high * r, x.trace.step("pow", 2, k)
+    low = high.op("multiply_add", r, -product) + low * r + (product + one) * lost
+    # Where k is 0, the term's 1 is counted apart, so that it swamps no small term.
+    parts = [where(k < 0, scale * one, 0), product * scale, low * scale]
+    total, excess = summed((product + one) * scale), (summed((~k).cast(x.dtype)) - 1) * one
+    for _ in range(2):  # Parts that are rounded to the last digit of `room` add up exactly.
+        room = summed(*(part.op("abs") for part in parts)) * 4
+        rounded = [part + room - room for part in parts]
+        excess, parts = excess + summed(*rounded), list(map(Tracer.__sub__, parts, rounded))
+    excess += summed(*parts)
+    return where(total < one / 2, (total / one).op("log"), (excess / one).op("log1p"))
+
+
 def is_finite(x: Tracer) -> Tracer:
     return ~(x.detach() * 0)
 

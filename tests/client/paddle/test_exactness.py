@@ -55,6 +55,7 @@ FUNCTIONS = {
     "normalize": (lambda x: F.normalize(x, epsilon=0), lambda row: [x / norm(row) for x in row]),
     "rsqrt": (lambda x: x.abs().rsqrt(), each(lambda x: abs(x) ** -0.5)),
     "gelu by tanh": (lambda x: F.gelu(x, True), each(gelu_by_tanh)),
+    "mish": (F.mish, each(lambda x: x * mpmath.tanh(softplus(x)))),
     "std": (lambda x: x.std(-1, keepdim=True), lambda row: [std(row)]),
     "tan": (paddle.tan, each(mpmath.tan)),
     "log10": (lambda x: x.abs().log10(), each(lambda x: mpmath.log10(abs(x)))),
@@ -62,11 +63,8 @@ FUNCTIONS = {
     "logits, label 0": (with_logits(0), each(softplus)),
     "logits, label 1": (with_logits(1), each(lambda x: softplus(-x))),
     "logits, label 1/4": (with_logits(0.25), each(lambda x: (3 * softplus(x) + softplus(-x)) / 4)),
-}
-NARROW_ONLY = {
     "logsumexp": (lambda x: x.logsumexp(-1, True), lambda row: [max(row) - max(log_softmax(row))]),
 }
-"""It is worked out in float64, so in that dtype a result near 0 has lost digits by cancelling."""
 
 
 def rows(rng, dtype):
@@ -95,13 +93,10 @@ def many_digits():
         yield
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [(name, dtype) for name in FUNCTIONS for dtype in DTYPES]
-    + [(name, dtype) for name in NARROW_ONLY for dtype in DTYPES[:3]],
-)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_four_ulp(name, dtype, rng):
-    (ours, exact), x = (FUNCTIONS | NARROW_ONLY)[name], rows(rng, dtype)
+    (ours, exact), x = FUNCTIONS[name], rows(rng, dtype)
     assert ours(x).dtype == dtype
     assert_within(4, ours(x), [exact(list(map(mpmath.mpf, row))) for row in x.tolist()])
 
@@ -117,6 +112,24 @@ def test_a_cross_entropy_keeps_the_digits_of_a_small_chance(dtype):
 def test_gelu_by_tanh_keeps_its_digits_down_to_subnormal_results():
     x = paddle.linspace(-21.6, 0, 1500, "float64")
     assert_within(4, F.gelu(x, True), [gelu_by_tanh(mpmath.mpf(each)) for each in x.tolist()])
+
+
+@pytest.mark.parametrize(("count", "spread"), [(2, 0), (2, 1), (3, 15), (10, 3), (300, 1)])
+@pytest.mark.parametrize("offset", [0, 1e-12, -1e-5, 0.6, -1])
+def test_logsumexp_of_log_probabilities_keeps_its_digits(count, spread, offset, rng):
+    x = F.log_softmax(paddle.to_tensor(rng.normal(0, spread, (8, count)))) + offset
+    for row, found in zip(x.tolist(), x.logsumexp(1), strict=True):
+        with mpmath.workprec(400):
+            exact = log(sum(map(exp, row)))
+        if abs(found.item() - exact) > 1e-32 * abs(max(row)):
+            assert_within(4, found, exact)
+
+
+@pytest.mark.parametrize("beta", [1e-3, 1e-20, -1e-300])
+def test_softplus_with_a_tiny_beta_outlasts_its_power(beta):
+    x = paddle.linspace(-1500, -600, 300, "float64") / beta
+    exact = [softplus(mpmath.mpf(each) * beta) / beta for each in x.tolist()]
+    assert_within(4, F.softplus(x, beta), exact)
 
 
 def test_logsumexp_keeps_a_small_term_and_takes_infinities():

@@ -6,7 +6,7 @@ from opwire._graph.composites import primitive
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import error_of_sum, log_of_sum, shifted_exp
+from opwire._ops.stable import error_of_sum, is_finite, log_of_sum, shifted_exp
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -107,15 +107,18 @@ def _softplus(
     scaled = wide if has_unit_beta else wide * beta
     result = _log1p_exp(scaled)
     if not has_unit_beta:
-        # `exp` magnifies the product's rounding error. Adding that error times the slope undoes it.
-        lost = wide.op("multiply_add", beta, -scaled).detach()
-        result = (
-            result + where(scaled < 0, result, 0) * where(scaled.op("abs") < 1e3, lost, 0)
-        ) / beta
+        result /= beta
+        if x.dtype is dtypes.float64:
+            # Far below 0 it is exp(scaled) / beta, which may fit though the power underflows.
+            root = (where(scaled < -700, scaled, -700) / 2).op("exp")
+            result = where(scaled < -700, root / beta * root, result)
+            # `exp` magnifies the product's rounding error. That error times the slope undoes it.
+            lost = wide.op("multiply_add", beta, -scaled).detach()
+            is_magnified = (scaled < 0) & (scaled > -2e3) & is_finite(result)
+            result += where(is_magnified, result, 0) * where(is_magnified, lost, 0)
         result = where(scaled > 1e3, wide, result)
-    return (where(threshold < scaled, wide, result) if has_threshold else result).cast(
-        x.inexact_dtype
-    )
+    result = where(threshold < scaled, wide, result) if has_threshold else result
+    return result.cast(x.inexact_dtype)
 
 
 def _log1p_exp(x: Tracer) -> Tracer:

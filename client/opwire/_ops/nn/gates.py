@@ -27,12 +27,11 @@ def mish(x: Tensor, name: Name = None) -> Tensor:
 
 
 def _mish(x: Tracer) -> Tracer:
-    """With `e = exp(x)`, the factor is `n / (n + 2)` for `n = e * (e + 2)`. Past 25 it is 1."""
+    """With `e = exp(x)`, it is `silu(x) * (1 + e / (e * (e + 2) + 2))`. Past 25 it is `x`."""
     wide = x.double()
-    near = where(wide > 25, 25, where(wide < -1000, -1000, wide))
-    power = near.op("exp")
-    n = power * (power + 2)
-    return where(wide > 25, wide, near * (n / (n + 2))).cast(x.inexact_dtype)
+    near = where(wide > 25, 25, wide)
+    e, silu = near.op("exp"), near.op("silu")
+    return where(wide > 25, wide, silu + silu * (e / (e * (e + 2) + 2))).cast(x.inexact_dtype)
 
 
 @aliases(input="x")
