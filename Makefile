@@ -15,7 +15,9 @@ serve: install
 cluster: install
 	docker/cluster.sh $(BIN)/opwire $(PORT) $(ARGS)
 
+# Tests start hundreds of processes, which PYTHONDONTWRITEBYTECODE would make compile the source.
 test: install-test
+	$(BIN)/python -m compileall -q core kernels client checker service cli
 	$(BIN)/pytest --numprocesses=2 $(ARGS)
 
 test-image: install-test

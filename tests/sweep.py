@@ -18,6 +18,11 @@ def sampled(cases, every):
     ]
 
 
+def swept(cases):
+    """`cases` as parameters, of which a short run takes none."""
+    return [pytest.param(*_values(case), marks=pytest.mark.full_sweep) for case in cases]
+
+
 def _values(case):
     return case if type(case) is tuple else (case,)
 

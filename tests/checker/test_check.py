@@ -12,7 +12,7 @@ import pytest
 import opwire
 from opwire.testing import assert_correct, check
 from opwire_checker.search import libraries
-from tests.sweep import sampled
+from tests.sweep import sampled, swept
 
 ROOT = Path(__file__).parents[2]
 PADDLE = Path(os.environ.get("PADDLE_PYTHON") or ROOT / ".peers/paddle/bin/python")
@@ -31,8 +31,8 @@ def in_place(x):
     return np.sign(x, out=x)
 
 
-@pytest.mark.parametrize("dtype", sampled(["float16", "float32", "bfloat16", "int32"], 4))
-@pytest.mark.parametrize("op", ["divide", "pow", "cumprod", "sgn", "roll"])
+@pytest.mark.parametrize("dtype", sampled(["float32", "float16", "bfloat16", "int32"], 4))
+@pytest.mark.parametrize("op", ["pow", "sgn", "roll", *swept(["divide", "cumprod"])])
 def test_our_own_kernels_have_no_finding_on_the_patterns_and_lengths(op, dtype):
     options = libraries.options("opwire", op)
     options["dtypes"] = "complex64" if (op, dtype) == ("sgn", "int32") else dtype

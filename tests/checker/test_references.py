@@ -10,6 +10,7 @@ import pytest
 import opwire
 from opwire.nn.functional import log_softmax, softmax
 from opwire.testing import assert_correct, check
+from tests.sweep import sampled
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -143,7 +144,7 @@ def test_pytorchs_cross_entropy_passes_beside_references_that_are_more_exact(dty
         assert_correct(tf.cross_entropy, reference=reference, inputs=inputs, seed=seed)
 
 
-@pytest.mark.parametrize("dtype", [f32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", sampled([f32, torch.bfloat16], 2), ids=str)
 def test_a_mask_that_the_reference_computes_in_floats_does_not_widen_the_allowance(dtype):
     def reference(q, k, v):
         seen = torch.ones(q.shape[-2], q.shape[-2]).tril()

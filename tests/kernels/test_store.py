@@ -11,6 +11,7 @@ from opwire_core.program import StoredId
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
 from opwire_kernels.store import Store, StoredTensor
+from tests.sweep import swept
 
 KiB = 1024
 
@@ -100,7 +101,7 @@ def test_a_program_that_fails_neither_keeps_nor_releases(shelf):
     assert shelf.missing("ab") == "b"
 
 
-@pytest.mark.parametrize("shape", [(0,), (512,), (2048,), (*[1] * 31, 512)], ids=len)
+@pytest.mark.parametrize("shape", [(512,), *swept(zip([(0,), (2048,), (*[1] * 31, 512)]))], ids=len)
 def test_small_tensors_take_no_more_memory_than_the_store_may(shape):
     store = Store(256 * KiB)
     engine = Engine([CpuBackend(1)], store=store, isolate=False)

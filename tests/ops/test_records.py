@@ -7,7 +7,10 @@ import pytest
 from opwire_checker.formats import FORMATS
 from opwire_checker.records import RECORDS, cases
 from opwire_checker.verdict import verify
-from opwire_core import ops
+from opwire_core import dtypes, ops
+from tests.sweep import swept
+
+FIVE = [op.name for op in ops.FIVE]
 
 
 def test_every_record_is_that_of_a_public_op():
@@ -15,6 +18,15 @@ def test_every_record_is_that_of_a_public_op():
 
 
 @pytest.mark.parametrize("op", RECORDS)
+def test_a_quick_run_in_one_dtype_is_within_its_bounds(cpu, op):
+    accepted = ops.OPS[op].accepts if ops.OPS[op].operands else [dtypes.int64]
+    dtype = dtypes.float32 if dtypes.float32 in accepted else accepted[-1]
+    verdicts = [verify(cpu, case) for case in cases(op, dtype=dtype.name, quick=True)]
+    assert [each for each in verdicts if not each.passed] == []
+    assert any(each.compared for each in verdicts)
+
+
+@pytest.mark.parametrize("op", [*FIVE, *swept(op for op in RECORDS if op not in FIVE)])
 def test_every_case_is_within_its_bound(cpu, op):
     verdicts = [verify(cpu, case) for case in cases(op)]
     assert [each for each in verdicts if not each.passed] == []

@@ -9,6 +9,7 @@ import pytest
 
 import opwire
 from opwire._arrays import as_array
+from tests.sweep import sampled
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 bridge = importlib.import_module("opwire.torch")
@@ -72,7 +73,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("dtype", sampled([torch.float64, torch.complex128], 2), ids=str)
 @pytest.mark.parametrize("name", CALLS)
 def test_the_five_pass_gradcheck_and_gradgradcheck(requests, url, name, dtype):
     ours, theirs, count = CALLS[name]

@@ -122,7 +122,7 @@ def replay(program):
     return [values[name] for name in program.fetch]
 
 
-@pytest.mark.parametrize("seed", sampled(range(200), 5))
+@pytest.mark.parametrize("seed", sampled(range(200), 10))
 def test_backward_has_the_bits_of_the_engines_own_pass(seed):
     dtypes = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
     program = random_program(seed, dtypes=dtypes, grads=0)

@@ -13,6 +13,7 @@ import opwire
 from opwire._residency import checkpoints, history, placement
 from opwire._residency.connection import ASSUMED_RATE, Connection, current
 from opwire._transport import embedded
+from tests.sweep import sampled
 
 MiB = 1 << 20
 
@@ -69,7 +70,7 @@ def test_a_loop_keeps_a_call_for_each_step_and_none_of_its_ops():
     assert live_values() - before < 20
 
 
-@pytest.mark.parametrize("carries", [True, False])
+@pytest.mark.parametrize("carries", sampled([True, False], 2))
 def test_the_uploads_that_the_history_holds_are_bounded(monkeypatch, carries):
     monkeypatch.setattr(checkpoints, "MIN_WORK", 1e9)
     results, held = [opwire.zeros([256])], []

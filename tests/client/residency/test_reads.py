@@ -9,6 +9,7 @@ import opwire
 from opwire._graph.values import LazyValue
 from tests.proxy import Proxy
 from tests.servers import Server
+from tests.sweep import sampled
 
 
 def live_values():
@@ -50,7 +51,7 @@ def test_a_read_never_fails_for_a_tensor_that_it_does_not_need(connected, progra
         vast.numpy()
 
 
-@pytest.mark.parametrize("size", [4, 400])
+@pytest.mark.parametrize("size", sampled([4, 400], 2))
 def test_a_loop_recomputes_nothing_and_holds_flat_memory_for_unread_state_too(size, programs):
     w = opwire.ones([size], requires_grad=True)
     average, counts = opwire.zeros([size]), []

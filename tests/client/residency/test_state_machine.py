@@ -9,6 +9,7 @@ import pytest
 import opwire
 from opwire._residency import checkpoints
 from tests.proxy import Proxy
+from tests.sweep import sampled
 
 OPS = [
     lambda a, b: a / (b.abs() + 1),
@@ -56,7 +57,7 @@ def play(seed, wipe):
     return seen + [array.tobytes() for array in opwire.fetch(*pool)]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sampled(range(6), 3))
 def test_losses_change_no_result(seed, server, monkeypatch, advertise):
     expected = play(seed, lambda share: None)
     if seed % 2:

@@ -17,6 +17,7 @@ from tests.calls import intercept
 from tests.descent import POWS_A_STEP, Descent, MiB, embedded_bits
 from tests.proxy import Proxy
 from tests.servers import Server
+from tests.sweep import sampled
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +101,7 @@ def test_a_late_sigkill_replays_a_bounded_history_to_the_same_bits(monkeypatch):
         assert descent.run(4).bits() == embedded_bits(235)
 
 
-@pytest.mark.parametrize("size", ["1MiB", "9MiB"])
+@pytest.mark.parametrize("size", sampled(["1MiB", "9MiB"], 2))
 def test_a_store_too_small_gives_the_same_bits_and_replays_nothing(size, thirty_steps):
     server = Server("--store-size", size)
     with server, Proxy(server.url) as proxy, opwire.connect(proxy.url):

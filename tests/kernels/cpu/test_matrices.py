@@ -35,7 +35,7 @@ def exact(x, y, dtype):
     return (x.astype(wide) @ y.astype(wide)).astype(FORMATS[dtype].numpy)
 
 
-@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("orders", sampled(["CC", "CF", "FC", "FF"], 3))
 @pytest.mark.parametrize(
     "dtype",
     [

@@ -21,6 +21,7 @@ from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cpu.machine_code import Target, host
 from tests.kernels.cpu.fingerprints import fingerprints
 from tests.programs import step
+from tests.sweep import swept
 from tests.targets import EngineTarget
 
 ROOT = Path(__file__).parents[3]
@@ -88,14 +89,7 @@ def assert_same_as_here(cpu, found, given):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these targets are x86-64")
 @pytest.mark.parametrize(
     ("name", "everything"),
-    [
-        ("SSE2", False),
-        ("AVX2", False),
-        *(
-            pytest.param(name, name in ("SSE2", "AVX2"), marks=pytest.mark.full_sweep)
-            for name in X86_TARGETS
-        ),
-    ],
+    [("SSE2", False), *swept((name, name in ("SSE2", "AVX2")) for name in X86_TARGETS)],
 )
 def test_code_for_a_lesser_x86_gives_the_same_bits(cpu, name, everything):
     target = X86_TARGETS[name]

@@ -8,7 +8,7 @@ from opwire_core import dtypes
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.tasks import Copy, Move
 from tests.programs import assert_same_bits
-from tests.sweep import FULL_SWEEP
+from tests.sweep import swept
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -23,7 +23,7 @@ ROLLS = [
 
 
 @pytest.mark.parametrize(
-    "dtype", ["bfloat16"] + ["uint8", "float32", "float64", "complex128"] * FULL_SWEEP
+    "dtype", ["bfloat16", *swept(["uint8", "float32", "float64", "complex128"])]
 )
 def test_every_width_is_rolled_across_packs_and_blocks(target, rng, dtype):
     def roll(x, shifts):

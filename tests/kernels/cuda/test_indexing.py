@@ -10,7 +10,7 @@ from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError
 from opwire_kernels.cuda import addressing, indexing
 from opwire_kernels.cuda.writers import commands_for
 from tests.programs import assert_same_bits, step
-from tests.sweep import FULL_SWEEP
+from tests.sweep import swept
 
 SHAPES = {
     "a long line": ((1, 40, 1), (1, 1501, 1)),
@@ -31,7 +31,7 @@ def picks(rng, name):
     return shape, index, axis, (*shape[:axis], index_shape[axis], *shape[axis + 1 :])
 
 
-@pytest.fixture(params=["small", "large"] + ["vast"] * FULL_SWEEP)
+@pytest.fixture(params=["small", "large", *swept(["vast"])])
 def any_size(request, monkeypatch):
     """Small tensors, with the kernels of larger ones."""
     if request.param != "small":

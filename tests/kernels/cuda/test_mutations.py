@@ -23,7 +23,7 @@ from tests.kernels.cuda import (
 from tests.kernels.cuda.emulation.interpreter import LaunchError
 from tests.kernels.cuda.emulation.stand_in import Nvrtc
 from tests.kernels.cuda.targets import EmulatedTarget
-from tests.sweep import FULL_SWEEP
+from tests.sweep import sampled, swept
 
 
 class Mutant(NamedTuple):
@@ -131,7 +131,7 @@ def plant(monkeypatch, old, new):
     return edited
 
 
-@pytest.mark.parametrize("name", MUTANTS | MORE_MUTANTS if FULL_SWEEP else MUTANTS)
+@pytest.mark.parametrize("name", [*sampled(MUTANTS, 3), *swept(MORE_MUTANTS)])
 def test_a_mutant_fails_a_test(monkeypatch, request, small_machine, fused, name):
     old, new, test = (MUTANTS | MORE_MUTANTS)[name]
     wanted = {"cpu", "monkeypatch", "rng"} & set(inspect.signature(test).parameters)

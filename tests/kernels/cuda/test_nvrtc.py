@@ -14,7 +14,6 @@ from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Scan
 from tests.kernels.cuda.targets import sources_of
 from tests.kernels.cuda.test_same_bits import every_op
 from tests.programs import step
-from tests.sweep import FULL_SWEEP
 
 nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
 
@@ -80,16 +79,24 @@ def test_no_arm_of_a_conditional_builds_a_struct_in_braces():
         assert re.findall(r"\?[^;{]*[\w>]\{.*", re.sub("//.*", "", text)) == []
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL if FULL_SWEEP else [dtypes.int16], ids=str)
-def test_every_kernel_compiles(dtype):
-    scans = sources(every_scan(dtype) if FULL_SWEEP else some_scans())
-    for source, architecture in zip(scans + regions_and_copies(dtype), cycle([80, 90])):
+def assert_compile(kernels):
+    for source, architecture in zip(kernels, cycle([80, 90])):
         cubin = compiler.compile_cubin(nvrtc, source, architecture)
         assert cubin.startswith(b"\x7fELF")
         assert b".text." in cubin
 
 
-@pytest.mark.skipif(not FULL_SWEEP, reason="it is slow; set FULL_SWEEP=1")
+def test_a_kernel_of_each_kind_compiles():
+    assert_compile(sources(some_scans()) + regions_and_copies(dtypes.int16))
+
+
+@pytest.mark.full_sweep
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_every_kernel_compiles(dtype):
+    assert_compile(sources(every_scan(dtype)) + regions_and_copies(dtype))
+
+
+@pytest.mark.full_sweep
 @pytest.mark.parametrize("dtype", [dtypes.float64, dtypes.complex64], ids=str)
 def test_the_smallest_teams_fit_in_shared_memory(dtype):
     """They take the most, since each team keeps a total there."""

@@ -7,7 +7,7 @@ import importlib
 
 import pytest
 
-from tests.sweep import FULL_SWEEP
+pytestmark = pytest.mark.full_sweep
 
 MODULES = [
     "accuracy",
@@ -31,7 +31,7 @@ def cpu(target):
     return target
 
 
-for _name in MODULES if FULL_SWEEP else []:
+for _name in MODULES:
     for _key, _value in vars(importlib.import_module(f"tests.ops.test_{_name}")).items():
         if _key.startswith("test_"):
             globals()[f"test_{_name}_{_key.removeprefix('test_')}"] = _value

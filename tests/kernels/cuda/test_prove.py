@@ -34,6 +34,7 @@ def test_with_no_gpu_it_says_so_and_fails(bare):
     assert done.stderr.startswith("This needs a GPU, but ")
 
 
+@pytest.mark.full_sweep
 def test_it_finds_every_test_of_hardware_without_the_web_stack(bare):
     names = [name for stage in prove.TESTS.values() for name in stage]
     command = prove.pytest_command(names, False, "--collect-only")
@@ -52,6 +53,7 @@ def log(tmp_path):
         yield file
 
 
+@pytest.mark.full_sweep
 def test_a_stage_whose_tests_are_skipped_has_failed(monkeypatch, log):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setitem(prove.TESTS, "kernels", ["pool"])

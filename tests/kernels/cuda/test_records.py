@@ -9,7 +9,10 @@ from opwire_core.ops import FIVE
 from tests.kernels.cuda.targets import tries_every_case
 from tests.kernels.cuda.test_same_bits import ELEMENTWISE
 from tests.programs import assert_same_bits
+from tests.sweep import swept
 
+QUICK = ["sgn", "roll", "mean", "gather", "matmul", "argsort", "argmax_pool2d"]
+"""An op of each kind. `test_same_bits.py` runs the arithmetic of all the elementwise ones."""
 SOME_DTYPES = ["bool", "int8", "bfloat16", "complex64"]
 EVERY_DTYPE = ["reshape", "arange", "imag"]
 """These have little to compile, and few cases."""
@@ -29,7 +32,7 @@ def is_elementwise(case):
     return case.op in ELEMENTWISE and not (case.is_backward and len(shapes) > 1)
 
 
-@pytest.mark.parametrize("op", RECORDS)
+@pytest.mark.parametrize("op", [*QUICK, *swept(op for op in RECORDS if op not in QUICK)])
 def test_every_case_is_within_its_bound_and_if_elementwise_has_the_cpus_bits(target, cpu, op):
     chosen = chosen_cases(op, tries_every_case(target))
     target.prebuild(case.send for case in chosen)

@@ -11,7 +11,7 @@ from opwire_kernels.cuda.teams import Sharing
 from opwire_kernels.cuda.writers import commands_for
 from tests.kernels.cuda.lines import exact_factors, small_integers
 from tests.programs import assert_same_bits, step
-from tests.sweep import FULL_SWEEP
+from tests.sweep import sampled, swept
 
 LAYOUTS = {
     "rows of three": (300, 3, 1),
@@ -50,7 +50,7 @@ def test_a_sum_stays_wide_from_one_pass_to_the_next(target):
 
 
 @pytest.mark.usefixtures("small_machine")
-@pytest.mark.parametrize("layout", list(LAYOUTS)[:: 1 if FULL_SWEEP else 4])
+@pytest.mark.parametrize("layout", sampled(LAYOUTS, 4))
 def test_the_order_of_a_sum_depends_on_its_layout_alone(monkeypatch, target, rng, layout):
     shape = LAYOUTS[layout]
     inputs = {"x": ordinary(rng, "float64", shape, 1e3), "y": ordinary(rng, "float64", shape[1:])}
@@ -87,7 +87,7 @@ def test_a_chain_with_a_loss_and_gradients_takes_little_more_than_its_inputs_and
 
 
 @pytest.mark.usefixtures("small_machine", "either_way")
-@pytest.mark.parametrize("op", ["prod", "max", "argmin"] + ["min", "argmax"] * FULL_SWEEP)
+@pytest.mark.parametrize("op", ["prod", "max", "argmin", *swept(["min", "argmax"])])
 def test_every_reducer_runs_through_every_pass(target, rng, op):
     for layout in ["one row, cut, that ends within a run", "columns in packs, cut"]:
         draw = exact_factors if op == "prod" else small_integers

@@ -16,7 +16,7 @@ from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.tasks import FUSED_SIZE, Region
 from tests.kernels.cuda.targets import sources_of, tries_every_case
 from tests.programs import assert_same_bits, random_program, step, step_by_step
-from tests.sweep import FULL_SWEEP, sampled
+from tests.sweep import sampled, swept
 
 BROADCASTS = [
     ((4099,), (4099,)),
@@ -32,7 +32,7 @@ BROADCASTS = [
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("dtype", ["float32"] + ["int8", "float16", "complex128"] * FULL_SWEEP)
+@pytest.mark.parametrize("dtype", ["float32", *swept(["int8", "float16", "complex128"])])
 def test_operands_broadcast_across_packs_and_blocks(target, rng, dtype):
     pairs = [[ordinary(rng, dtype, shape) for shape in shapes] for shapes in BROADCASTS]
     target.prebuild(lambda each, pair=pair: each.run("subtract", *pair) for pair in pairs)

@@ -12,7 +12,7 @@ from opwire_core.program import type_of
 from opwire_core.requests import read_program
 from opwire_core.tracing import trace
 from tests.programs import assert_same_bits, step
-from tests.sweep import FULL_SWEEP
+from tests.sweep import swept
 
 ELEMENTWISE = [name for name, op in OPS.items() if isinstance(op, Elementwise)]
 EXPONENTS = {"square": 2, "cube": 3, "root": 0.5, "inverse": -1.0, "inverse_root": -0.5, "p": 1.7}
@@ -67,7 +67,7 @@ def operands(rng, dtype):
     ]
 
 
-@pytest.mark.parametrize("dtype", FORMATS if FULL_SWEEP else QUICK)
+@pytest.mark.parametrize("dtype", [*QUICK, *swept(x for x in FORMATS if x not in QUICK)])
 def test_every_op_and_gradient_gives_the_bits_of_the_cpu(request, target, cpu, rng, dtype):
     program = every_op(*operands(rng, dtype))
     assert len(program[0]) > 20

@@ -10,7 +10,7 @@ import pytest
 
 from opwire_core import dtypes
 from tests.kernels.cuda.lines import scan
-from tests.sweep import FULL_SWEEP
+from tests.sweep import sampled
 
 pytestmark = pytest.mark.usefixtures("small_machine")
 
@@ -109,8 +109,7 @@ def dtype_of(name):
 
 def sizes(names):
     """A line for one warp, and one that is cut into chunks. A short run spares most the second."""
-    cut = names if FULL_SWEEP else names[:1]
-    cases = [(name, 120) for name in names] + [(name, 4500) for name in cut]
+    cases = [(name, 120) for name in names] + sampled([(name, 4500) for name in names], len(names))
     return pytest.mark.parametrize(("dtype", "length"), cases)
 
 

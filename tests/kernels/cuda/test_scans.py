@@ -15,6 +15,7 @@ from opwire_kernels.cuda.scans.tiling import tile
 from opwire_kernels.tasks import AxisLayout
 from tests.kernels.cuda.lines import LAYOUTS, exact_factors, scan, small_integers
 from tests.programs import assert_same_bits, step
+from tests.sweep import sampled
 
 pytestmark = pytest.mark.usefixtures("small_machine")
 
@@ -52,7 +53,7 @@ def test_the_layouts_reach_every_path():
     assert tile(deep.chunks, 40, looping=False).is_cut
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", sampled(LAYOUTS, 3))
 def test_products_and_their_gradients_are_exact_in_every_layout(target, cpu, rng, layout):
     shape = LAYOUTS[layout]
     x, g = exact_factors(rng, "float32", shape), small_integers(rng, "float32", shape)
@@ -61,7 +62,9 @@ def test_products_and_their_gradients_are_exact_in_every_layout(target, cpu, rng
         assert_equal(both_ways(target, x, g, **sweep), both_ways(cpu, x, g, **sweep))
 
 
-@pytest.mark.parametrize("dtype", [each.name for each in dtypes.FLOATS + dtypes.COMPLEX])
+@pytest.mark.parametrize(
+    "dtype", sampled([each.name for each in dtypes.FLOATS + dtypes.COMPLEX], 6)
+)
 def test_every_dtype_goes_through_every_pass(target, cpu, rng, dtype):
     for shape in LAYOUTS.values() if target.is_thorough else [(1, 4200, 1)]:
         x, g = exact_factors(rng, dtype, shape), small_integers(rng, dtype, shape)

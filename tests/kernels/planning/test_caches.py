@@ -12,6 +12,7 @@ from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.lru import Lru
 from tests.programs import step
+from tests.sweep import sampled
 from tests.targets import EngineTarget
 
 
@@ -76,7 +77,7 @@ def memory_left_by(work):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", sampled(PROGRAMS, 4))
 def test_a_plan_takes_no_more_than_it_is_charged(name):
     target, program = EngineTarget(CpuBackend(threads=1)), PROGRAMS[name]
     compiled(target, *program(2))

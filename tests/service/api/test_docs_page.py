@@ -6,6 +6,7 @@ from urllib.parse import urljoin
 import pytest
 
 from opwire_core.ops import OPS
+from tests.sweep import swept
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
@@ -19,7 +20,7 @@ def try_out(page, name):
     return block.locator(".live-responses-table")
 
 
-@pytest.mark.parametrize("count", [4, pytest.param(None, marks=pytest.mark.full_sweep)])
+@pytest.mark.parametrize("count", [1, *swept([None])])
 def test_try_it_out_succeeds_for_every_op_with_no_internet(server, http, tmp_path, count):
     operations = [*OPS, *(f"{op.name}_backward" for op in OPS.values() if op.differentiable)]
     outside = []
@@ -60,6 +61,7 @@ def test_try_it_out_succeeds_for_every_op_with_no_internet(server, http, tmp_pat
     assert outside == []
 
 
+@pytest.mark.full_sweep
 def test_the_page_works_under_a_path_prefix_that_the_server_knows_nothing_of(server, http):
     prefix, strays = f"{server.url}/team/opwire/", []
 

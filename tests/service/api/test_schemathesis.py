@@ -17,6 +17,7 @@ CHECKS = (
 )
 
 
+@pytest.mark.full_sweep
 def test_there_is_no_500_no_hang_and_no_reply_outside_its_schema(tmp_path):
     program = shutil.which("schemathesis") or pytest.skip("needs schemathesis")
     options = {

@@ -8,9 +8,8 @@ import pytest
 from tests import ray_cluster
 
 
-@pytest.mark.parametrize(
-    "name", ["on_two_nodes.py", pytest.param("on_one_machine.py", marks=pytest.mark.full_sweep)]
-)
+@pytest.mark.full_sweep
+@pytest.mark.parametrize("name", ["on_two_nodes.py", "on_one_machine.py"])
 def test_the_service_on_ray_serve(name):
     if missing := ray_cluster.what_is_missing():
         pytest.skip(missing)

@@ -13,6 +13,7 @@ import pytest
 from opwire_core.wire import FRAME, JSON, frames
 from opwire_service.serving.callers import CHUNK
 from tests.servers import Server
+from tests.sweep import sampled
 
 X = np.arange(3 << 19)
 BODY = b"".join(frames.encode({"x": X, "y": X[::-1].copy()}))
@@ -100,7 +101,7 @@ def test_large_json_is_read_whole(server):
         assert json.loads(reply(connection)[1])["out"]["data"] == list(range(-1, 99_999))
 
 
-@pytest.mark.parametrize("leaves", [False, True], ids=["stalls", "leaves"])
+@pytest.mark.parametrize("leaves", sampled([False, True], 2), ids=["stalls", "leaves"])
 def test_an_upload_that_stops_half_way_gives_its_room_back(leaves):
     with Server("--timeout", "2", "--threads", "1", "--max-queue", "0") as server:
         with connect(server) as connection:
