@@ -50,6 +50,7 @@ class Address(NamedTuple):
 class TableType(NamedTuple):
     dtype: DType
     length: int
+    names: tuple[tuple[str, Slot], ...]
 
 
 class Table:
@@ -62,10 +63,11 @@ class Table:
         self._index = dtypes.int32 if reach <= SHORT_REACH else dtypes.int64
         self._numbers: list[int] = []
         self._shared: dict[Hashable, Slot] = {}
+        self._names: dict[str, Slot] = {}
 
     @property
     def type(self) -> TableType:
-        return TableType(self._index, len(self._numbers))
+        return TableType(self._index, len(self._numbers), tuple(self._names.items()))
 
     @property
     def argument(self) -> Array:
@@ -83,6 +85,14 @@ class Table:
 
     def divisor(self, value: int, key: Hashable = None) -> Slot:
         return self.add(*divisor(value, 8 * self._index.itemsize), key=key)
+
+    def name(self, **numbers: int) -> None:
+        """Add numbers that the kernel reads by name, as in `sizes["length"]`."""
+        self._names |= {name: self.add(n) for name, n in numbers.items()}
+
+    def name_divisors(self, **values: int) -> None:
+        """As `name`, for numbers that the kernel may also `divide` by."""
+        self._names |= {name: self.divisor(n) for name, n in values.items()}
 
     def address(self, access: Access, pack: int) -> Address:
         """The simplest address for an access, if each pack starts on a multiple of its length."""
@@ -143,15 +153,15 @@ class Sizes:
     """A `Table`, as the parameter of the kernel that is being recorded."""
 
     def __init__(self, type: TableType) -> None:
-        self.index = type.dtype
+        self.index, self._names = type.dtype, dict[Slot | str, Slot](type.names)
         self._table = declared(f"Array<{type.dtype}, {type.length}>", type.dtype)
 
-    def __getitem__(self, slot: Slot) -> Value:
-        return expression(f"{{0}}[{slot}]", self.index, self._table)
+    def __getitem__(self, slot: Slot | str) -> Value:
+        return expression(f"{{0}}[{self._names.get(slot, slot)}]", self.index, self._table)
 
-    def divide(self, n: Value, slot: Slot) -> tuple[Value, Value]:
+    def divide(self, n: Value, by: Slot | str) -> tuple[Value, Value]:
         """The quotient and the remainder. A GPU has no integer divider, so it multiplies."""
-        code = "quotient({0}, {1}, {2})"
+        code, slot = "quotient({0}, {1}, {2})", self._names[by] if isinstance(by, str) else by
         quotient = expression(code, self.index, n, self[slot + 1], self[slot + 2])
         return quotient, n - quotient * self[slot]
 

@@ -75,7 +75,13 @@ class Buffer:
     def is_given(self) -> Value:
         return expression("{0} != nullptr", dtypes.bool_, self.pointer)
 
-    def load(self, at: Value, count: int = 1) -> list[Element]:
+    def __getitem__(self, at: Value) -> Any:
+        return self.load(at, 1)[0]
+
+    def __setitem__(self, at: Value, element: Element) -> None:
+        self.store(at, [element])
+
+    def load(self, at: Value, count: int) -> list[Element]:
         code = f"load<{_pack_type(self.dtype, count)}>({{0}} + {{1}})"
         return _unpacked(expression(code, self.dtype, self.pointer, at), self.dtype, count)
 

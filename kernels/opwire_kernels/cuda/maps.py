@@ -28,13 +28,6 @@ class _Transposed(NamedTuple):
     columns: int
 
 
-class _TileSlots(NamedTuple):
-    outer: Slot
-    """The slots of `rows` and `columns` follow it."""
-    digits: tuple[Slot, ...]
-    """Divisors that split a thread's number, lowest digit first. See `_map_in_tiles`."""
-
-
 def write_map(
     commands: CommandList,
     region: Region,
@@ -47,8 +40,8 @@ def write_map(
     overwrites = bool(commands.in_place)
     if shape is None:
         operands = Operands(region, pack, target=target, overwrites=overwrites)
-        last = operands.table.add(region.size - 1)
-        grid = Grid(ceil_div(region.size, pack), operands.table, _map, operands.form, last)
+        operands.table.name(last=region.size - 1)
+        grid = Grid(ceil_div(region.size, pack), operands.table, _map, operands.form)
     else:
         outer, rows, between, columns = shape
         height = min(power_of_two(rows), TILE_ROWS)
@@ -57,8 +50,8 @@ def write_map(
         threads = outer * math.prod(digits)
         operands = Operands(region, pack, columns % pack == 0, target, threads, overwrites)
         table = operands.table
-        slots = _TileSlots(table.add(outer, rows, columns), tuple(map(table.divisor, digits)))
-        grid = Grid(threads, table, _map_in_tiles, operands.form, slots)
+        table.name(**shape._asdict())
+        grid = Grid(threads, table, _map_in_tiles, operands.form, tuple(map(table.divisor, digits)))
     faults = commands.watch([]) if overwrites else ()
     commands.add(grid.launch(*faults, *operands.arguments(commands, inputs), *outputs))
 
@@ -78,24 +71,24 @@ def _may_write(form: Form) -> Value:
     return Faults().none_so_far if form.overwrites else constant(True, bool_)
 
 
-def _map(sizes: Sizes, form: Form, last: Slot) -> None:
+def _map(sizes: Sizes, form: Form) -> None:
     may_write, work = _may_write(form), PackWork(form, sizes)
     first = thread_number(sizes.index) * form.pack
-    with when(may_write & (first <= sizes[last])):
-        work(first, sizes[last])
+    with when(may_write & (first <= sizes["last"])):
+        work(first, sizes["last"])
 
 
-def _map_in_tiles(sizes: Sizes, form: Form, slots: _TileSlots) -> None:
+def _map_in_tiles(sizes: Sizes, form: Form, divisors: tuple[Slot, ...]) -> None:
     """A block takes a tile, so it uses all of each cache line that it touches in any operand."""
     may_write, work = _may_write(form), PackWork(form, sizes)
-    rest, digits = thread_number(sizes.index), []
-    for slot in slots.digits:
+    rest, digits = thread_number(sizes.index), []  # The lowest digit of the number comes first.
+    for slot in divisors:
         rest, digit = sizes.divide(rest, slot)
         digits.append(digit)
     across, down, tile_column, middle, tile_row = digits
-    width, height, _, between, _ = (sizes[slot] for slot in slots.digits)
+    width, height, _, between, _ = (sizes[slot] for slot in divisors)
     row, column = tile_row * height + down, (tile_column * width + across) * form.pack
-    outer, rows, columns = (sizes[slots.outer + n] for n in range(3))
+    outer, rows, columns = sizes["outer"], sizes["rows"], sizes["columns"]
     with when(may_write & (rest < outer) & (row < rows) & (column < columns)):
         start = ((rest * rows + row) * between + middle) * columns
         work(start + column, start + columns - 1)

@@ -169,7 +169,10 @@ def _gemm(
     accesses = task.x, task.y, Access.dense(task.shape)
     x, y, out = map(matrices, accesses, (*task.operands, task.dtype), memory, batch.strides)
     (rows, columns), depth = task.shape[-2:], task.x.axes[-1].length
-    wanted = power_of_two(WORKSPACE_PER_RESULT * batch.length * rows * columns)
-    nbytes = min(max(wanted, LEAST_WORKSPACE), MOST_WORKSPACE)
-    workspace = commands.temporary(nbytes)
-    return Gemm(batch.length, rows, depth, columns, x, y, out, workspace, nbytes)
+    workspace = blas_workspace(commands, batch.length * rows * columns)
+    return Gemm(batch.length, rows, depth, columns, x, y, out, *workspace)
+
+
+def blas_workspace(commands: CommandList, results: int) -> tuple[Placeholder, int]:
+    nbytes = min(max(power_of_two(WORKSPACE_PER_RESULT * results), LEAST_WORKSPACE), MOST_WORKSPACE)
+    return commands.temporary(nbytes), nbytes

@@ -158,7 +158,7 @@ class PackWork:
         form, packs, packed = self.form, list[Variable[Sequence[Element]]](), []
 
         def one_by_one(buffer: Buffer, address: Address) -> Sequence[Element]:
-            return tuple(buffer.load(at)[0] for at in self._places(address, indices))
+            return tuple(buffer[at] for at in self._places(address, indices))
 
         for (buffer, given), address in zip(self._inputs, form.sources, strict=True):
             if not buffer or not address:
@@ -186,7 +186,7 @@ class PackWork:
     ) -> None:
         def one_by_one(buffer: Buffer, address: Address, pack: Sequence[Element]) -> None:
             for at, element in zip(self._places(address, indices), pack, strict=True):
-                buffer.store(at, [element])
+                buffer[at] = element
 
         packed = []
         for buffer, address, pack in zip(self._outputs, self.form.targets, packs, strict=True):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
-from opwire_kernels.cuda.addressing import Sizes, Slot
+from opwire_kernels.cuda.addressing import Sizes
 from opwire_kernels.cuda.commands import CommandList, Placeholder
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, thread_number
@@ -32,16 +32,6 @@ class _Kind(NamedTuple):
     takes_partials: bool
     """If so, the formula's outputs are the leaves of the accumulators of one reduction."""
     gives_partials: bool
-
-
-class _Slots(NamedTuple):
-    outer: Slot
-    length: Slot
-    inner: Slot
-    ways: Slot
-    """This and the following slots hold divisors."""
-    packs_across: Slot
-    team: Slot
 
 
 def write_reduction(
@@ -73,8 +63,9 @@ def write_reduction(
     is_aligned &= inner > 1 or outer == 1 or length % pack == 0
     operands = Operands(region, pack, is_aligned)
     table, across = operands.table, ceil_div(inner, pack)
-    slots = _Slots(*map(table.add, layout), *map(table.divisor, (ways, across, team)))
-    grid = Grid(outer * ways * across, table, _reduce, operands.form, slots, kind)
+    table.name(**layout._asdict())
+    table.name_divisors(ways=ways, packs_across=across, team=team)
+    grid = Grid(outer * ways * across, table, _reduce, operands.form, kind)
 
     parts = [accumulator_dtypes(op, source) for op, source, _ in reductions if kind.gives_partials]
     buffers = [[commands.temporary(partials.size * x.itemsize) for x in each] for each in parts]
@@ -93,7 +84,7 @@ def _of_partials(reduction: Reduction, parts: Sequence[DType], layout: AxisLayou
     return Region(layout.size, formula, accesses, reductions)
 
 
-def _reduce(sizes: Sizes, form: Form, slots: _Slots, kind: _Kind) -> None:
+def _reduce(sizes: Sizes, form: Form, kind: _Kind) -> None:
     count, work = parameter(int64), PackWork(form, sizes)
     targets = [
         Buffer(dtype, is_written=True)
@@ -103,7 +94,7 @@ def _reduce(sizes: Sizes, form: Form, slots: _Slots, kind: _Kind) -> None:
         )
     ]
     along = _along_rows if kind.in_rows else _down_columns
-    is_writer, place, accumulators = along(work, sizes, slots, kind)
+    is_writer, place, accumulators = along(work, sizes, kind)
     with when(is_writer):
         written = [
             tree_leaves(each.held.value) if kind.gives_partials else each.results(count)
@@ -117,24 +108,24 @@ _Outcome = tuple[Value, Value, list[Accumulators]]
 """Whether a thread is to write, where, and what it has for that place and those that follow."""
 
 
-def _along_rows(work: PackWork, sizes: Sizes, slots: _Slots, kind: _Kind) -> _Outcome:
-    thread, length = thread_number(sizes.index), sizes[slots.length]
-    row, way = sizes.divide(thread, slots.ways)
-    exists, start = row < sizes[slots.outer], row * length
+def _along_rows(work: PackWork, sizes: Sizes, kind: _Kind) -> _Outcome:
+    thread, length = thread_number(sizes.index), sizes["length"]
+    row, way = sizes.divide(thread, "ways")
+    exists, start = row < sizes["outer"], row * length
     own = Accumulators(kind.reductions, kind.takes_partials)
-    own.take(share_of_row(work, start, where(exists, length, 0), way, sizes[slots.ways]))
-    own.combine_in_team(sizes[slots.team], kind.spans_warps)
-    team, member = sizes.divide(thread, slots.team)
+    own.take(share_of_row(work, start, where(exists, length, 0), way, sizes["ways"]))
+    own.combine_in_team(sizes["team"], kind.spans_warps)
+    team, member = sizes.divide(thread, "team")
     return exists & (member == 0), team, [own]
 
 
-def _down_columns(work: PackWork, sizes: Sizes, slots: _Slots, kind: _Kind) -> _Outcome:
-    thread, length, inner = thread_number(sizes.index), sizes[slots.length], sizes[slots.inner]
-    rest, across = sizes.divide(thread, slots.packs_across)
-    plane, way = sizes.divide(rest, slots.ways)
-    exists, pack = plane < sizes[slots.outer], work.form.pack
+def _down_columns(work: PackWork, sizes: Sizes, kind: _Kind) -> _Outcome:
+    thread, length, inner = thread_number(sizes.index), sizes["length"], sizes["inner"]
+    rest, across = sizes.divide(thread, "packs_across")
+    plane, way = sizes.divide(rest, "ways")
+    exists, pack = plane < sizes["outer"], work.form.pack
     columns = [Accumulators(kind.reductions, kind.takes_partials) for _ in range(pack)]
-    for position in loop(way, where(exists, length, 0), sizes[slots.ways]):
+    for position in loop(way, where(exists, length, 0), sizes["ways"]):
         first = (plane * length + position) * inner + across * pack
         for own, outputs in zip(columns, work(first, first + (pack - 1)), strict=True):
             own.held.value = own.with_element(outputs, position)

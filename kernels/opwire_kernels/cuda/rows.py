@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opwire_core.dtypes import DType, Kind, int64
 from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.complexes import Element
-from opwire_kernels.cuda.addressing import Sizes, Slot, Table, reach_of
+from opwire_kernels.cuda.addressing import Sizes, Table, reach_of
 from opwire_kernels.cuda.commands import CommandList
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, thread_number
@@ -46,7 +46,7 @@ class _Sweep(NamedTuple):
     """Whether it has one element for each row."""
 
 
-class _Step(NamedTuple):
+class _SweepForm(NamedTuple):
     """The part of a `_Sweep` that the kernel's source depends on."""
 
     form: Form
@@ -80,7 +80,7 @@ def write_rows(commands: CommandList, task: Rows) -> None:
     table = Table(max(map(reach_of, [whole, *accesses])))
     types = [each for stage in task.stages for each in stage.region.outputs]
     outputs = {value: commands.output(*types[value - task.inputs]) for value in task.outputs}
-    inputs, steps, arguments = commands.inputs(task.inputs), [], []
+    inputs, forms, arguments = commands.inputs(task.inputs), [], []
     for formula, loads, in_registers, makes, reductions, is_per_row in sweeps:
         accesses_of_loads = [read.access for read in loads]
         pack = 1 if is_per_row else math.gcd(longest_pack(formula, accesses_of_loads), RUN)
@@ -89,8 +89,8 @@ def write_rows(commands: CommandList, task: Rows) -> None:
         stays = [is_per_row or bool(reduce) for reduce in reductions]
         targets = tuple(None if each else table.address(whole, aligned) for each in stays)
         reduced = zip(formula.outputs, reductions, strict=True)
-        steps.append(
-            _Step(
+        forms.append(
+            _SweepForm(
                 Form(formula, sources, targets, pack, is_general=False),
                 in_registers,
                 tuple(Reduction(r.op, formula.dtype_of(x), r.dtype) for x, r in reduced if r),
@@ -100,10 +100,11 @@ def write_rows(commands: CommandList, task: Rows) -> None:
         )
         arguments += [inputs[x] if access else inputs[x].by_value() for x, _, access in loads]
         arguments += [outputs[x] for x, each in zip(makes, stays, strict=True) if not each]
-    kept = [value for step in steps for value in step.keeps if value in outputs]
+    kept = [value for sweep in forms for value in sweep.keeps if value in outputs]
     stored = tuple((value, types[value - task.inputs][0]) for value in kept)
-    recipe = table.add(task.rows, task.length), table.divisor(team), team > WARP
-    grid = Grid(task.rows * team, table, _rows, *recipe, tuple(steps), stored)
+    table.name(rows=task.rows, length=task.length)
+    table.name_divisors(team=team)
+    grid = Grid(task.rows * team, table, _rows, team > WARP, tuple(forms), stored)
     commands.add(grid.launch(*arguments, *(outputs[value] for value in kept)))
 
 
@@ -164,33 +165,30 @@ def _formula(
 
 def _rows(
     sizes: Sizes,
-    shape: Slot,
-    team: Slot,
     spans_warps: bool,
-    steps: Sequence[_Step],
+    forms: Sequence[_SweepForm],
     stored: Sequence[tuple[int, DType]],
 ) -> None:
-    """`shape` is the slot of the number of rows, which their length follows."""
-    works = [PackWork(step.form, sizes) for step in steps]
+    works = [PackWork(sweep.form, sizes) for sweep in forms]
     buffers = {value: Buffer(dtype, is_written=True) for value, dtype in stored}
-    row, member = sizes.divide(thread_number(sizes.index), team)
+    row, member = sizes.divide(thread_number(sizes.index), "team")
     # Threads past the last row run on with no elements, since a team's exchanges need them.
-    exists, row, length = row < sizes[shape], minimum(row, sizes[shape] - 1), sizes[shape + 1]
+    exists, row, length = row < sizes["rows"], minimum(row, sizes["rows"] - 1), sizes["length"]
     share = where(exists, length, 0)
     registers: dict[int, Element] = {}
-    for step, work in zip(steps, works, strict=True):
-        given = [registers[value] for value in step.in_registers]
-        elements = share_of_row(work, row * length, share, member, sizes[team], *given)
-        if step.is_per_row:
+    for sweep, work in zip(forms, works, strict=True):
+        given = [registers[value] for value in sweep.in_registers]
+        elements = share_of_row(work, row * length, share, member, sizes["team"], *given)
+        if sweep.is_per_row:
             (results,) = work(row, row, *given)
-        elif step.reductions:
-            own = Accumulators(step.reductions)
+        elif sweep.reductions:
+            own = Accumulators(sweep.reductions)
             own.take(elements)
-            own.combine_in_team(sizes[team], spans_warps)
+            own.combine_in_team(sizes["team"], spans_warps)
             results = own.results(length.to(int64))
         else:  # Going through the elements records their stores.
             results = [output for each in elements for output in each.outputs]
-        registers.update(zip(step.keeps, results, strict=True))
+        registers.update(zip(sweep.keeps, results, strict=True))
     with when(exists & (member == 0)):
         for value, buffer in buffers.items():
-            buffer.store(row, [registers[value]])
+            buffer[row] = registers[value]

@@ -5,14 +5,14 @@ thread then takes all those of a position. Lines that share their indices share 
 """
 
 import math
-from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int64
-from opwire_kernels.cuda.addressing import Address, Sizes, Slot
+from opwire_kernels.arithmetic.complexes import Element
+from opwire_kernels.cuda.addressing import Address, Sizes
 from opwire_kernels.cuda.commands import CommandList
 from opwire_kernels.cuda.copies import WORDS, write_copy
 from opwire_kernels.cuda.grids import Grid
-from opwire_kernels.cuda.indexing import Indices, run_of, table_for
+from opwire_kernels.cuda.indexing import position_of, run_of, table_for
 from opwire_kernels.cuda.intrinsics import Buffer, Faults, thread_number
 from opwire_kernels.cuda.sorting import Entries, new_entries, write_merges
 from opwire_kernels.language import (
@@ -27,56 +27,41 @@ from opwire_kernels.language import (
 from opwire_kernels.tasks import Scatter
 
 
-class _Slots(NamedTuple):
-    picks: Slot
-    sorted_picks: Slot
-    turns: Slot
-    """The number of picks in a line. This and the following slots hold divisors."""
-    inner: Slot
-    run: Slot
-    runs: Slot
-    """How many runs lie side by side. Each run has a sorted line."""
-    planes: Slot
-    """How many planes are sorted. The other planes have the same indices."""
-
-
 def write_scatter(commands: CommandList, task: Scatter) -> None:
     picks, (outer, _, inner) = task.picks, task.picks.layout
     first, run = picks.index.axes[:1], run_of(picks)
     planes = outer // (math.gcd(first[0].length, outer) if first and not first[0].stride else 1)
     size = planes * picks.count * inner // run
-    table = table_for(picks, task.values)
-    slots = _Slots(
-        *map(table.add, (picks.index.size, size)),
-        *map(table.divisor, (picks.count, inner, run, inner // run, planes)),
-    )
-    indices, address = Indices.of(picks, table), table.address(task.values, 1)
+    table, indices = table_for(picks, task.values)
+    table.name(picks=picks.index.size, sorted_picks=size)
+    # A line has `turns` picks. Each of the `runs` that lie side by side has a sorted line, in each
+    # of the first `planes`. The other planes have the same indices.
+    table.name_divisors(turns=picks.count, inner=inner, run=run, runs=inner // run, planes=planes)
+    address = table.address(task.values, 1)
     dtype = task.dtype if task.adds else WORDS[task.dtype.itemsize]
     (_, index, values), out = commands.inputs(3), write_copy(commands, task.start)
 
     key = table.type.dtype
     listed = new_entries(commands, size, key, key)
     faults = commands.watch([picks.out_of_range])
-    commands.add(Grid(size, table, _list, indices, slots).launch(*faults, index, *listed))
+    commands.add(Grid(size, table, _list, indices).launch(*faults, index, *listed))
     lines = write_merges(commands, listed, size, picks.count, key, key)
-    write = Grid(picks.index.size, table, _write, dtype, task.adds, address, indices.length, slots)
+    write = Grid(picks.index.size, table, _write, dtype, task.adds, address)
     commands.add(write.launch(*faults, *lines, values, out))
 
 
-def _list(sizes: Sizes, indices: Indices, slots: _Slots) -> None:
+def _list(sizes: Sizes, indices: Address) -> None:
     """An entry's key is where its pick lands, and its position is the pick's turn in the line."""
     faults, index, lines = Faults(), Buffer(int64), Entries(sizes, sizes.index, is_written=True)
     n = thread_number(sizes.index)
-    with when(n < sizes[slots.sorted_picks]):
-        line, turn = sizes.divide(n, slots.turns)
-        plane, run = sizes.divide(line, slots.runs)
-        pick = (plane * sizes[slots.turns] + turn) * sizes[slots.inner] + run * sizes[slots.run]
-        lines.store(n, indices.read(sizes, index, faults, pick), turn)
+    with when(n < sizes["sorted_picks"]):
+        line, turn = sizes.divide(n, "turns")
+        plane, run = sizes.divide(line, "runs")
+        pick = (plane * sizes["turns"] + turn) * sizes["inner"] + run * sizes["run"]
+        lines.store(n, position_of(sizes, index[sizes.locate(indices, pick)], faults), turn)
 
 
-def _write(
-    sizes: Sizes, dtype: DType, adds: bool, address: Address, length: Slot, slots: _Slots
-) -> None:
+def _write(sizes: Sizes, dtype: DType, adds: bool, address: Address) -> None:
     """Write each position from one thread.
 
     When adding, the thread of its first pick adds all its picks in order. Otherwise the thread of
@@ -84,30 +69,29 @@ def _write(
     """
     faults, lines = Faults(), Entries(sizes, sizes.index)
     values, out = Buffer(dtype), Buffer(dtype, is_written=True)
-    n, count, inner = thread_number(sizes.index), sizes[slots.turns], sizes[slots.inner]
-    with when(faults.none_so_far & (n < sizes[slots.picks])):
-        row, column = sizes.divide(n, slots.inner)
-        plane, at = sizes.divide(row, slots.turns)
-        runs_before = sizes.divide(plane, slots.planes)[1] * sizes[slots.runs]
-        line = (runs_before + sizes.divide(column, slots.run)[0]) * count
-        position = lines.key(line + at)
-        place = (plane * sizes[length] + position) * inner + column
+    n, count, inner = thread_number(sizes.index), sizes["turns"], sizes["inner"]
+    with when(faults.none_so_far & (n < sizes["picks"])):
+        row, column = sizes.divide(n, "inner")
+        plane, at = sizes.divide(row, "turns")
+        runs_before = sizes.divide(plane, "planes")[1] * sizes["runs"]
+        line = (runs_before + sizes.divide(column, "run")[0]) * count
+        position = lines.keys[line + at]
+        place = (plane * sizes["length"] + position) * inner + column
 
-        def value(at: Value) -> Value:
-            pick = (plane * count + lines.position(line + at)) * inner + column
-            loaded: Value = values.load(sizes.locate(address, pick))[0]
-            return loaded
+        def value(at: Value) -> Element:
+            pick = (plane * count + lines.positions[line + at]) * inner + column
+            return values[sizes.locate(address, pick)]
 
         neighbour = maximum(at - 1, 0) if adds else minimum(at + 1, count - 1)
-        is_at_end = (neighbour == at) | (lines.key(line + neighbour) != position)
+        is_at_end = (neighbour == at) | (lines.keys[line + neighbour] != position)
         with when(is_at_end):
             if not adds:
-                out.store(place, [value(at)])
+                out[place] = value(at)
                 return
-            progress = Variable((at, out.load(place)[0]))
+            progress = Variable((at, out[place]))
             with repeat():
                 due, total = progress.value
                 break_if(due == count)
-                break_if(lines.key(line + due) != position)
+                break_if(lines.keys[line + due] != position)
                 progress.value = due + 1, total + value(due)
-            out.store(place, [progress.value[1]])
+            out[place] = progress.value[1]

@@ -1,11 +1,10 @@
 """A stable merge sort of lines of *entries*, each a key and the position that it came from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.sort_keys import key_dtype, sort_key
-from opwire_kernels.cuda.addressing import Sizes, Slot, Table
+from opwire_kernels.cuda.addressing import Sizes, Table
 from opwire_kernels.cuda.commands import CommandList, Placeholder
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, thread_number
@@ -26,20 +25,11 @@ class Entries:
     """Two parameters: the keys and the positions."""
 
     def __init__(self, sizes: Sizes, key: DType, *, is_written: bool = False) -> None:
-        self._keys = Buffer(key, is_written=is_written)
-        self._positions = Buffer(sizes.index, is_written=is_written)
-
-    def key(self, at: Value) -> Value:
-        key: Value = self._keys.load(at)[0]
-        return key
-
-    def position(self, at: Value) -> Value:
-        position: Value = self._positions.load(at)[0]
-        return position
+        self.keys = Buffer(key, is_written=is_written)
+        self.positions = Buffer(sizes.index, is_written=is_written)
 
     def store(self, at: Value, key: Value, position: Value) -> None:
-        self._keys.store(at, [key])
-        self._positions.store(at, [position])
+        self.keys[at], self.positions[at] = key, position
 
 
 def new_entries(commands: CommandList, size: int, key: DType, index: DType) -> list[Placeholder]:
@@ -56,7 +46,9 @@ def write_merges(
 ) -> Sequence[Placeholder]:
     """Sort each `length` of `size` entries. Gives the buffers in which they end up."""
     table = Table(size if index is not int64 else 2**62)
-    merge = Grid(size, table, _merge, key, table.add(size), table.divisor(length))
+    table.name(size=size)
+    table.name_divisors(length=length)
+    merge = Grid(size, table, _merge, key)
     spare: Sequence[Placeholder] = new_entries(commands, size, key, index)
     for level in range((length - 1).bit_length()):
         commands.add(merge.launch(index.numpy.type(1 << level), *entries, *spare))
@@ -64,15 +56,15 @@ def write_merges(
     return entries
 
 
-def _merge(sizes: Sizes, dtype: DType, size: Slot, length: Slot) -> None:
+def _merge(sizes: Sizes, dtype: DType) -> None:
     """Merge sorted stretches of `width` entries in pairs.
 
     Each entry finds its place by a binary search of the other stretch.
     """
     width, entries = parameter(sizes.index), Entries(sizes, dtype)
     merged, n = Entries(sizes, dtype, is_written=True), thread_number(sizes.index)
-    with when(n < sizes[size]):
-        at, count, key = sizes.divide(n, length)[1], sizes[length], entries.key(n)
+    with when(n < sizes["size"]):
+        at, count, key = sizes.divide(n, "length")[1], sizes["length"], entries.keys[n]
         line, own = n - at, at & -width
         other = minimum(own ^ width, count)
         bounds = Variable((other, minimum(other + width, count)))
@@ -80,51 +72,40 @@ def _merge(sizes: Sizes, dtype: DType, size: Slot, length: Slot) -> None:
             low, high = bounds.value
             break_if(low == high)
             middle = low + ((high - low) >> 1)
-            other_key = entries.key(line + middle)
+            other_key = entries.keys[line + middle]
             is_before = (other_key < key) | ((other_key == key) & (other < own))
             bounds.value = where(is_before, (middle + 1, high), (low, middle))
         place = line + minimum(own, other) + (at - own) + (bounds.value[0] - other)
-        merged.store(place, key, entries.position(n))
-
-
-class _Slots(NamedTuple):
-    size: Slot
-    kept: Slot
-    length: Slot
-    """A divisor, as are the rest."""
-    ranks: Slot
-    inner: Slot
+        merged.store(place, key, entries.positions[n])
 
 
 def write_argsort(commands: CommandList, task: Argsort) -> None:
     (outer, length, inner), size, key = task.layout, task.layout.size, key_dtype(task.dtype)
     table, kept = Table(size), outer * task.count * inner
-    slots = _Slots(*map(table.add, (size, kept)), *map(table.divisor, (length, task.count, inner)))
+    table.name(size=size, kept=kept)
+    table.name_divisors(length=length, ranks=task.count, inner=inner)
     entries = new_entries(commands, size, key, table.type.dtype)
-    listing = Grid(size, table, _list, task.dtype, task.descending, slots)
+    listing = Grid(size, table, _list, task.dtype, task.descending)
     commands.add(listing.launch(*commands.inputs(1), *entries))
     found = write_merges(commands, entries, size, length, key, table.type.dtype)
-    commands.add(Grid(kept, table, _keep, key, slots).launch(*found, commands.output(int64, kept)))
+    commands.add(Grid(kept, table, _keep, key).launch(*found, commands.output(int64, kept)))
 
 
-def _list(sizes: Sizes, dtype: DType, descending: bool, slots: _Slots) -> None:
+def _list(sizes: Sizes, dtype: DType, descending: bool) -> None:
     x, entries = Buffer(dtype), Entries(sizes, key_dtype(dtype), is_written=True)
     n = thread_number(sizes.index)
-    with when(n < sizes[slots.size]):
-        line, at = sizes.divide(n, slots.length)
-        plane, column = sizes.divide(line, slots.inner)
-        (element,) = x.load((plane * sizes[slots.length] + at) * sizes[slots.inner] + column)
+    with when(n < sizes["size"]):
+        line, at = sizes.divide(n, "length")
+        plane, column = sizes.divide(line, "inner")
+        element = x[(plane * sizes["length"] + at) * sizes["inner"] + column]
         entries.store(n, sort_key(element, descending), at)
 
 
-def _keep(sizes: Sizes, key: DType, slots: _Slots) -> None:
-    entries, out, n = (
-        Entries(sizes, key),
-        Buffer(int64, is_written=True),
-        thread_number(sizes.index),
-    )
-    with when(n < sizes[slots.kept]):
-        row, column = sizes.divide(n, slots.inner)
-        plane, rank = sizes.divide(row, slots.ranks)
-        line = plane * sizes[slots.inner] + column
-        out.store(n, [entries.position(line * sizes[slots.length] + rank).to(int64)])
+def _keep(sizes: Sizes, key: DType) -> None:
+    entries, out = Entries(sizes, key), Buffer(int64, is_written=True)
+    n = thread_number(sizes.index)
+    with when(n < sizes["kept"]):
+        row, column = sizes.divide(n, "inner")
+        plane, rank = sizes.divide(row, "ranks")
+        line = plane * sizes["inner"] + column
+        out[n] = entries.positions[line * sizes["length"] + rank].to(int64)
