@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import opwire
-from tests.sweep import FULL_SWEEP
+from tests.sweep import swept
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+NAMES, DOWNLOADING = {path.name for path in EXAMPLES.glob("*.py")}, {"decode.py"}
 ENDINGS = {
     # These are the tokens that PyTorch gives for the same weights.
     "decode.py": [
@@ -44,10 +45,8 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", [*sorted(NAMES - DOWNLOADING), *swept(DOWNLOADING)])
 def test_example_prints_its_answer(name, url, monkeypatch, capsys):
-    if name == "decode.py" and not FULL_SWEEP:
-        pytest.skip("it downloads distilgpt2; set FULL_SWEEP=1 to run it")
     monkeypatch.setenv("OPWIRE_URL", url)
     try:
         with opwire.connect():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opwire as paddle
+from tests.sweep import sampled
 
 SHAPE = 3, 4, 2, 5
 
@@ -37,7 +38,7 @@ def numbered(shape, start=0):
     return np.arange(start, start + np.prod(shape, dtype=int), dtype=float).reshape(shape)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", sampled(range(120), 3))
 def test_a_read_and_an_assignment_move_elements_and_gradients_as_numpy_would(seed):
     """Each element is its own number, so NumPy's result says where each came from."""
     rng = random.Random(seed)

@@ -12,7 +12,7 @@ from opwire import static
 from opwire_checker.records import RECORDS, cases
 from opwire_checker.verdict import verify
 from opwire_core.ops import OPS
-from tests.sweep import FULL_SWEEP
+from tests.sweep import swept
 
 SPELLINGS = {
     "equal": operator.eq,
@@ -32,12 +32,6 @@ UNLIKE_THEIR_NAMESAKES = {
     *("argsort", "conv2d", "conv2d_transpose", "argmax_pool2d"),
 }
 """Ops whose Paddle name, if there is one, takes other arguments. Other tests cover those."""
-FIRST_OPS = {
-    *("divide", "pow", "cumprod", "sgn", "roll", "add", "subtract", "multiply", "sum", "mean"),
-    *("exp", "log", "sqrt", "abs", "sign", "conj", "reshape", "cast", "detach"),
-    *("equal", "less", "less_equal"),
-}
-SHARE = 4 if FULL_SWEEP else 16
 
 
 class Dynamic:
@@ -107,10 +101,11 @@ def shuffled(op):
 
 @pytest.mark.parametrize("op", [op for op in RECORDS if op not in UNLIKE_THEIR_NAMESAKES])
 @pytest.mark.parametrize("mode", [Dynamic, Static])
-def test_ops_meet_the_reference(op, mode, url, connected):
+@pytest.mark.parametrize("part", [slice(3), *swept([slice(3, None)])], ids=["first", "rest"])
+def test_ops_meet_the_reference(op, mode, part, url, connected):
     """The reference is slow, so the two modes on the two connections take a share each."""
     quarter = 2 * (mode is Static) + bool(url)
     with static.program_guard(static.Program()):
-        for case in shuffled(op)[quarter :: 4 if op in FIRST_OPS else SHARE]:
+        for case in shuffled(op)[quarter::4][part]:
             verdict = verify(mode(), case)
             assert verdict.passed, verdict
