@@ -6,6 +6,7 @@ on the way leaves the dtype's range, and otherwise `wrong`.
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from opwire_checker.search.comparison import Comparison
 from opwire_checker.search.expectation import MARGIN, Expectation, Noise, confine, distances, finite
 
 _NUDGE = 2.0**-40
+"""The share of itself by which an operand is moved to find jumps. float64 still resolves that."""
+_LEAST_JUMP = _NUDGE**0.5
+"""A smooth result moves by about `_NUDGE` of itself. One that moves by this much has jumped."""
 
 
 class Excuses:
@@ -47,7 +51,8 @@ class Excuses:
         if want.is_fused and any((np.isnan(x) | (is_masked & np.isinf(x))).any() for x in outputs):
             return moves + np.nan
         jumps = self._jumps[each.index].ravel()
-        is_kink = (jumps[at] > each.allowed(at) / 2) & (jumps[at] > each.size[at] * _NUDGE**0.5)
+        is_kink = (jumps[at] > each.allowed(at) / 2) & (jumps[at] > each.size[at] * _LEAST_JUMP)
+        # A framework may give either side's slope there. With the margin, that is two whole jumps.
         return np.asarray(moves + is_kink * jumps.max() / 2)
 
     @cached_property
@@ -65,15 +70,22 @@ class Excuses:
                     nudged[at] = np.asarray(x + noise(x.shape, np.where(x, finite(x), _NUDGE)))
             runs.append(want.at(nudged))
         jumps = [finite(np.fmax.reduce(x)) for x in zip(*map(want.moves, runs), strict=True)]
-        # Elements that tie for a maximum may share its gradient in any way, but not multiply it.
-        right, *others = (
-            sum(run[x.index].sum() for x in self._gradients) for run in [want.values, *runs]
-        )
-        got = sum(widened(x.got).sum() for x in self._gradients)
+        return list(map(np.zeros_like, jumps)) if self._miscounts_ties(runs) else jumps
+
+    def _miscounts_ties(self, nudged_runs: list[list[Array]]) -> bool:
+        """Whether the gradients' total is wrong, though no way of breaking the ties changes it.
+
+        Elements that tie for a maximum may share its gradient in any way, but not multiply it.
+        """
+
+        def total(run: list[Array]) -> Any:
+            return sum(run[x.index].sum() for x in self._gradients)
+
+        right, got = total(self._want.values), sum(widened(x.got).sum() for x in self._gradients)
         slack = sum(x.allowed(...).sum() for x in self._gradients)
-        if all(abs(x - right) <= slack / 16 for x in others) and not abs(got - right) <= 2 * slack:
-            return list(map(np.zeros_like, jumps))
-        return jumps
+        # Both bounds keep well clear of `slack`, so that rounding decides neither.
+        is_steady = all(abs(total(run) - right) <= slack / 16 for run in nudged_runs)
+        return is_steady and not abs(got - right) <= 2 * slack
 
     def _by_range(self, each: Comparison, at: Array) -> Array:
         value, own = each.value[at], format_of(each.got)

@@ -15,6 +15,20 @@ from opwire_checker.search.comparison import Comparison
 from opwire_checker.search.expectation import Expectation, Noise, UnfitError, finite, jittered
 from opwire_checker.search.kernel import Kernel, MisbehavedError
 
+# docs/testing.md states these bounds. Each `_EPS` counts the eps of the sums that a kernel carries.
+_FEW, _FEW_EPS = 1 / 4, 16
+"""Up to this share of an array's elements may each have so much more of the carried rounding."""
+_OTHER_OPERANDS_EPS = 8
+"""A gradient may be off by this much of the largest term of the other operands' gradients."""
+_SMALL_EPS = 256
+"""An error within this much of the array's largest element may be rounding, and is tried again."""
+_SAMPLES_BEFORE_RERUN = 3
+"""While a result has larger errors too, so many samples may explain them before it is run again."""
+_NEARBY = 1 / 64
+"""The share of itself by which an operand moves for that run."""
+_VANISHED = 1 / 64
+"""An error has not recurred if at most this share of it is left, in its old direction."""
+
 
 class Regrouping:
     def __init__(self, kernel: Kernel, case: Case, want: Expectation) -> None:
@@ -31,22 +45,25 @@ class Regrouping:
                 continue
             self._forgive_chaos(each)
             # A few elements may have more of the carried rounding than their own terms explain.
-            if each.missed.size <= each.size.size / 4:
-                limit = each.allowed(each.missed) * (1 + 16 * self._carried / self._want.eps)
+            if each.missed.size <= each.size.size * _FEW:
+                limit = each.allowed(each.missed) * (1 + _FEW_EPS * self._carried / self._want.eps)
                 each.forgive(each.error[each.missed] <= limit)
             # A gradient may be a difference of terms as large as those of the other operands.
             others = self._scale_of_others(each.index) if each.is_gradient else 0
-            each.forgive(each.error[each.missed] <= 8 * self._carried * others)
-            limit = max(256 * self._carried, 2 * self._want.eps) * max(each.size.max(), others)
+            each.forgive(each.error[each.missed] <= _OTHER_OPERANDS_EPS * self._carried * others)
+            share = max(_SMALL_EPS * self._carried, 2 * self._want.eps)
+            limit = share * max(each.size.max(), others)
             if (is_small := each.error[each.missed] <= limit).any():
                 small[each] = is_small
-        if small and (count > 3 or all(each.all() for each in small.values())):
+        if small and (count > _SAMPLES_BEFORE_RERUN or all(each.all() for each in small.values())):
             self._forgive_noise(small, Noise(count))
 
     def _forgive_chaos(self, each: Comparison) -> None:
         """If rounding alone ruins a third of an array, allow every element the worst such error."""
         worst = each.plain.max(where=np.isfinite(each.value), initial=0)
-        if worst >= each.size.max() * 3 / 4 and (each.plain > each.size / 2).mean() > 1 / 3:
+        is_ruined = each.plain > each.size / 2
+        rivals_the_largest = worst >= each.size.max() * 3 / 4
+        if rivals_the_largest and is_ruined.mean() > 1 / 3:
             each.take(worst)
 
     def _scale_of_others(self, index: int) -> float:
@@ -63,7 +80,7 @@ class Regrouping:
 
         A rounding error changes with the operands, but a mistake keeps its direction.
         """
-        operands = jittered(self._case.operands, noise, 1 / 64)
+        operands = jittered(self._case.operands, noise, _NEARBY)
         try:
             runs = self._kernel.run(replace(self._case, operands=operands)), self._want.at(operands)
         except (MisbehavedError, UnfitError):
@@ -73,4 +90,5 @@ class Regrouping:
             if got is not None and got.shape == value.shape == each.shape:
                 direction = (widened(each.got[at]) - each.value[at]) / each.error[at]
                 along = ((widened(got.ravel()[at]) - value.ravel()[at]) * direction.conj()).real
-                each.forgive(is_small & (along <= np.fmin(each.allowed(at), each.error[at] / 64)))
+                has_vanished = along <= np.fmin(each.allowed(at), each.error[at] * _VANISHED)
+                each.forgive(is_small & has_vanished)

@@ -91,12 +91,17 @@ class DeferredWrites:
         return new if self.grad_enabled else Handle(new.value, whole.grad_fn)
 
     def _reroute_early_reads(self, whole: Handle) -> None:
-        """Rewrite the tape as if the writes had not been deferred, for a gradient in the whole.
+        """Rewrite the tape as if the writes had been made at once. `whole` is their result.
 
-        The writes move back to just before the early reads, which then read from their result.
+        In `x[0] = a; b = x[1]`, the deferred write let `b` be read from the old `x`. Its value is
+        right, but a gradient that is asked for in the new `x` would miss it. So each such read
+        now takes `whole` for its operand.
         """
-        for rank, node in enumerate(tape_behind([whole], self._written_at)):
-            node.serial = self._written_at + 1 - 1 / (rank + 2)
+        # A backward pass goes by serial numbers, so the writes must be older than those reads.
+        # They take fractions between the number of the last write and the next whole one.
+        writes = tape_behind([whole], since=self._written_at)
+        for rank, node in enumerate(writes, 1):
+            node.serial = self._written_at + rank / (len(writes) + 1)
         for entry, part in self._early_reads:
             entry.composite = coalescing.reading(part)
             entry.args, entry.parents = (whole.value,), [whole.grad_fn]

@@ -90,10 +90,7 @@ class View:
         self.reaches_storage: bool = inherits_grad and parent.reaches_storage
         """Whether its gradient went all the way to the storage, when it was made."""
         self.base: object = None
-        """The storage's owner.
-
-        It is kept alive because the storage drops its tape when that dies.
-        """
+        """The storage's owner, kept alive because the storage may drop its tape when that dies."""
         self.tensor: weakref.ref[object] | None = None
         self._grad_fn: GradFn | None = None
         self._version = -1
@@ -127,7 +124,11 @@ class View:
         self.inherits_grad, self._grad_fn, self.storage.has_cut_views = False, grad_fn, True
 
     def give_to(self, tensor: object) -> None:
-        """Become the view of a tensor that the user holds."""
+        """Become the view of a tensor that the user holds, and settle how long the tape lives.
+
+        The storage's tape must live as long as a view whose gradient goes there. A detached view,
+        such as a loss that is kept for a log, must not keep it alive.
+        """
         storage, self.tensor = self.storage, weakref.ref(tensor)
         storage.views += 1
         if not self.inherits_grad:
@@ -136,8 +137,10 @@ class View:
             if storage.is_on_tape:
                 storage.release_tape_with_owner()
         elif self.reaches_storage and storage.is_on_tape:
+            # A later detached view may tie the tape to the owner's life, so the owner must live.
             self.base = storage.owner and storage.owner()
         elif self.reaches_storage:
+            # There is no tape yet. If a write starts one, this view needs it, owner or no owner.
             storage.keeps_tape = True
 
     @property
@@ -171,30 +174,43 @@ class View:
                 break
 
     def write(self, contents: Handle | Number, grad_enabled: bool) -> None:
-        """Write through to the storage. Only a view by an index broadcasts or casts `contents`."""
-        storage = self.storage
+        """Write through to the storage. Only a view by an index broadcasts or casts `contents`.
+
+        Each turn of the loop takes one view's new contents, and records those of its parent, or
+        where it can skip its parents, those of the storage.
+        """
         node: Storage | View = self
         while isinstance(node, View):
-            adds_grad = grad_enabled and isinstance(contents, Handle) and contents.grad_fn
             if grad_enabled and not node.inherits_grad:
+                # The gradient stops at this view, so its parents take only the new values.
                 check_writable(node._grad_fn, grad_enabled)
                 assert isinstance(contents, Handle)
-                if adds_grad or node._grad_fn:
+                if contents.grad_fn or node._grad_fn:
                     node.set_grad_fn(contents.grad_fn)
                 grad_enabled = False
-            changes_parents = storage.has_cut_views or (adds_grad and not node.reaches_storage)
-            is_direct = node.parent is storage or not (grad_enabled and changes_parents)
-            if is_direct := is_direct and node.layout is not None:
+            if is_direct := node._writes_storage(contents, grad_enabled):
                 grad_enabled = grad_enabled and node.reaches_storage
                 is_variable = isinstance(contents, Handle) and contents.value.type.is_variable
-                if not is_variable and (part := node._part()):
-                    return storage.write_part(part, contents, grad_enabled)
+                if not is_variable and (part := node._part()):  # Such a write can be deferred.
+                    return self.storage.write_part(part, contents, grad_enabled)
             node, view_op = node._route(is_direct)
             if view_op is not WHOLE_VIEW:
                 operands = node.handle(), *view_op.operands, contents
                 contents = record(view_op.write, [*operands], grad_enabled)
         assert isinstance(contents, Handle)
         return node.write(contents, grad_enabled)
+
+    def _writes_storage(self, contents: Handle | Number, grad_enabled: bool) -> bool:
+        """Whether a write can go straight to the storage, past this view's parents.
+
+        It can't if a parent may have a `grad_fn` of its own, which the write has to replace.
+        """
+        if self.layout is None:
+            return False
+        if self.parent is self.storage or not grad_enabled:
+            return True
+        brings_grad = isinstance(contents, Handle) and contents.grad_fn is not None
+        return not (self.storage.has_cut_views or (brings_grad and not self.reaches_storage))
 
     def _part(self) -> Part | None:
         """The part of the storage that it shows, if integers alone could select that."""

@@ -55,6 +55,9 @@ SEGMENTS, SUMS = 8, 9
 """How many vectors are summed at once along windows, and along taps, to hide an addition's latency.
 The second covers the gradient of a 3 x 3 filter in one pass."""
 
+_Sums = list[tuple[Value, Variable[Value]]]
+"""The corner of each window that is being summed, and its sum so far."""
+
 
 def conv_kernel(task: Conv) -> Kernel:
     kernel, across = Kernel(2), task.slides[1]
@@ -62,7 +65,7 @@ def conv_kernel(task: Conv) -> Kernel:
     along_taps = across.taps > across.windows
     body, step = (_along_taps, across.dilation) if along_taps else (_along_windows, across.stride)
     spec = body, task.dtype, min(step, LONGEST_STEP + 1)
-    kernel.loops.append(_loop(spec, task, task.out, task.dtype, along_taps))
+    kernel.loops.append(_loop(spec, task, task.out, task.dtype, is_one_band=along_taps))
     return kernel
 
 
@@ -78,27 +81,32 @@ def argmax_pool_kernel(task: ArgmaxPool) -> Kernel:
 
 
 def _loop(
-    spec: KernelSpec, task: Conv | ArgmaxPool, out: Access, made: DType, is_whole: bool = False
+    spec: KernelSpec, task: Conv | ArgmaxPool, out: Access, made: DType, is_one_band: bool = False
 ) -> Loop:
-    (down, across), size, channels = task.slides, task.dtype.itemsize, task.x.axes[2].length
-    fitting = (BAND_BYTES // (channels * across.reach * size) - down.span) // down.stride + 1
-    bands = 1 if is_whole else -(-down.windows // max(fitting, down.span // down.stride, 1))
+    """The loop over bands. `out` and `made` are the access and the dtype of the result."""
+    (down, across), size = task.slides, task.dtype.itemsize
+    batch, groups, channels = (axis.length for axis in task.x.axes[:3])
+    padded_rows = BAND_BYTES // (channels * across.reach * size)
+    # Neighbouring bands both pad the rows that they share, so a band spans one window at least.
+    most_rows = max((padded_rows - down.span) // down.stride + 1, down.span // down.stride, 1)
+    bands = 1 if is_one_band else -(-down.windows // most_rows)
     band = down._replace(windows=-(-down.windows // bands))
     plane, depth = band.reach * across.reach * size, channels * down.taps * across.taps
     table = [task.x.offset * size, down.windows, plane, *band, *across, *Padding.numbers(task)]
     table += in_bytes(task.x.axes[:3], task.dtype) + in_bytes(out.axes[:3], made)
+    offsets = 2 * (band.windows * across.windows + (0 if is_one_band else depth))
     return Loop(
         spec,
         table,
-        math.prod(axis.length for axis in task.x.axes[:2]) * -(-down.windows // band.windows),
-        out.size * (depth + 4 * size) + 2 * task.x.size * size,
-        channels * plane
-        + SLACK
-        + 2 * (band.windows * across.windows + depth * (not is_whole)) * WORD,
+        units=batch * groups * -(-down.windows // band.windows),
+        work=out.size * (depth + 4 * size) + 2 * task.x.size * size,
+        scratch_bytes=channels * plane + SLACK + offsets * WORD,
     )
 
 
 class _Slide(NamedTuple):
+    """A `Slide`, as the kernel reads it from its table."""
+
     taps: Value
     stride: Value
     dilation: Value
@@ -108,6 +116,7 @@ class _Slide(NamedTuple):
 
 class _Band(NamedTuple):
     top: Value
+    """Its first row of the result."""
     rows: Value
     weight: Value
     """The offset of its group's filters."""
@@ -116,7 +125,11 @@ class _Band(NamedTuple):
 
 
 class _Bands:
-    """Records a kernel's parameters. `step` is that between a vector's lanes, in elements."""
+    """What the three kernels share: their parameters, and the loop that pads each band.
+
+    Scratch memory has a padded `plane` for each channel, and then the kernel's `tables` of
+    offsets. Steps and offsets count bytes, but for `step`, the elements between a vector's lanes.
+    """
 
     def __init__(self, target: Target, dtype: DType, step: int) -> None:
         table, self.frame, self.padded, *self._units = (parameter(int64) for _ in range(5))
@@ -125,96 +138,104 @@ class _Bands:
         numbers = Numbers(table)
         self._offset, self._height, self.plane = numbers.take(3)
         self.down, self.across = (_Slide(*numbers.take(len(Slide._fields))) for _ in range(2))
-        self.padding, self._x, self._out = (
-            Padding(*numbers.take(6)),
-            numbers.take(6),
-            numbers.take(6),
-        )
-        self.channels, (self.filters, self.filter_step) = self._x[4], self._out[4:]
-        self.pitch = self.padding.padded_width * dtype.itemsize
+        self.padding = Padding(*numbers.take(len(Padding._fields)))
+        _, self._example_step, self._groups, self._group_step = numbers.take(4)
+        self.channels, self._channel_step = numbers.take(2)
+        _, self._out_example_step, _, self._out_group_step = numbers.take(4)
+        self.filters, self.filter_step = numbers.take(2)
+        self.row_step = self.padding.padded_width * dtype.itemsize
         self.depth = self.channels * self.down.taps * self.across.taps
         self.tables = self.padded + self.channels * self.plane + SLACK
 
     def each(self, result_size: int, fill: float = 0) -> Iterator[_Band]:
         """Record the loop over units, and the padding of each."""
-        _, batch_step, groups, group_step, _, channel_step = self._x
-        down, dtype = self.down, self._dtype
+        down, dtype, groups = self.down, self._dtype, self._groups
         bands = (self._height + down.windows - 1) // down.windows
         for unit in loop(*self._units):
             top, group = unit % bands * down.windows, unit // bands % groups
             example, rows = unit // bands // groups, minimum(self._height - top, down.windows)
-            x = entry(self.frame, 0) + self._offset + example * batch_step + group * group_step
-            needed = (
-                top * down.stride,
-                (rows - 1) * down.stride + (down.taps - 1) * down.dilation + 1,
-            )
+            x = entry(self.frame, 0) + self._offset + example * self._example_step
+            x += group * self._group_step
+            first = top * down.stride
+            count = (rows - 1) * down.stride + (down.taps - 1) * down.dilation + 1
             for c in loop(0, self.channels):
-                source, target = x + c * channel_step, self.padded + c * self.plane
-                self.padding.copy(dtype, self._copied_lanes, source, target, needed, fill)
-            out = example * self._out[1] + group * self._out[3]
+                source, target = x + c * self._channel_step, self.padded + c * self.plane
+                self.padding.copy(dtype, self._copied_lanes, source, target, (first, count), fill)
+            out = example * self._out_example_step + group * self._out_group_step
             out += top * self.across.windows * result_size
             yield _Band(top, rows, group * self.filters * self.depth * dtype.itemsize, out)
 
     def load(self, address: Value) -> Value:
+        """A vector of the elements that lie `step` apart from there."""
         step = self._step if self.lanes > 1 else 1
         wide = load(self._dtype, address, self.lanes * step)
         line: Value = shuffle(wide, range(0, self.lanes * step, step)) if step > 1 else wide
         return line
 
-    def tabulate(self, table: Value, *numbers: Value | int) -> Value:
-        """Write the offsets along two or three axes, and give the address that follows them."""
-        full = [1, 0, *numbers][-6:]
-        axes = Offsets([n if isinstance(n, Value) else constant(n, int64) for n in full])
-        axes.tabulate(table, constant(0, int64), axes.size)
-        return table + axes.size * WORD
+
+def _tabulate(table: Value, *axes: tuple[Value, Value | int]) -> Value:
+    """Write the offsets along two or three axes, each a length and a step. Gives their end."""
+    numbers = (n for axis in [(1, 0), *axes][-3:] for n in axis)
+    offsets = Offsets([n if isinstance(n, Value) else constant(n, int64) for n in numbers])
+    offsets.tabulate(table, constant(0, int64), offsets.size)
+    return table + offsets.size * WORD
 
 
 def _along_windows(target: Target, dtype: DType, step: int) -> None:
+    """A vector holds the sums of adjacent windows, and each tap adds one product to them all."""
     bands, size = _Bands(target, dtype, step), dtype.itemsize
     _, weight, out = words(bands.frame, 3)
     down, across, lanes = bands.down, bands.across, bands.lanes
     # A segment is one vector of a row. Where it overhangs the row, a later one overwrites that.
-    per_row, sources = (across.windows + lanes - 1) // lanes, bands.tables
-    row = down.windows, down.stride * bands.pitch
-    targets = bands.tabulate(sources, *row, per_row, across.stride * (lanes * size))
-    taps = bands.tabulate(targets, down.windows, across.windows, per_row, lanes)
-    row = down.taps, down.dilation * bands.pitch
-    bands.tabulate(taps, bands.channels, bands.plane, *row, across.taps, across.dilation * size)
-
+    per_row = (across.windows + lanes - 1) // lanes
+    # Three tables follow each other: where each segment starts in the padded rows, which result
+    # is its first, and how far each tap lies from the corner of its window.
+    sources, rows = bands.tables, (down.windows, down.stride * bands.row_step)
+    targets = _tabulate(sources, rows, (per_row, across.stride * (lanes * size)))
+    taps = _tabulate(targets, (down.windows, across.windows), (per_row, lanes))
+    rows = down.taps, down.dilation * bands.row_step
+    _tabulate(taps, (bands.channels, bands.plane), rows, (across.taps, across.dilation * size))
     for band in bands.each(size):
         segments, results = band.rows * per_row, band.rows * across.windows
         for filter in loop(0, bands.filters):
-            own = weight + band.weight + filter * bands.depth * size
+            weights = weight + band.weight + filter * bands.depth * size
             corner = out + band.out + filter * bands.filter_step
             for first in loop(0, segments, SEGMENTS):
-                which = [minimum(first + n, segments - 1) for n in range(SEGMENTS)]
-                starts = [bands.padded + entry(sources, n) for n in which]
-                sums = [Variable(number(0, dtype), lanes) for _ in which]
+                # Past the end, the last segment is done again, so that no branch is needed.
+                chosen = [minimum(first + n, segments - 1) for n in range(SEGMENTS)]
+                starts = [bands.padded + entry(sources, n) for n in chosen]
+                sums = [Variable(number(0, dtype), lanes) for _ in chosen]
                 for k in loop(0, bands.depth):
-                    factor, tap = load(dtype, own + k * size).splat(lanes), entry(taps, k)
+                    factor, tap = load(dtype, weights + k * size).splat(lanes), entry(taps, k)
                     for start, total in zip(starts, sums, strict=True):
                         line = bands.load(start + tap)
                         total.value = multiply_add(target, line, factor, total.value)
-                for n, total in zip(which, sums, strict=True):
+                for n, total in zip(chosen, sums, strict=True):
                     at = entry(targets, n)
                     active = ActiveLanes(0, results - at) if lanes > 1 else None
                     store(corner + at * size, total.value, lanes, active)
 
 
 def _along_taps(target: Target, dtype: DType, step: int) -> None:
+    """A vector holds the products of adjacent taps of one window, and is added up at the end."""
     bands, size = _Bands(target, dtype, step), dtype.itemsize
     _, weight, out = words(bands.frame, 3)
     down, across, lanes = bands.down, bands.across, bands.lanes
-    row, results = (down.windows, down.stride * bands.pitch), down.windows * across.windows
-    bands.tabulate(bands.tables, *row, across.windows, across.stride * size)
-    whole = across.taps & -lanes
+    rows, results = (down.windows, down.stride * bands.row_step), down.windows * across.windows
+    corners = bands.tables
+    _tabulate(corners, rows, (across.windows, across.stride * size))
+    in_whole_vectors = across.taps & -lanes
 
     def add_taps(
-        sums: list[Variable[Value]], starts: list[Value], tap: Value, own: Value, left: Value | None
+        sums: _Sums, row: Value, weights: Variable[Value], at: Value, is_last: bool
     ) -> None:
-        factors = load(dtype, own, lanes, None if left is None else ActiveLanes(0, left))
-        for start, total in zip(starts, sums, strict=True):
-            line = bands.load(start + tap)
+        """Add the products of one vector of taps, from tap `at` of a row, to each sum."""
+        tap = row + at * across.dilation * size
+        left = across.taps - at if is_last else None
+        address = weights.value + at * size
+        factors = load(dtype, address, lanes, None if left is None else ActiveLanes(0, left))
+        for corner, total in sums:
+            line = bands.load(corner + tap)
             if left is not None:  # What lies past the last tap may be NaN.
                 line = where(lane_numbers(lanes) < left.to(int32), line, 0)
             total.value = multiply_add(target, line, factors, total.value)
@@ -222,25 +243,20 @@ def _along_taps(target: Target, dtype: DType, step: int) -> None:
     for band in bands.each(size):
         for filter in loop(0, bands.filters):
             for first in loop(0, results, SUMS):
-                which = [minimum(first + n, results - 1) for n in range(SUMS)]
-                starts = [bands.padded + entry(bands.tables, n) for n in which]
-                sums = [Variable(number(0, dtype), lanes) for _ in which]
-                own = Variable(weight + band.weight + filter * bands.depth * size)
+                chosen = [minimum(first + n, results - 1) for n in range(SUMS)]
+                starts = [bands.padded + entry(corners, n) for n in chosen]
+                sums = [(start, Variable(number(0, dtype), lanes)) for start in starts]
+                weights = Variable(weight + band.weight + filter * bands.depth * size)
                 for channel in loop(0, bands.channels):
                     for line in loop(0, down.taps):
-                        start = channel * bands.plane + line * down.dilation * bands.pitch
-                        for at in loop(0, whole, lanes):
-                            tap = start + at * across.dilation * size
-                            add_taps(sums, starts, tap, own.value + at * size, None)
+                        row = channel * bands.plane + line * down.dilation * bands.row_step
+                        for at in loop(0, in_whole_vectors, lanes):
+                            add_taps(sums, row, weights, at, is_last=False)
                         if lanes > 1:
-                            with when(whole < across.taps):
-                                tap, left = (
-                                    start + whole * across.dilation * size,
-                                    across.taps - whole,
-                                )
-                                add_taps(sums, starts, tap, own.value + whole * size, left)
-                        own.value += across.taps * size
-                for n, each in zip(which, sums, strict=True):
+                            with when(in_whole_vectors < across.taps):
+                                add_taps(sums, row, weights, in_whole_vectors, is_last=True)
+                        weights.value += across.taps * size
+                for n, (_, each) in zip(chosen, sums, strict=True):
                     total = each.value
                     for half in (lanes >> k for k in range(1, lanes.bit_length())):
                         total = shuffle(total, range(half)) + shuffle(total, range(half, 2 * half))
@@ -248,30 +264,32 @@ def _along_taps(target: Target, dtype: DType, step: int) -> None:
 
 
 def _argmax(target: Target, dtype: DType, step: int, index: DType) -> None:
-    """`index` is a dtype that holds a position in a picture."""
+    """A vector searches adjacent windows. `index` is a dtype that holds a position in a picture."""
     bands, size = _Bands(target, dtype, step), dtype.itemsize
     down, across, lanes, padding = bands.down, bands.across, bands.lanes, bands.padding
-    positions = bands.tabulate(bands.tables, down.taps, bands.pitch, across.taps, size)
-    bands.tabulate(positions, down.taps, padding.width, across.taps, 1)
-    numbers = lane_numbers(lanes, int64) * across.stride if lanes > 1 else constant(0, int64)
+    # How far each tap lies from its window's corner: in the padded rows, and then in the picture.
+    positions = _tabulate(bands.tables, (down.taps, bands.row_step), (across.taps, size))
+    _tabulate(positions, (down.taps, padding.width), (across.taps, 1))
+    lane_columns = lane_numbers(lanes, int64) * across.stride if lanes > 1 else constant(0, int64)
 
     for band in bands.each(WORD, -math.inf):
         for row in loop(0, band.rows):
             top = (band.top + row) * down.stride - down.padding
             out = entry(bands.frame, 1) + band.out + row * across.windows * WORD
             for at in loop(0, across.windows, lanes):
-                left = numbers + (at * across.stride - across.padding)
-                corner = bands.padded + row * down.stride * bands.pitch + at * across.stride * size
+                left = lane_columns + (at * across.stride - across.padding)
+                corner = bands.padded + row * down.stride * bands.row_step
+                corner += at * across.stride * size
                 # The search starts from the element nearest the corner, so padding never wins.
-                nearest = _inside(top, padding.height) * padding.width + _inside(
-                    left, padding.width
-                )
+                nearest = _inside(top, padding.height) * padding.width
+                nearest += _inside(left, padding.width)
                 origin = top * padding.width + left
                 best = Variable((constant(-math.inf, dtype), (nearest - origin).to(index)), lanes)
                 for k in loop(0, bands.depth):
                     x, most = bands.load(corner + entry(bands.tables, k)), best.value[0]
                     found = x, entry(positions, k).to(index)
-                    best.value = where(~(x <= most) & (most == most), found, best.value)
+                    beats = ~(x <= most) & (most == most)  # A NaN beats all, and then stays.
+                    best.value = where(beats, found, best.value)
                 active = ActiveLanes(0, across.windows - at) if lanes > 1 else None
                 winner = (origin.to(index) + best.value[1]).to(int64)
                 store(out + at * WORD, winner, lanes, active)
