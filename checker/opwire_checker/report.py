@@ -58,7 +58,7 @@ def check_ops(
         return
     # Spawned, since a CUDA context does not survive a fork. Ctrl-C ends a job with no traceback.
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(jobs, context, _die_on_interrupt)
+    pool = ProcessPoolExecutor(jobs, context, signal.signal, (signal.SIGINT, signal.SIG_DFL))
     try:
         longest_first = sorted(ops, key=lambda op: op != "cumprod")
         for future in as_completed([pool.submit(check, op) for op in longest_first]):
@@ -67,10 +67,6 @@ def check_ops(
         raise OpwireError("a process died while checking; try one op at a time") from None
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _die_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _check_op(target: Target, quick: bool, op: str) -> list[Row]:

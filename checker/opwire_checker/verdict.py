@@ -42,18 +42,13 @@ class Verdict:
     def passed(self) -> bool:
         return self.error <= self.bound
 
-    @property
-    def share(self) -> tuple[float, float]:
-        """A key that orders verdicts by how much of its bound the error takes."""
-        return _share(self.error, self.bound)
-
     def __repr__(self) -> str:
         return f"{self.case}: {self.error:.4g} ulp against {self.bound:.4g}; {self.detail}"
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """The one whose error takes the greatest share of its bound."""
-    return max(verdicts, key=lambda verdict: verdict.share)
+    return max(verdicts, key=lambda verdict: _share(verdict.error, verdict.bound))
 
 
 def verify(target: Target, case: Case) -> Verdict:
@@ -79,6 +74,7 @@ def _wrong(case: Case, got: object, expected: object) -> Verdict:
 
 
 def _share(error: float, bound: float) -> tuple[float, float]:
+    """A key that orders errors by how much of their bounds they take."""
     return (error / bound if bound else math.inf if error else 0), bound
 
 

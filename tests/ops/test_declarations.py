@@ -42,7 +42,7 @@ def has_reference_gradient(op):
     reference = RECORDS[op.name].reference
     if isinstance(reference, ElementwiseReference):
         return len(reference.derivatives) == len(op.operands)
-    return isinstance(reference, Differentiable)
+    return isinstance(reference, Differentiable) and bool(getattr(reference, "derivative", True))
 
 
 def has_public_name(op):

@@ -36,7 +36,8 @@ _Rows = tuple[tuple[int, ...], list[tuple[Any, ...]]]
 
 @dataclass(frozen=True)
 class Elementwise:
-    inexact: Function
+    inexact: Function | None
+    """The op on floats or complex numbers, if it takes them."""
     derivatives: tuple[Function, ...]
     integer: Callable[..., int] | None = None
     """The op on Python integers, before it wraps. With none, integers give float32."""
@@ -84,7 +85,7 @@ class Elementwise:
         return _broadcast(case.operands, columns)
 
     def _element(self, work: Format, result: Format, row: Sequence[Any]) -> Exact | None:
-        exact = _attempt(self.inexact, work, *row)
+        exact = self.inexact and _attempt(self.inexact, work, *row)
         if exact is None or result.kind == COMPLEX:
             return exact
         if not exact.slack:

@@ -7,9 +7,10 @@ import numpy as np
 
 from opwire_checker.case import Case
 from opwire_checker.formats import COMPLEX, Array, Format, elements, format_of, promoted
+from opwire_checker.reference.along_axes import numbered
 from opwire_checker.reference.arithmetic import Exact, Expected, rounded, times, unit
 from opwire_checker.reference.record import NUMERIC, Record
-from opwire_checker.reference.sums import numbered, term_of, total
+from opwire_checker.reference.sums import term_of, total
 from opwire_checker.trials import along_axes
 
 

@@ -2,62 +2,37 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from opwire_checker.case import Case
-from opwire_checker.formats import FORMATS, Array, elements, format_of
-from opwire_checker.reference.arithmetic import Exact, Expected, lift, over, within
+from opwire_checker.formats import FORMATS, Format
+from opwire_checker.reference.along_axes import Reduction, Results
+from opwire_checker.reference.arithmetic import Exact, lift, over, within
 from opwire_checker.reference.record import REAL, Record
 from opwire_checker.reference.selections import order
-from opwire_checker.reference.sums import groups_of
 from opwire_checker.trials import along_axes
 
 
-@dataclass(frozen=True)
-class Extremum:
-    choose: Callable[..., Any]
+def _extremum(choose: Callable[..., Any]) -> Record:
+    def reduce(format: Format, values: list[Any]) -> Exact:
+        return Exact(choose(values, key=order) if all(x == x for x in values) else math.nan)
 
-    def forward(self, case: Case) -> Expected:
-        (x,) = case.operands
-        values, (shape, groups) = elements(x), groups_of(case)
-        chosen = [self._chosen([values[at] for at in group]) for group in groups]
-        return Expected(format_of(x), shape, map(Exact, chosen))
+    def derivative(format: Format, values: list[Any], seed: Any) -> Results:
+        chosen = reduce(format, values).value
+        if chosen != chosen:
+            return [Exact(math.nan)] * len(values)
+        share = within(over(lift(seed), lift(values.count(chosen))), 1, format)
+        return [share if each == chosen else Exact(0.0) for each in values]
 
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        (x,) = case.operands
-        values, out = elements(x), [Exact(0.0)] * np.size(x)
-        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
-            chosen = self._chosen([values[at] for at in group])
-            ties = [at for at in group if values[at] == chosen]
-            share = over(lift(seed), lift(len(ties))) if ties else math.nan
-            for at in ties or group:
-                out[at] = within(share, 1, format_of(x))
-        return Expected(format_of(x), np.shape(x), out)
-
-    def _chosen(self, values: list[Any]) -> Any:
-        return self.choose(values, key=order) if all(each == each for each in values) else math.nan
+    return Record(Reduction(reduce, derivative), along_axes.ordering, REAL)
 
 
-@dataclass(frozen=True)
-class Position:
-    choose: Callable[..., Any]
-
-    def forward(self, case: Case) -> Expected:
-        values, (shape, groups) = elements(case.operands[0]), groups_of(case)
-        found = [self._first([values[at] for at in group]) for group in groups]
-        return Expected(FORMATS["int64"], shape, map(Exact, found))
-
-    def _first(self, values: list[Any]) -> int:
+def _position(choose: Callable[..., Any]) -> Record:
+    def first(format: Format, values: list[Any]) -> Exact:
         nans = [at for at, each in enumerate(values) if each != each]
-        return nans[0] if nans else values.index(self.choose(values))
+        return Exact(nans[0] if nans else values.index(choose(values)))
+
+    return Record(Reduction(first, None, lambda _: FORMATS["int64"]), along_axes.ordering, REAL)
 
 
-RECORDS = {
-    "max": Record(Extremum(max), along_axes.ordering, REAL),
-    "min": Record(Extremum(min), along_axes.ordering, REAL),
-    "argmax": Record(Position(max), along_axes.ordering, REAL),
-    "argmin": Record(Position(min), along_axes.ordering, REAL),
-}
+RECORDS = {"max": _extremum(max), "min": _extremum(min)}
+RECORDS |= {"argmax": _position(max), "argmin": _position(min)}

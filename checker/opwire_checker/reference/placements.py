@@ -22,9 +22,10 @@ from opwire_checker.formats import (
     format_of,
     promoted,
 )
+from opwire_checker.reference.along_axes import cast_first, numbered
 from opwire_checker.reference.arithmetic import Exact, Expected, rounded
 from opwire_checker.reference.record import Record
-from opwire_checker.reference.sums import cast_first, numbered, term_of, total
+from opwire_checker.reference.sums import term_of, total
 from opwire_checker.trials import elementwise, movement
 
 

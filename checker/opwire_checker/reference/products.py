@@ -5,13 +5,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opwire_checker.case import Case
-from opwire_checker.formats import COMPLEX, FORMATS, Array, Format, elements, format_of
+from opwire_checker.formats import COMPLEX, FORMATS, Format
+from opwire_checker.reference.along_axes import Reduction, Results, Scan
 from opwire_checker.reference.arithmetic import (
     Exact,
-    Expected,
     Value,
     lift,
     mp,
@@ -22,7 +19,7 @@ from opwire_checker.reference.arithmetic import (
     within,
 )
 from opwire_checker.reference.record import Record
-from opwire_checker.reference.sums import DOUBLE, ULPS_PER_TERM, cast_first, groups_of, lines_of
+from opwire_checker.reference.sums import DOUBLE, ULPS_PER_TERM
 from opwire_checker.trials import along_axes
 
 
@@ -63,65 +60,34 @@ def _is_specified(numbers: Sequence[Any]) -> bool:
     return all(cmath.isfinite(each) for each in numbers if isinstance(each, complex))
 
 
-class Cumprod:
-    def forward(self, case: Case) -> Expected:
-        format, values = cast_first(case)
-        if not (format.inexact or format.name == "int32" or case.attrs.get("dtype")):
-            format = FORMATS["int64"]
-        out: list[Exact | None] = [None] * len(values)
-        for line in lines_of(case, "dim"):
-            products = _products([values[each] for each in line], format)
-            skipped = 0 if case.attrs.get("exclusive") else 1
-            for position, product in zip(line, products[skipped:], strict=False):
-                out[position] = product
-        flattened = case.attrs.get("dim") is None
-        return Expected(format, (len(values),) if flattened else np.shape(case.operands[0]), out)
-
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        (x,) = case.operands
-        format, values = cast_first(case)
-        seeds = elements(g)
-        out: list[Exact | None] = [None] * len(values)
-        for line in lines_of(case, "dim"):
-            if not _is_specified([each[at] for each in (values, seeds) for at in line]):
-                continue
-            factors = [_running(values[each].conjugate()) for each in line]
-            weights = [_running(seeds[each]) for each in line]
-            if case.attrs.get("exclusive"):  # the last factor goes into nothing
-                factors, weights = factors[:-1], weights[1:]
-                out[line[-1]] = rounded(Exact(0.0), format)
-            prefixes, carried = _prefixes(factors), _ZERO
-            for j in reversed(range(len(factors))):
-                suffix = weights[j].plus(carried)
-                out[line[j]] = prefixes[j].times(suffix).exact(len(line), format)
-                carried = factors[j].times(suffix)
-        if format is not format_of(x):
-            out = [rounded(each, format_of(x)) for each in out]
-        return Expected(format_of(x), np.shape(x), out)
+def _cumprod_dx(format: Format, values: list[Any], seeds: list[Any], exclusive: bool) -> Results:
+    if not _is_specified([*values, *seeds]):
+        return []
+    # In an exclusive product the last factor goes into nothing.
+    factors = [_running(each.conjugate()) for each in values[: len(values) - exclusive]]
+    weights = list(map(_running, seeds[exclusive:]))
+    prefixes, carried, backwards = _prefixes(factors), _ZERO, []
+    for j in reversed(range(len(factors))):
+        suffix = weights[j].plus(carried)
+        backwards.append(prefixes[j].times(suffix).exact(len(values), format))
+        carried = factors[j].times(suffix)
+    return [*reversed(backwards), rounded(Exact(0.0), format)]
 
 
-class Prod:
-    def forward(self, case: Case) -> Expected:
-        format, values = cast_first(case)
-        if not (format.inexact or format.name == "int32"):
-            format = FORMATS["int64"]
-        shape, groups = groups_of(case)
-        products = (_products([values[at] for at in group], format) for group in groups)
-        return Expected(format, shape, (each[-1] if each else None for each in products))
-
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        format, values = cast_first(case)
-        out: list[Exact | None] = [None] * len(values)
-        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
-            if _is_specified([seed, *(values[at] for at in group)]):
-                factors = [_running(values[at].conjugate()) for at in group]
-                after = _prefixes([_running(seed), *factors[:0:-1]])[:0:-1]
-                for at, head, tail in zip(group, _prefixes(factors), after, strict=False):
-                    out[at] = head.times(tail).exact(len(group), format)
-        return Expected(format, np.shape(case.operands[0]), out)
+def _prod(format: Format, values: list[Any]) -> Exact | None:
+    return next(reversed(_products(format, values)), None)
 
 
-def _products(factors: Sequence[Any], format: Format) -> Sequence[Exact | None]:
+def _prod_dx(format: Format, values: list[Any], seed: Any) -> Results:
+    if not _is_specified([seed, *values]):
+        return []
+    factors = [_running(each.conjugate()) for each in values]
+    after = _prefixes([_running(seed), *factors[:0:-1]])[:0:-1]
+    pairs = zip(_prefixes(factors), after, strict=False)
+    return [head.times(tail).exact(len(values), format) for head, tail in pairs]
+
+
+def _products(format: Format, factors: Sequence[Any]) -> Sequence[Exact | None]:
     if not format.inexact:
         wrapped = itertools.accumulate(factors, lambda a, b: format.wrap(a * b), initial=1)
         return [Exact(each) for each in wrapped]
@@ -131,7 +97,11 @@ def _products(factors: Sequence[Any], format: Format) -> Sequence[Exact | None]:
     return [each.exact(terms, format) for terms, each in enumerate(prefixes)]
 
 
+def _result(own: Format) -> Format:
+    return own if own.inexact or own.name == "int32" else FORMATS["int64"]
+
+
 RECORDS = {
-    "cumprod": Record(Cumprod(), along_axes.cumprod),
-    "prod": Record(Prod(), along_axes.prod),
+    "cumprod": Record(Scan("dim", _products, _cumprod_dx, _result), along_axes.cumprod),
+    "prod": Record(Reduction(_prod, _prod_dx, _result), along_axes.prod),
 }

@@ -4,7 +4,6 @@ import itertools
 
 from opwire_checker.case import Case
 from opwire_checker.formats import FORMATS, INTEGER, Format
-from opwire_checker.reference.arithmetic import Exact
 from opwire_checker.reference.elementwise import Elementwise
 from opwire_checker.reference.record import Record
 from opwire_checker.trials import elementwise as trials
@@ -31,8 +30,4 @@ class _InInt64(Elementwise):
         return FORMATS["int64"]
 
 
-def _refuse(work: Format, *operands: object) -> Exact:
-    raise TypeError(f"a key or a counter can't be {work.name}")
-
-
-RECORDS = {"threefry": Record(_InInt64(_refuse, (), threefry), trials.binary, (INTEGER,))}
+RECORDS = {"threefry": Record(_InInt64(None, (), threefry), trials.binary, (INTEGER,))}

@@ -87,10 +87,7 @@ def _remainder_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
 
 
 def _bitwise(combine: Callable[[int, int], int]) -> Record:
-    def refuse(work: Format, x: Any, y: Any) -> Exact:
-        raise TypeError(f"{work.name} has no bitwise ops")
-
-    return Record(Elementwise(refuse, (), combine), trials.arithmetic, (BOOL, INTEGER))
+    return Record(Elementwise(None, (), combine), trials.arithmetic, (BOOL, INTEGER))
 
 
 _REMAINDER = Elementwise(_remainder, (f.passed_on, _remainder_dy), operator.mod)

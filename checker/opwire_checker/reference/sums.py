@@ -1,25 +1,15 @@
 """Sums, running sums and means, which are carried in a double's precision and rounded once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
-import numpy as np
-
-from opwire_checker.case import Case
-from opwire_checker.formats import (
-    FORMATS,
-    Array,
-    ArrayOrNumber,
-    Format,
-    Number,
-    elements,
-    format_of,
-)
+from opwire_checker.formats import FORMATS, Format, Number
+from opwire_checker.reference.along_axes import Reduction, Results, Scan
 from opwire_checker.reference.arithmetic import (
     Exact,
-    Expected,
     UnspecifiedError,
     is_finite,
     lift,
@@ -57,83 +47,26 @@ def term_of(number: Number) -> Exact | None:
     return Exact(value, 0, size_of(value))
 
 
-def numbered(x: ArrayOrNumber) -> Array:
-    """The row-major position of each element, in its place."""
-    return np.arange(np.size(x)).reshape(np.shape(x))
+def _sum(format: Format, values: list[Any]) -> Exact | None:
+    if format.inexact:
+        return rounded(total(list(map(term_of, values))), format)
+    return Exact(format.wrap(sum(values)))
 
 
-def cast_first(case: Case) -> tuple[Format, list[Number]]:
-    """The format and the elements of the operand, after any `dtype` attribute."""
-    (x,) = case.operands
-    if case.attrs.get("dtype") is None:
-        return format_of(x), elements(x)
-    format = FORMATS[case.attrs["dtype"]]
-    return format, [format.cast(each) for each in elements(x)]
+def _running_sums(format: Format, values: list[Any]) -> list[Exact | None]:
+    return [_sum(format, values[:count]) for count in range(len(values) + 1)]
 
 
-class Sum:
-    def forward(self, case: Case) -> Expected:
-        format, values = cast_first(case)
-        shape, groups = groups_of(case)
-        if format.inexact:
-            sums = [total([term_of(values[each]) for each in group]) for group in groups]
-            return Expected(format, shape, [rounded(each, format) for each in sums])
-        if case.attrs.get("dtype") is None:
-            format = FORMATS["int64"]
-        counts = [sum(int(values[each].real) for each in group) for group in groups]
-        return Expected(format, shape, [Exact(format.wrap(count)) for count in counts])
-
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        (x,) = case.operands
-        format = format_of(x)
-        spread: list[Exact | None] = [None] * np.size(x)
-        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
-            for each in group:
-                spread[each] = Exact(format.cast(seed))
-        return Expected(format, np.shape(x), spread)
+def _later_sums(format: Format, values: list[Any], seeds: list[Any], exclusive: bool) -> Results:
+    return _running_sums(format, seeds[::-1])[::-1][exclusive:]
 
 
-class Mean:
-    def forward(self, case: Case) -> Expected:
-        (x,) = case.operands
-        format = format_of(x) if format_of(x).inexact else FORMATS["float32"]
-        values, (shape, groups) = elements(x), groups_of(case)
-        means = [_share(total([term_of(values[at]) for at in each]), len(each)) for each in groups]
-        return Expected(format, shape, [rounded(each, format) for each in means])
-
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        (x,) = case.operands
-        spread: list[Exact | None] = [None] * np.size(x)
-        for seed, group in zip(elements(g), groups_of(case)[1], strict=True):
-            share = rounded(_share(term_of(seed), len(group)), format_of(x))
-            for each in group:
-                spread[each] = share
-        return Expected(format_of(x), np.shape(x), spread)
+def _mean(format: Format, values: list[Any]) -> Exact | None:
+    return rounded(_share(total(list(map(term_of, values))), len(values)), format)
 
 
-class Cumsum:
-    def forward(self, case: Case) -> Expected:
-        (x,) = case.operands
-        format = format_of(x) if format_of(x).inexact else FORMATS["int64"]
-        shape = (np.size(x),) if case.attrs.get("axis") is None else np.shape(x)
-        return Expected(format, shape, self._sums(elements(x), case, format, 1))
-
-    def gradient(self, case: Case, g: Array, index: int) -> Expected:
-        (x,) = case.operands
-        return Expected(format_of(x), np.shape(x), self._sums(elements(g), case, format_of(x), -1))
-
-    def _sums(
-        self, values: Sequence[Any], case: Case, format: Format, direction: int
-    ) -> list[Exact | None]:
-        out: list[Exact | None] = [None] * len(values)
-        for line in lines_of(case, "axis"):
-            terms = [values[at] for at in line[::direction]]
-            for count, at in enumerate(line[::direction], not case.attrs.get("exclusive")):
-                if format.inexact:
-                    out[at] = rounded(total(list(map(term_of, terms[:count]))), format)
-                else:
-                    out[at] = Exact(format.wrap(sum(terms[:count])))
-        return out
+def _mean_dx(format: Format, values: list[Any], seed: Any) -> Results:
+    return repeat(rounded(_share(term_of(seed), len(values)), format))
 
 
 def _share(whole: Exact | None, count: int) -> Exact | None:
@@ -144,34 +77,14 @@ def _share(whole: Exact | None, count: int) -> Exact | None:
     return share._replace(slack=share.slack + whole.slack / count)
 
 
-def groups_of(case: Case) -> tuple[tuple[int, ...], list[list[int]]]:
-    """The shape of the result, and the positions of the terms of each of its elements."""
-    shape, axis = np.shape(case.operands[0]), case.attrs.get("axis")
-    named = [axis] if isinstance(axis, int) else axis
-    every = range(len(shape))
-    summed = [each for each in every if not named or {each, each - len(shape)} & set(named)]
-    kept = [each for each in every if each not in summed]
-    positions = numbered(case.operands[0]).transpose(kept + summed)
-    counts = [math.prod(shape[each] for each in axes) for axes in (kept, summed)]
-    result = [shape[each] for each in kept]
-    if case.attrs.get("keepdim"):
-        result = [1 if each in summed else shape[each] for each in every]
-    return tuple(result), positions.reshape(counts).tolist()
+def _or_else(name: str) -> Callable[[Format], Format]:
+    """Floats and complex numbers keep their format, and the rest give this one."""
+    return lambda own: own if own.inexact else FORMATS[name]
 
 
-def lines_of(case: Case, attribute: str) -> Iterator[list[int]]:
-    """The flat positions along each line of the scan, in the order that it takes them."""
-    shape, axis = np.shape(case.operands[0]), case.attrs.get(attribute)
-    positions: Array = np.arange(math.prod(shape))
-    if positions.size:
-        if axis is not None and shape:
-            positions = np.moveaxis(positions.reshape(shape), axis, -1)
-        for line in positions.reshape(-1, positions.shape[-1]).tolist():
-            yield line[::-1] if case.attrs.get("reverse") else line
-
-
+_SUM = Reduction(_sum, lambda format, _, g: repeat(Exact(format.cast(g))), _or_else("int64"))
 RECORDS = {
-    "sum": Record(Sum(), along_axes.sum_),
-    "mean": Record(Mean(), along_axes.mean),
-    "cumsum": Record(Cumsum(), along_axes.cumsum),
+    "sum": Record(_SUM, along_axes.sum_),
+    "mean": Record(Reduction(_mean, _mean_dx, _or_else("float32")), along_axes.mean),
+    "cumsum": Record(Scan("axis", _running_sums, _later_sums, _SUM.gives), along_axes.cumsum),
 }

@@ -107,7 +107,7 @@ def _positional(function: Function) -> list[Parameter]:
     return [x for x in (parameters(function) or {}).values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
 
-def _names(functions: list[Function], count: int) -> list[str]:
+def names_of(functions: list[Function], count: int) -> list[str]:
     """Those of the kernel's parameters or, if it does not tell, of the reference's."""
     for function in functions:
         if len(named := _positional(function)) >= count:
@@ -115,16 +115,12 @@ def _names(functions: list[Function], count: int) -> list[str]:
     return list("xyz"[:count]) if count <= 3 else [f"x{index}" for index in range(count)]
 
 
-def plain_signature(functions: list[Function], count: int) -> Signature:
-    return Signature(_names(functions, count))
-
-
 def example(
     inputs: Sequence[Any], functions: list[Function], framework: Framework, has_backward: bool
 ) -> tuple[Signature, list[Array]]:
     """The signature of an example call, and its arrays."""
     is_array = [framework.is_array(x) and not isinstance(x, np.generic) for x in inputs]
-    names = list(itertools.compress(_names(functions, len(inputs)), is_array))
+    names = list(itertools.compress(names_of(functions, len(inputs)), is_array))
     given = list(itertools.compress(inputs, is_array))
     arrays = []
     for name, x in zip(names, given, strict=True):

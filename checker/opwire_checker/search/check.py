@@ -15,7 +15,7 @@ from opwire_checker.search.attributes import Attributes
 from opwire_checker.search.frameworks import Function
 from opwire_checker.search.inputs import Inputs
 from opwire_checker.search.judge import Judge
-from opwire_checker.search.kernel import Kernel
+from opwire_checker.search.kernel import Kernel, Signature
 from opwire_checker.search.references import Reference
 from opwire_checker.search.report import Report
 from opwire_checker.search.searching import Search, summarize
@@ -82,7 +82,7 @@ def check(
     example: list[Array] = []
     if inputs is None:
         count = arguments.operand_count(op, functions, attributes.fixed, cases)
-        signature = arguments.plain_signature(functions, count)
+        signature = Signature(arguments.names_of(functions, count))
         tried = list(framework.floats)
     else:
         signature, example = arguments.example(inputs, functions, framework, bool(backward))
