@@ -1,6 +1,7 @@
 """`opwire check`: a server's answers, or a kernel's, against exact arithmetic."""
 
 import importlib
+import json
 import os
 import sys
 from contextlib import redirect_stdout
@@ -8,7 +9,11 @@ from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
 
+import opwire
 from opwire_cli.connection import ApiKey, AsJson, Device, Proxy, Url, open_client
 from opwire_cli.failure import fail, one_line_errors, usage_errors
 from opwire_core import ops
@@ -62,10 +67,14 @@ def check(
     """
     if kernel is None and (backward or arrays):
         fail("--backward and --arrays go with --kernel", _BAD_USAGE)
+    server = {"url": url, "api_key": api_key, "proxy": proxy}
     if kernel is None and library is None:
         if dtypes or strict or seed:
             fail("--dtype, --strict and --seed go with --kernel or --library", _BAD_USAGE)
-        passed = _check_server(only, url, api_key, proxy, device, full, jobs, as_json)
+        about, rows = _check_server(only, server | {"device": device}, full, jobs)
+        passed, results = not any(row.failed for row in rows), [row.document() for row in rows]
+        if not as_json:
+            _print_table(rows, about)
     else:
         if full or jobs:
             fail("--full and --jobs are for checking a server", _BAD_USAGE)
@@ -78,17 +87,14 @@ def check(
             if kernel is not None:
                 options |= {"kernel": _imported(kernel), "arrays": arrays or "numpy"}
                 options |= {"backward": _imported(backward)} if backward else {}
-            reports, about = _check_kernels(only, url, api_key, proxy, library, options)
+            about, reports = _check_kernels(only, server, library, options)
         passed = all(reports.values())
-        if as_json:
-            results = [{"op": op, **report.document()} for op, report in reports.items()]
-            _echo_json({"passed": passed, **about, "results": results})
-        else:
-            typer.echo(
-                "\n\n".join(
-                    [*map(str, reports.values()), *[" ".join(about.values())] * bool(about)]
-                )
-            )
+        results = [{"op": op, **report.document()} for op, report in reports.items() if as_json]
+        if not as_json:
+            parts = *map(str, reports.values()), " ".join(about.values())
+            typer.echo("\n\n".join(filter(None, parts)))
+    if as_json:
+        typer.echo(json.dumps({"passed": passed, **about, "results": results}, indent=2))
     if not passed:
         raise typer.Exit(1)
 
@@ -108,80 +114,44 @@ def _imported(path: str) -> Any:
 
 
 def _check_kernels(
-    only: list[str] | None,
-    url: str | None,
-    api_key: str | None,
-    proxy: str | None,
-    library: str | None,
-    options: dict[str, Any],
-) -> "tuple[dict[str, Report], dict[str, str]]":
-    """A report for each op, and the library's name and version."""
-    import opwire
+    only: list[str] | None, server: dict[str, Any], library: str | None, options: dict[str, Any]
+) -> "tuple[dict[str, Any], dict[str, Report]]":
+    """The library's name and version, and a report for each op."""
+    # The checker is imported late, so that the other commands do not wait for mpmath.
     from opwire import testing
     from opwire_checker.search import libraries
 
     names = only or [op.name for op in ops.FIVE]
     device = options.pop("device") if library == "opwire" else None
-    where: dict[str, Any] = {"api_key": api_key, "proxy": proxy, "device": device}
-    with one_line_errors(), usage_errors(), opwire.connect(url, **where):
+    with one_line_errors(), usage_errors(), opwire.connect(**server, device=device):
         if library is None:
-            return {op: testing.check(spec=op, **options) for op in names}, {}
+            return {}, {op: testing.check(spec=op, **options) for op in names}
         checks = {op: libraries.options(library, op) | options for op in names}
         reports = {op: testing.check(**arguments) for op, arguments in checks.items()}
-    return reports, {"library": library, "version": libraries.version(library)}
+    return {"library": library, "version": libraries.version(library)}, reports
 
 
 def _check_server(
-    only: list[str] | None,
-    url: str | None,
-    api_key: str | None,
-    proxy: str | None,
-    device: str | None,
-    full: bool,
-    jobs: int | None,
-    as_json: bool,
-) -> bool:
-    # Imported here, so that the other commands do not wait for mpmath.
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
+    only: list[str] | None, server: dict[str, Any], full: bool, jobs: int | None
+) -> "tuple[dict[str, Any], list[Row]]":
+    """The server's URL and device, and the rows of every op."""
     from opwire_checker.report import check_ops
 
     with usage_errors():
         names = list(dict.fromkeys(ops.lookup(name).name for name in only or ops.OPS))
-    columns = SpinnerColumn(), "{task.description}", MofNCompleteColumn(), TimeElapsedColumn()
-    progress = Progress(*columns, console=Console(stderr=True), transient=True)
-    with one_line_errors(), open_client(url, api_key, proxy, device) as client:
+    rows: list[Row] = []
+    with one_line_errors(), open_client(**server) as client:
         client.run("detach", 0.0)  # a wrong address, key or device fails here, and only once
-        where = {"url": url, "device": device or client.info()["device"]}
-        rows: list[Row] = []
-        with progress:
-            task = progress.add_task("Checking ops", total=len(names))
-            for finished in check_ops(client, names, quick=not full, jobs=jobs):
-                rows += finished
-                progress.advance(task)
-                if not progress.console.is_terminal:
-                    typer.echo(f"checked {finished[0].op}", err=True)
-    rows.sort(key=lambda row: names.index(row.op))
-    (_print_json if as_json else _print_table)(rows, where)
-    return not any(row.failed for row in rows)
-
-
-def _print_json(rows: "list[Row]", where: dict[str, Any]) -> None:
-    passed = not any(row.failed for row in rows)
-    _echo_json({"passed": passed, **where, "results": [row.document() for row in rows]})
-
-
-def _echo_json(report: dict[str, Any]) -> None:
-    import orjson
-
-    typer.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2).decode())
+        where = {"url": server["url"], "device": server["device"] or client.info()["device"]}
+        checks, console = check_ops(client, names, quick=not full, jobs=jobs), Console(stderr=True)
+        for finished in track(checks, "Checking ops", len(names), console=console, transient=True):
+            rows += finished
+            if not console.is_terminal:
+                typer.echo(f"checked {finished[0].op}", err=True)
+    return where, sorted(rows, key=lambda row: names.index(row.op))
 
 
 def _print_table(rows: "list[Row]", where: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     caption = "Worst error / its bound, in units in the last place"
     table = Table("op", "dtype", box=None, caption=caption)
     for heading in ("cases", "forward", "backward"):

@@ -1,6 +1,7 @@
 """Reductions and scans beyond the sum and the cumulative product."""
 
 import math
+from collections.abc import Callable
 
 from opwire_core import dtypes
 from opwire_core.attributes import FLAG, INTEGER, Attribute, normalize_axis
@@ -9,7 +10,7 @@ from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 from opwire_core.graph import Node
 from opwire_core.ops.arithmetic import conjugate, divide
 from opwire_core.ops.choices import where
-from opwire_core.ops.comparisons import equal, less
+from opwire_core.ops.comparisons import equal, greater, less
 from opwire_core.ops.definition import public
 from opwire_core.ops.elementwise import as_dtype, full
 from opwire_core.ops.error_models import ErrorModel
@@ -67,6 +68,8 @@ class Ordering(Reduction):
 
 
 class Extremum(Ordering):
+    beats: Callable[[Node, Node], Node]
+
     def __call__(self, x: Node, axis: tuple[int, ...] | None, keepdim: bool) -> Node:
         return self.reduce(x, axis, keepdim, x.dtype)
 
@@ -77,22 +80,17 @@ class Extremum(Ordering):
         share = where(equal(ties, 0), math.nan, divide(g, ties))
         return where(self.beats(node, x), 0, share)
 
-    def beats(self, a: Node, b: Node) -> Node:
-        raise NotImplementedError
-
 
 class Max(Extremum):
     """The greatest element over axes; NaN if any is. Those that tie share the gradient equally."""
 
-    def beats(self, a: Node, b: Node) -> Node:
-        return less(b, a)
+    beats = staticmethod(greater)
 
 
 class Min(Extremum):
     """The least element over axes; NaN if any is. Those that tie share the gradient equally."""
 
-    def beats(self, a: Node, b: Node) -> Node:
-        return less(a, b)
+    beats = less
 
 
 class Position(Ordering):

@@ -1,6 +1,6 @@
 """Ops that pick one of two operands for each element, and ops on bits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from opwire_core import dtypes
@@ -8,7 +8,7 @@ from opwire_core.errors import InvalidDTypeError
 from opwire_core.graph import Node, scalar
 from opwire_core.ops.arithmetic import Binary, multiply
 from opwire_core.ops.batching import Batched, Tracer
-from opwire_core.ops.comparisons import equal, less
+from opwire_core.ops.comparisons import equal, greater, less
 from opwire_core.ops.definition import public
 from opwire_core.ops.elementwise import (
     Elementwise,
@@ -55,12 +55,10 @@ class Where(Elementwise):
 
 
 class Extreme(Binary):
+    beats: Callable[[Node, Node], Node]
     accepts = dtypes.REAL
     example = {"x": [4, -9], "y": 0}
     error_model = EXACT
-
-    def beats(self, a: Node, b: Node) -> Node:
-        raise NotImplementedError
 
     def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
         own, other = args[index], args[1 - index]
@@ -70,15 +68,13 @@ class Extreme(Binary):
 class Maximum(Extreme):
     """The greater of `x` and `y`, broadcast; NaN if either is. A tie halves the gradient."""
 
-    def beats(self, a: Node, b: Node) -> Node:
-        return less(b, a)
+    beats = staticmethod(greater)
 
 
 class Minimum(Extreme):
     """The lesser of `x` and `y`, broadcast; NaN if either is. A tie halves the gradient."""
 
-    def beats(self, a: Node, b: Node) -> Node:
-        return less(a, b)
+    beats = less
 
 
 class Bitwise(Binary):

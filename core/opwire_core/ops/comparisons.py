@@ -86,3 +86,7 @@ class LessEqual(Comparison):
 equal = public(Equal())
 less = public(Less())
 less_equal = public(LessEqual())
+
+
+def greater(x: Node, y: Node) -> Node:
+    return less(y, x)

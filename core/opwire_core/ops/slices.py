@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 from opwire_core import dtypes
@@ -162,10 +162,8 @@ class Slice(Primitive):
     attributes = _BOX
     example = {"x": [[1, 2, 3], [4, 5, 6]], "axes": 1, "starts": 1, "stops": 3}
 
-    def __call__(
-        self, x: Node, axes: Integers, starts: Integers, stops: Integers, steps: Integers | None
-    ) -> Node:
-        return self.at(x, _read_box(x, axes, starts, stops, steps))
+    def __call__(self, x: Node, **cuts: Any) -> Node:
+        return self.at(x, _read_box(x, **cuts))
 
     def at(self, x: Node, box: Box) -> Node:
         return Node(self, (x,), box, x.dtype, box.shape)
@@ -176,15 +174,9 @@ class Slice(Primitive):
     def batch(self, result: Shape, x: Batched, **attrs: Any) -> Tracer:
         return x.along(self.name, "axes", attrs) if attrs["axes"] else x.tracer
 
-    def partial_shape(
-        self,
-        x: Shape,
-        axes: Integers,
-        starts: Integers,
-        stops: Integers,
-        steps: Integers | None = None,
-    ) -> Shape:
-        cuts = dict(zip(axes, map(slice, starts, stops, steps or [1] * len(axes)), strict=True))
+    def partial_shape(self, x: Shape, axes: Integers, **given: Any) -> Shape:
+        slices = map(slice, given["starts"], given["stops"], given.get("steps") or repeat(1))
+        cuts = dict(zip(axes, slices, strict=True))
         return tuple(
             len(range(length)[cuts[axis]]) if axis in cuts and length != UNKNOWN else length
             for axis, length in enumerate(x)
@@ -199,17 +191,9 @@ class PutSlice(Primitive):
     attributes = _BOX
     example = {"x": [[1, 2, 3], [4, 5, 6]], "y": 0, "axes": 1, "starts": 1, "stops": 3}
 
-    def __call__(
-        self,
-        x: Node,
-        y: Node,
-        axes: Integers,
-        starts: Integers,
-        stops: Integers,
-        steps: Integers | None,
-    ) -> Node:
+    def __call__(self, x: Node, y: Node, **cuts: Any) -> Node:
         check_tensors(x=x)
-        return self.at(x, y, _read_box(x, axes, starts, stops, steps))
+        return self.at(x, y, _read_box(x, **cuts))
 
     def at(self, x: Node, y: Node, box: Box) -> Node:
         """In the node, `y` has the box's shape and the dtype of `x`."""

@@ -19,6 +19,7 @@ from opwire_core.errors import (
     show,
 )
 from opwire_core.graph import Shape
+from opwire_core.ops.elementwise import check_fits
 from opwire_core.pacing import strides
 
 _NON_FINITE = re.compile(r"nan|[+-]?inf(inity)?", re.IGNORECASE | re.ASCII)
@@ -128,10 +129,7 @@ def _read_integer(item: object, dtype: DType) -> int:
         raise _unexpected(
             item, "true or false" if dtype is dtypes.bool_ else f"an integer for {dtype}"
         )
-    if int(item) not in (allowed := dtypes.integer_range(dtype)):
-        raise NumberOverflowError(
-            f"{show(item)} does not fit {dtype}, which holds {allowed[0]} to {allowed[-1]}"
-        )
+    check_fits(item, dtype)
     return item
 
 

@@ -19,7 +19,7 @@ from opwire_core.errors import (
 )
 from opwire_core.graph import TensorType
 from opwire_core.program import type_of
-from opwire_core.requests import Document
+from opwire_core.requests import Document, expect
 from opwire_core.wire import JSON, frames, json_tensors, parsing
 from opwire_service.api.schemas import Elements, Shape
 from opwire_service.api.v2.models import DATATYPES, VERSION, Model
@@ -84,17 +84,18 @@ class Inference:
         check_fields(
             request, ("id", "parameters", "inputs", "outputs", "model_name", "model_version")
         )
-        if request.get("id") is not None:
-            self._about["id"] = _expect(request["id"], str, "id")
+        if isinstance(id := request.get("id"), str):
+            self._about["id"] = id
+        elif id is not None:
+            raise InvalidArgumentError(f"id: expected a string, got {show(id)}")
         parameters = _parameters(request)
         self._binary_by_default = read_flag(parameters.get("binary_data_output", False))
-        inputs = _expect(request.get("inputs"), list, "inputs")
-        requests.check_count(len(inputs), "inputs")
+        inputs = expect(request.get("inputs"), list, "inputs")
         operands = self._model.op.operand_names(len(inputs))
         input_names = set(self._model.inputs(operands))
         fields = read_parameters(parameters, self._model.op, input_names)
         self._add_inputs(inputs, input_names, fields)
-        outputs = _expect(request.get("outputs") or [], list, "outputs")
+        outputs = expect(request.get("outputs") or [], list, "outputs")
         self._add_outputs(outputs, {*self._model.outputs(operands), "out"}, fields)
 
         frame = body.frame(fields, self._model.op)
@@ -171,7 +172,7 @@ class Inference:
 
 
 def _named(value: object, field: str, names: Collection[str]) -> tuple[str, Document]:
-    given = _expect(value, dict, field)
+    given = expect(value, dict, field)
     name = given.get("name")
     if not isinstance(name, str) or name not in names:
         raise InvalidArgumentError(
@@ -181,13 +182,5 @@ def _named(value: object, field: str, names: Collection[str]) -> tuple[str, Docu
 
 
 def _parameters(owner: Document) -> Document:
-    parameters: Document = _expect(owner.get("parameters") or {}, dict, "parameters")
-    requests.check_count(len(parameters), "parameters")
+    parameters: Document = expect(owner.get("parameters") or {}, dict, "parameters")
     return parameters
-
-
-def _expect(value: object, kind: type, field: str) -> Any:
-    if not isinstance(value, kind):
-        noun = {"str": "a string", "list": "a list", "dict": "an object"}[kind.__name__]
-        raise InvalidArgumentError(f"{field}: expected {noun}, got {show(value)}")
-    return value
