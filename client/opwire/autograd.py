@@ -122,8 +122,8 @@ class PyLayer:
             result = cls.forward(ctx, *args, **keywords)
         if not (GRAD_ENABLED.get() and any(each.grad_fn for each in inputs)):
             return result
-        call = _Call(cls, ctx, inputs, [_count(x) for x in given if _count(x)], result)
-        outputs = call.attach(result)
+        sizes = [_count(x) for x in given if _count(x)]
+        outputs = _Application(cls, ctx, inputs, sizes, result).attach(result)
         ctx._constant = ()
         return outputs
 
@@ -136,7 +136,7 @@ class _Output:
         self.number = number
 
 
-class _Call:
+class _Application:
     """One application of a `PyLayer`, on the tape.
 
     Each output has an entry of its own, and they all lead to one joint entry. Their gradients

@@ -104,15 +104,15 @@ def as_part(layout: Layout, whole: Shape) -> Part | None:
 
 def read(layout: Layout, x: Tracer) -> Tracer:
     """The elements of `x` that have this layout in it."""
-    if window := _window(layout, x.shape):
-        part = slicing.index(window.basic, x.reshape(window.frame))
-        return part.transpose(gathering.inverse(window.order)).reshape(layout.shape)
+    if found := _as_slicing(layout, x.shape):
+        part = slicing.index(found.basic, x.reshape(found.frame))
+        return part.transpose(gathering.inverse(found.order)).reshape(layout.shape)
     return gathering.gather((0,), x.reshape([math.prod(x.shape)]), _positions(layout, x))
 
 
 def write(layout: Layout, x: Tracer, value: Tracer) -> Tracer:
     """`x`, after `value` is assigned to those elements."""
-    if not (window := _window(layout, x.shape)):
+    if not (found := _as_slicing(layout, x.shape)):
         flat = x.reshape([math.prod(x.shape)])
         return gathering.scatter("scatter", (0,), flat, _positions(layout, x), value).reshape(
             x.shape
@@ -120,11 +120,11 @@ def write(layout: Layout, x: Tracer, value: Tracer) -> Tracer:
     if value.shape:
         long_axes = [length for length in layout.shape if length > 1]
         value = slicing.broadcast_value(value, layout.shape).reshape(long_axes)
-        value = value.transpose(window.order)
-    return slicing.assign_by_index(window.basic, x.reshape(window.frame), value).reshape(x.shape)
+        value = value.transpose(found.order)
+    return slicing.assign_by_index(found.basic, x.reshape(found.frame), value).reshape(x.shape)
 
 
-class _Window(NamedTuple):
+class _Slicing(NamedTuple):
     """A layout as a basic index of the whole, once that is reshaped to `frame`."""
 
     frame: Shape
@@ -133,16 +133,16 @@ class _Window(NamedTuple):
     """For each slice in `basic`, its place among the layout's axes that are longer than 1."""
 
 
-def _window(layout: Layout, whole: Shape) -> _Window | None:
+def _as_slicing(layout: Layout, whole: Shape) -> _Slicing | None:
     axes = [axis for axis in zip(layout.shape, layout.strides, strict=True) if axis[0] > 1]
     bounds = [math.prod(whole), *sorted((abs(stride) for _, stride in axes), reverse=True), 1]
     by_strides = tuple(outer // inner for outer, inner in pairwise(bounds))
     frames = whole, (bounds[0],), by_strides
-    windows = (_fit(layout.offset, axes, x) for x in frames if math.prod(x) == bounds[0])
-    return next(filter(None, windows), None)
+    fits = (_fit(layout.offset, axes, x) for x in frames if math.prod(x) == bounds[0])
+    return next(filter(None, fits), None)
 
 
-def _fit(offset: int, axes: list[tuple[int, int]], frame: Shape) -> _Window | None:
+def _fit(offset: int, axes: list[tuple[int, int]], frame: Shape) -> _Slicing | None:
     """Give each axis of a layout, as its length and stride, an axis of `frame` to run along."""
     basic: list[int | Slice] = []
     order, unit = list[int](), math.prod(frame)
@@ -161,7 +161,7 @@ def _fit(offset: int, axes: list[tuple[int, int]], frame: Shape) -> _Window | No
         cut = start, (last + 1 if step > 0 else last - 1 if last else -END), step
         basic.append(WHOLE if cut == (0, length, 1) else cut)
         order += along
-    return _Window(frame, tuple(basic), tuple(order))
+    return _Slicing(frame, tuple(basic), tuple(order))
 
 
 def _positions(layout: Layout, x: Tracer) -> Tracer:

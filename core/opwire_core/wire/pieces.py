@@ -74,28 +74,28 @@ def parse_in_pieces(text: bytes, parse: Callable[[bytes], Any]) -> Any:
 
 
 def _cuts(text: bytes) -> Iterator[tuple[int, bytes]]:
-    """The last comma of each window and then the end, each with the brackets that are open."""
+    """The last comma of each chunk and then the end, each with the brackets that are open."""
     start, in_string, opened = 0, False, b""
     while start + PIECE < len(text):
-        window, in_string = _without_strings(text[start : start + PIECE], in_string)
-        left, comma, right = window.rpartition(b",")
+        chunk, in_string = _without_strings(text[start : start + PIECE], in_string)
+        left, comma, right = chunk.rpartition(b",")
         if comma:
             opened = _still_open(opened, left)
             if not opened or opened.strip(b"[{") or len(opened) > MAX_NESTING + 1:
                 yield start + len(left) + 1, b""  # the text is malformed by here, so let it fail
             yield start + len(left), opened
         opened = _still_open(opened, right)[: MAX_NESTING + 2]
-        start += len(window)
+        start += len(chunk)
     yield len(text), b""
 
 
-def _without_strings(window: bytes, in_string: bool) -> tuple[bytes, bool]:
-    """The window with its strings blanked, and whether it ends in one. No escape is cut in two."""
-    if b"\\" in window:
-        window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__").removesuffix(b"\\")
-    if not in_string and b'"' not in window:
-        return window, False
-    codes = np.frombuffer(window, np.uint8)
+def _without_strings(chunk: bytes, in_string: bool) -> tuple[bytes, bool]:
+    """The chunk with its strings blanked, and whether it ends in one. No escape is cut in two."""
+    if b"\\" in chunk:
+        chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__").removesuffix(b"\\")
+    if not in_string and b'"' not in chunk:
+        return chunk, False
+    codes = np.frombuffer(chunk, np.uint8)
     inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
     return (codes * ~inside).tobytes(), bool(inside[-1])
 

@@ -21,7 +21,7 @@ from opwire_core import dtypes
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 
 
-class _Layout(NamedTuple):
+class _NormSpec(NamedTuple):
     axes: Axes
     """The axes that the statistics are taken over."""
     channels: Axes
@@ -67,7 +67,7 @@ def rms_norm(
 
 
 def _row_factors(axes: Axes, x: Tracer, epsilon: Tracer) -> Tracer:
-    _, factors = _standardized(_Layout(axes, axes, False, ()), x, epsilon)
+    _, factors = _standardized(_NormSpec(axes, axes, False, ()), x, epsilon)
     return factors.reshape([product(factors.shape)])
 
 
@@ -144,9 +144,9 @@ def batch_norm(
     axes = tuple(each for each in range(x.ndim) if each != axis)
     if not training if use_global_stats is None else use_global_stats:
         terms = _given(weight, bias)
-        layout = _Layout(axes, (axis,), True, tuple(terms))
+        spec = _NormSpec(axes, (axis,), True, tuple(terms))
         statistics = running_mean.detach(), running_var.detach()
-        composite = Composite(_by_running_statistics, (layout,), label="batch_norm")
+        composite = Composite(_by_running_statistics, (spec,), label="batch_norm")
         return call(composite, x, *statistics, float(epsilon), *terms.values())
     result = _record("batch_norm", x, axes, (axis,), epsilon, weight, bias)
     with no_grad():
@@ -161,10 +161,10 @@ def batch_norm(
 
 
 def _by_running_statistics(
-    layout: _Layout, x: Tracer, mean: Tracer, variance: Tracer, epsilon: Tracer, *terms: Tracer
+    spec: _NormSpec, x: Tracer, mean: Tracer, variance: Tracer, epsilon: Tracer, *terms: Tracer
 ) -> Tracer:
-    (axis,), wide = layout.channels, x.widen()
-    weight, bias = _weight_and_bias(layout, wide, terms)
+    (axis,), wide = spec.channels, x.widen()
+    weight, bias = _weight_and_bias(spec, wide, terms)
     spread = (per_channel(variance, x, axis, "running_var").double() + epsilon).op("sqrt")
     factor = (weight / spread if weight else 1 / spread).cast(wide.dtype)
     result = (wide - per_channel(mean, x, axis, "running_mean").cast(wide.dtype)) * factor
@@ -203,15 +203,13 @@ def _record(
     if x.is_complex():
         raise InvalidDTypeError(f"{op}: x is {x.dtype.name}; expected a real dtype")
     terms = _given(weight, bias)
-    layout = _Layout(axes, channels, is_centered, tuple(terms))
-    return call(
-        Composite(_norm, (layout,), _norm_vjp, label=op), x, float(epsilon), *terms.values()
-    )
+    spec = _NormSpec(axes, channels, is_centered, tuple(terms))
+    return call(Composite(_norm, (spec,), _norm_vjp, label=op), x, float(epsilon), *terms.values())
 
 
-def _norm(layout: _Layout, x: Tracer, epsilon: Tracer, *terms: Tracer) -> Tracer:
-    result, _ = _standardized(layout, x, epsilon)
-    weight, bias = _weight_and_bias(layout, result, terms)
+def _norm(spec: _NormSpec, x: Tracer, epsilon: Tracer, *terms: Tracer) -> Tracer:
+    result, _ = _standardized(spec, x, epsilon)
+    weight, bias = _weight_and_bias(spec, result, terms)
     result = result * weight if weight else result
     return (result + bias if bias else result).cast(x.inexact_dtype)
 
@@ -240,21 +238,21 @@ def _moments(axes: Axes, is_centered: bool, x: Tracer) -> tuple[Tracer, Tracer, 
     return mean, _reduced("mean", deviations * deviations, axes), scale
 
 
-def _standardized(layout: _Layout, x: Tracer, epsilon: Tracer) -> tuple[Tracer, Tracer]:
+def _standardized(spec: _NormSpec, x: Tracer, epsilon: Tracer) -> tuple[Tracer, Tracer]:
     """`x` with mean 0 and variance 1, and the factor that made the variance so."""
-    mean, mean_square, scale = _moments(layout.axes, layout.is_centered, x)
+    mean, mean_square, scale = _moments(spec.axes, spec.is_centered, x)
     factor = 1 / (mean_square + (epsilon / scale / scale if scale else epsilon)).op("sqrt")
-    deviations = x - mean if layout.is_centered else x
+    deviations = x - mean if spec.is_centered else x
     standard = (deviations / scale if scale else deviations) * factor
     dtype = dtypes.computed_as(x.inexact_dtype)
     return standard.cast(dtype), (factor / scale if scale else factor).cast(dtype)
 
 
-def _weight_and_bias(layout: _Layout, x: Tracer, terms: Sequence[Tracer]) -> list[Tracer | None]:
+def _weight_and_bias(spec: _NormSpec, x: Tracer, terms: Sequence[Tracer]) -> list[Tracer | None]:
     """Each in the dtype of `x`, and in a shape that broadcasts with it."""
-    lengths = [x.shape[axis] for axis in layout.channels]
-    shape = [*lengths, *[1] * (x.rank - 1 - layout.channels[-1])]
-    given = dict(zip(layout.terms, terms, strict=True))
+    lengths = [x.shape[axis] for axis in spec.channels]
+    shape = [*lengths, *[1] * (x.rank - 1 - spec.channels[-1])]
+    given = dict(zip(spec.terms, terms, strict=True))
     for name, term in given.items():
         if product(term.shape) != math.prod(lengths):
             raise InvalidShapeError(
@@ -275,23 +273,23 @@ def _norm_vjp(
 
 
 def _norm_gradient(
-    layout: _Layout, index: int, seed: Tracer, x: Tracer, epsilon: Tracer, *terms: Tracer
+    spec: _NormSpec, index: int, seed: Tracer, x: Tracer, epsilon: Tracer, *terms: Tracer
 ) -> Tracer:
-    standard, factor = _standardized(layout, x, epsilon)
+    standard, factor = _standardized(spec, x, epsilon)
     seed = seed.cast(standard.dtype)
     if index:
-        term, name = terms[index - 2], layout.terms[index - 2]
-        others = tuple(axis for axis in range(x.rank) if axis not in layout.channels)
+        term, name = terms[index - 2], spec.terms[index - 2]
+        others = tuple(axis for axis in range(x.rank) if axis not in spec.channels)
         total = seed * standard if name == "weight" else seed
         total = _reduced("sum", total, others) if others else total
         return total.reshape(term.shape).cast(term.dtype)
-    weight, _ = _weight_and_bias(layout, standard, terms)
-    if weight and set(layout.channels).isdisjoint(layout.axes):
+    weight, _ = _weight_and_bias(spec, standard, terms)
+    if weight and set(spec.channels).isdisjoint(spec.axes):
         factor = factor * weight  # It is constant under the means.
     elif weight:
         seed = seed * weight
-    along, offset = (_reduced("mean", each, layout.axes) for each in (seed * standard, seed))
+    along, offset = (_reduced("mean", each, spec.axes) for each in (seed * standard, seed))
     slope = seed - standard * along
-    if layout.is_centered:
+    if spec.is_centered:
         slope = slope - offset
     return (slope * factor).cast(x.dtype)

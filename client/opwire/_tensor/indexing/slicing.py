@@ -30,16 +30,16 @@ def along_axis(axis: int, item: int | Slice, rank: int) -> BasicIndex:
 
 def index(basic: BasicIndex, x: Tracer) -> Tracer:
     """`x[basic]`."""
-    window, _, shape = _window(basic, x.shape)
-    return (x.op("slice", **window) if window["axes"] else x).reshape(shape)
+    attrs, _, shape = _slice_attrs(basic, x.shape)
+    return (x.op("slice", **attrs) if attrs["axes"] else x).reshape(shape)
 
 
 def assign_by_index(basic: BasicIndex, x: Tracer, value: Tracer) -> Tracer:
     """`x`, after `x[basic] = value`."""
-    window, with_every_axis, shape = _window(basic, x.shape)
+    attrs, with_every_axis, shape = _slice_attrs(basic, x.shape)
     if value.shape:
         value = broadcast_value(value, shape).reshape(with_every_axis)
-    return x.op("put_slice", value, **window)
+    return x.op("put_slice", value, **attrs)
 
 
 def assigned_value(shape: Shape, dtype: DType, value: Tracer) -> Tracer:
@@ -56,9 +56,9 @@ def broadcast_value(value: Tracer, shape: Shape) -> Tracer:
     return value.reshape(value.shape[extra:]).expand(shape)
 
 
-def _window(basic: BasicIndex, shape: Shape) -> tuple[dict[str, list[int]], Shape, Shape]:
+def _slice_attrs(basic: BasicIndex, shape: Shape) -> tuple[dict[str, list[int]], Shape, Shape]:
     """The attributes of a `slice` step, the shape of its result, and that of `x[basic]`."""
-    window: dict[str, list[int]] = {"axes": [], "starts": [], "stops": [], "steps": []}
+    attrs: dict[str, list[int]] = {"axes": [], "starts": [], "stops": [], "steps": []}
     with_every_axis: list[int] = []
     result = []
     for item in basic:
@@ -75,6 +75,6 @@ def _window(basic: BasicIndex, shape: Shape) -> tuple[dict[str, list[int]], Shap
             result.append(length)
         with_every_axis.append(length)
         if cut != WHOLE:
-            for field, number in zip(window.values(), (axis, *cut), strict=True):
+            for field, number in zip(attrs.values(), (axis, *cut), strict=True):
                 field.append(number)
-    return window, tuple(with_every_axis), tuple(result)
+    return attrs, tuple(with_every_axis), tuple(result)
