@@ -8,7 +8,7 @@ import numpy as np
 
 from opwire._captures import check_not_captured
 from opwire._dlpack import from_dlpack, is_capsule
-from opwire._lists import LISTS, NUMBERS, as_number, by_value, own_dtype, read_list
+from opwire._lists import LISTS, as_number, by_value, own_dtype, read_list
 from opwire_core import conversion, dtypes
 from opwire_core.dtypes import Array, DType
 from opwire_core.errors import (
@@ -19,8 +19,6 @@ from opwire_core.errors import (
     show,
 )
 from opwire_core.limits import MAX_NESTING, check_shape
-
-__all__ = ["NUMBERS", "as_array", "as_dense", "as_json", "as_number", "private_array"]
 
 _READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.bool_}
 

@@ -4,41 +4,26 @@ Parsing, planning and writing call `check` every few milliseconds. By default it
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+
+from opwire_core.contexts import assigned
 
 STRIDE = 1 << 16
 """Elements that one call into C should take at most, since it holds Python's lock throughout."""
 
 _check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
 _count: ContextVar[Callable[[int], None]] = ContextVar("count", default=lambda size: None)
+checked_by, counted_by = partial(assigned, _check), partial(assigned, _count)
 
 
 def check() -> None:
     _check.get()()
 
 
-@contextmanager
-def checked_by(checker: Callable[[], None]) -> Iterator[None]:
-    token = _check.set(checker)
-    try:
-        yield
-    finally:
-        _check.reset(token)
-
-
 def count(size: int) -> None:
     """Say that the work is taking so many more bytes. It may be stopped or paused here too."""
     _count.get()(size)
-
-
-@contextmanager
-def counted_by(counter: Callable[[int], None]) -> Iterator[None]:
-    token = _count.set(counter)
-    try:
-        yield
-    finally:
-        _count.reset(token)
 
 
 def strides(length: int, weight: int = 1) -> Iterator[slice]:

@@ -11,13 +11,14 @@ from opwire._arrays import as_array
 from opwire._bridge.graphs import Graph, new_input
 from opwire._captures import TRACING_FOR, Framework, check_not_captured
 from opwire._graph.composites import primitive
-from opwire._graph.random_keys import Key, TracedKeys, keys_from
+from opwire._graph.random_keys import KEY_SOURCE, Key, TracedKeys
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite
 from opwire._lists import as_number
 from opwire._ops import five
 from opwire._ops.grad_mode import enable_grad
 from opwire._tensor.tensor import Tensor
+from opwire_core.contexts import assigned
 from opwire_core.dtypes import Array, DType, Number
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, show
 from opwire_core.graph import TensorType
@@ -49,12 +50,9 @@ class GraphBuilder:
 
         If the function draws random numbers with no seed of its own, they follow from `new_key()`.
         """
-        token = TRACING_FOR.set(self._framework)
-        try:
-            with enable_grad(), keys_from(TracedKeys(new_key)):
-                yield
-        finally:
-            TRACING_FOR.reset(token)
+        keys = TracedKeys(new_key)
+        with assigned(TRACING_FOR, self._framework), assigned(KEY_SOURCE, keys), enable_grad():
+            yield
 
     def graph(self, results: Sequence[Any], dtype_for: Callable[[DType], DType] = _same) -> Graph:
         """Call it while `recording`. `dtype_for` gives the framework's dtype for one of ours."""

@@ -3,8 +3,7 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from opwire._graph.composites import primitive
@@ -79,19 +78,3 @@ def _mixed(words: Tracer) -> Tracer:
 
 
 KEY_SOURCE: ContextVar[KeyStream | TracedKeys | None] = ContextVar("key_source", default=None)
-
-
-@contextmanager
-def keys_from(source: KeyStream | TracedKeys) -> Iterator[None]:
-    token = KEY_SOURCE.set(source)
-    try:
-        yield
-    finally:
-        KEY_SOURCE.reset(token)
-
-
-@contextmanager
-def eager_draws() -> Iterator[None]:
-    """Draw once and for all, as an initialiser must, even while a graph is being built."""
-    with keys_from(STREAM):
-        yield

@@ -2,13 +2,14 @@
 
 import math
 
-from opwire._graph.random_keys import eager_draws
+from opwire._graph.random_keys import KEY_SOURCE, STREAM
 from opwire._graph.tracing import Composite, Tracer
 from opwire._namespaces import publish
 from opwire._ops.creation import full, to_tensor
 from opwire._ops.random import rand, randn, uniform
 from opwire._tensor.dispatch import call
 from opwire._tensor.tensor import Tensor
+from opwire_core.contexts import assigned
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 
 __all__ = [
@@ -21,7 +22,7 @@ class Initializer:
     """The base of initializers. Calling one on a tensor sets that tensor's values."""
 
     def __call__(self, param: Tensor, block: object = None) -> None:
-        with eager_draws():  # A static graph would otherwise draw the weight anew at each run.
+        with assigned(KEY_SOURCE, STREAM):  # A static graph would otherwise draw at each run.
             self.forward(param, block)
 
     def forward(self, var: Tensor, block: object = None) -> None:

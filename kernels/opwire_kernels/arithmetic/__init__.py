@@ -51,26 +51,19 @@ def recorded(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> F
 
 
 @lru_cache(maxsize=1024)
-def _statements(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> tuple[int, bool]:
+def _measure(op: str, count: int, work: DType, parameters: tuple[int, ...]) -> tuple[int, bool]:
     function = recorded(op, count, work, parameters)
     ops = [statement.op for statement in function.statements()]
-    return len(ops) + 100 * sum(x.op == "call" for x in function.body), "call" in ops
+    return 2 + len(ops) + 100 * sum(x.op == "call" for x in function.body), "call" in ops
 
 
-def cost_of(instruction: Instruction) -> int:
+def cost_of(x: Instruction) -> int:
     """About how many operations an instruction takes per element. Compile time grows with it."""
-    return (
-        2
-        + _statements(
-            instruction.op, len(instruction.args), instruction.work, instruction.parameters
-        )[0]
-    )
+    return _measure(x.op, len(x.args), x.work, x.parameters)[0]
 
 
-def calls_subroutine(instruction: Instruction) -> bool:
-    return _statements(
-        instruction.op, len(instruction.args), instruction.work, instruction.parameters
-    )[1]
+def calls_subroutine(x: Instruction) -> bool:
+    return _measure(x.op, len(x.args), x.work, x.parameters)[1]
 
 
 def partition(formula: Formula, most: int) -> list[Subformula]:

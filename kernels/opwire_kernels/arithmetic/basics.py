@@ -1,6 +1,7 @@
 """Sums, products, comparisons and signs of elements."""
 
 import math
+import operator
 
 from opwire_core import dtypes
 from opwire_core.ops import arithmetic, comparisons, elementwise, signs
@@ -8,27 +9,18 @@ from opwire_kernels.arithmetic import complex_functions as c
 from opwire_kernels.arithmetic.complexes import Complex, Element, equals
 from opwire_kernels.arithmetic.conversions import dtype_of, like
 from opwire_kernels.arithmetic.table import arithmetic_of
-from opwire_kernels.language import Value, fma, rarely, where
+from opwire_kernels.language import fma, rarely, where
 
-
-@arithmetic_of(elementwise.cast)
-def cast(x: Element) -> Element:
-    return x
+arithmetic_of(elementwise.cast)(lambda x: x)
+arithmetic_of(arithmetic.subtract)(operator.sub)
+arithmetic_of(arithmetic.negative)(operator.neg)
+arithmetic_of(comparisons.less)(operator.lt)
+arithmetic_of(comparisons.less_equal)(operator.le)
 
 
 @arithmetic_of(arithmetic.add)
 def add(x: Element, y: Element) -> Element:
     return x | y if dtype_of(x) is dtypes.bool_ else x + y
-
-
-@arithmetic_of(arithmetic.subtract)
-def subtract(x: Element, y: Element) -> Element:
-    return x - y
-
-
-@arithmetic_of(arithmetic.negative)
-def negative(x: Element) -> Element:
-    return -x
 
 
 @arithmetic_of(arithmetic.conj)
@@ -62,16 +54,6 @@ def unless_zero(x: Element, y: Element) -> Element:
 @arithmetic_of(comparisons.equal)
 def equal(x: Element, y: Element) -> Element:
     return (x.real == y.real) & (x.imag == y.imag) if isinstance(x, Complex) else x == y
-
-
-@arithmetic_of(comparisons.less)
-def less(x: Value, y: Value) -> Value:
-    return x < y
-
-
-@arithmetic_of(comparisons.less_equal)
-def less_equal(x: Value, y: Value) -> Value:
-    return x <= y
 
 
 @arithmetic_of(signs.abs_)

@@ -20,14 +20,19 @@ def _late_log_term(k: int) -> Fraction:
     return _log_term(k + 2)
 
 
-def _late_exp_term(k: int) -> Fraction:
+def late_exp_term(k: int) -> Fraction:
     return Fraction(1, math.factorial(k + 2))
+
+
+def octave_of(x: Value) -> Value:
+    """The exponent of the nearest power of two."""
+    return (bits_of(x) - bits_of(constant(math.sqrt(0.5), x.dtype))) >> format_of(x).fraction_bits
 
 
 def log_pair(x: Value, exponent: Value | None = None) -> Pair:
     """`log(x * 2 ** exponent)` for a positive, normal `x`, to 12 more bits than `x` has."""
     format, is_single = format_of(x), x.dtype is dtypes.float32
-    octave = (bits_of(x) - bits_of(constant(math.sqrt(0.5), x.dtype))) >> format.fraction_bits
+    octave = octave_of(x)
     m = (bits_of(x) - (octave << format.fraction_bits)).view(x.dtype)  # from sqrt(1/2) to sqrt(2)
     k = (octave if exponent is None else octave + exponent).to(dtypes.int32).to(x.dtype)
 
@@ -83,7 +88,7 @@ def exp_scaled(x: Value, low: Value | float) -> Scaled:
     r, r_low = fma(k, -two_high, x), fma(k, -two_low, low)  # the first is exact
     degree = 5 if x.dtype is dtypes.float32 else 10
     head = 1 + r
-    tail = fma(r * r, polynomial(r, economized(_late_exp_term, -0.35, 0.35, degree)), 1 - head + r)
+    tail = fma(r * r, polynomial(r, economized(late_exp_term, -0.35, 0.35, degree)), 1 - head + r)
     exponent = bits_of(rounded) - bits_of(constant(format.rounder, x.dtype))
     return Scaled(head + fma(r_low, head + tail, tail), exponent)
 

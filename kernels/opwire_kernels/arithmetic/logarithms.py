@@ -1,16 +1,15 @@
 """`log1p` and `log2`. They need fewer digits than a power does, so they work in single floats."""
 
-import math
 from fractions import Fraction
 
 from opwire_core.dtypes import float32, int32
 from opwire_core.ops import functions
-from opwire_kernels.arithmetic.exponentials import is_positive_normal, log_of_any
+from opwire_kernels.arithmetic.exponentials import is_positive_normal, log_of_any, octave_of
 from opwire_kernels.arithmetic.floats import bits_of, copysign, format_of, is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.arithmetic.series import LOG_2, economized, polynomial
 from opwire_kernels.arithmetic.table import arithmetic_of
-from opwire_kernels.language import Value, constant, fma, rarely, where
+from opwire_kernels.language import Value, fma, rarely, where
 
 
 def _term(k: int) -> Fraction:
@@ -25,14 +24,9 @@ def _near_one(f: Value) -> Value:
     return fma(s, fma(t, series, -f), f)
 
 
-def _octave(x: Value) -> Value:
-    """The exponent of the nearest power of two."""
-    return (bits_of(x) - bits_of(constant(math.sqrt(0.5), x.dtype))) >> format_of(x).fraction_bits
-
-
 @arithmetic_of(functions.log1p)
 def log1p(x: Value) -> Value:
-    octave = _octave(x + 1)
+    octave = octave_of(x + 1)
     scale = format_of(x).power_of_two(-octave)
     result = fma(octave.to(int32).to(x.dtype), float(LOG_2), _near_one(fma(x, scale, scale - 1)))
     return rarely(~((x > -1) & (x < 2.0**100)), _far_log1p, x, otherwise=copysign(result, x))
@@ -48,7 +42,7 @@ def log2(x: Value) -> Value:
 
 
 def _normal_log2(x: Value, exponent: Value | None = None) -> Value:
-    octave = _octave(x)
+    octave = octave_of(x)
     rest = (bits_of(x) - (octave << format_of(x).fraction_bits)).view(x.dtype)
     whole = octave if exponent is None else octave + exponent
     return fma(_near_one(rest - 1), float(1 / LOG_2), whole.to(int32).to(x.dtype))

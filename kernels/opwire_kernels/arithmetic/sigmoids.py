@@ -1,11 +1,9 @@
 """`expm1`, and the S-shaped functions that are quotients of exponentials."""
 
-import math
-from fractions import Fraction
-
 from opwire_core.dtypes import float32
 from opwire_core.ops import functions
 from opwire_kernels.arithmetic.complexes import Element
+from opwire_kernels.arithmetic.exponentials import late_exp_term
 from opwire_kernels.arithmetic.floats import bits_of, clamp, copysign, format_of
 from opwire_kernels.arithmetic.series import LOG_2, economized, polynomial, split
 from opwire_kernels.arithmetic.table import arithmetic_of
@@ -13,10 +11,6 @@ from opwire_kernels.language import Value, constant, fma, minimum, where
 
 LIFT = 100
 """Tails are worked out `2 ** LIFT` times too large, so that only the last step can underflow."""
-
-
-def _term(k: int) -> Fraction:
-    return Fraction(1, math.factorial(k + 2))
 
 
 def exp_parts(x: Value, shift: int = 0, low: Value | None = None) -> tuple[Value, Value]:
@@ -27,7 +21,7 @@ def exp_parts(x: Value, shift: int = 0, low: Value | None = None) -> tuple[Value
     k, (two_high, two_low) = rounder - rounded, split(LOG_2, x.dtype)
     exact = fma(k, two_high, x)
     r = fma(k, two_low, exact) if low is None else exact + fma(k, two_low, low)
-    series = polynomial(r, economized(_term, -0.35, 0.35, 4 if x.dtype is float32 else 10))
+    series = polynomial(r, economized(late_exp_term, -0.35, 0.35, 4 if x.dtype is float32 else 10))
     return (bits_of(rounded) << format.fraction_bits).view(x.dtype), fma(r * r, series, r)
 
 

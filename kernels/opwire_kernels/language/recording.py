@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from opwire_core.contexts import assigned
 from opwire_core.dtypes import DType
 
 T = TypeVar("T")
@@ -134,9 +135,6 @@ current = _CURRENT.get
 def recording(name: str, converts_halves: bool = True) -> Iterator[Function]:
     """Record a function. Whatever neither its `results` nor its stores depend on is dropped."""
     function = Function(name, converts_halves)
-    token = _CURRENT.set(function)
-    try:
+    with assigned(_CURRENT, function):
         yield function
-    finally:
-        _CURRENT.reset(token)
     function._drop_unused()
