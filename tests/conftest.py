@@ -1,3 +1,4 @@
+import gc
 import os
 
 import httpx
@@ -41,6 +42,10 @@ def client(url):
 @pytest.fixture(scope="session")
 def cpu():
     return EngineTarget(CpuBackend(threads=2))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # So that a full collection passes over the tests, PyTorch and JAX.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -25,7 +25,7 @@ def test_a_planted_bug_is_wrong(name):
     assert "raised" not in report.findings[0].message
 
 
-@pytest.mark.parametrize("name", sampled(HONEST, 7))
+@pytest.mark.parametrize("name", sampled(HONEST, 10))
 def test_an_honest_kernel_passes(name):
     subject = HONEST[name]
     assert_correct(subject.kernel, subject.spec, **subject.options)
@@ -36,7 +36,7 @@ FAMILIES = softmaxes.FAMILIES | layers.FAMILIES
 
 def authored(kind):
     names = [(name, each) for name, family in FAMILIES.items() for each in getattr(family, kind)]
-    return sampled([(*each, dtype) for each in names for dtype in ("float32", "bfloat16")], 11)
+    return sampled([(*each, dtype) for each in names for dtype in ("float32", "bfloat16")], 19)
 
 
 @pytest.mark.parametrize(("family", "name", "dtype"), authored("bugs"))

@@ -122,7 +122,7 @@ def replay(program):
     return [values[name] for name in program.fetch]
 
 
-@pytest.mark.parametrize("seed", sampled(range(200), 10))
+@pytest.mark.parametrize("seed", sampled(range(200), 20))
 def test_backward_has_the_bits_of_the_engines_own_pass(seed):
     dtypes = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
     program = random_program(seed, dtypes=dtypes, grads=0)
@@ -153,7 +153,7 @@ MOVES = [
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", sampled(range(12), 3))
 def test_random_expressions_agree_with_pytorch_to_the_second_derivative(seed, dtype):
     torch = pytest.importorskip("torch", reason="PyTorch is the peer that this compares with")
     rng = np.random.default_rng(seed)

@@ -31,6 +31,11 @@ def name_cases():
             yield case(line, rest, is_quick=False)
 
 
+def function_cases():
+    for line, dtypes in lines.FUNCTIONS.items():
+        yield from (case(line, [dtype], is_quick=dtype == dtypes[0]) for dtype in dtypes)
+
+
 def index_cases():
     seeds = {line: seed for seed in reversed(range(600)) for line in lines.random_index(seed)}
     return [case(line, ["float32"], is_quick=seed < 60) for line, seed in seeds.items()]
@@ -99,7 +104,7 @@ def test_random_indices_agree(line, dtypes, outcomes):
     compare(line, dtypes, outcomes)
 
 
-@pytest.mark.parametrize(("line", "dtypes"), [case(*x) for x in lines.FUNCTIONS.items()])
+@pytest.mark.parametrize(("line", "dtypes"), list(function_cases()))
 def test_users_functions_agree(line, dtypes, outcomes, connected):
     """Some make tables in float32, whatever the dtype of their inputs."""
     compare(line, dtypes, outcomes, least_tolerance=1e-6)

@@ -8,6 +8,7 @@ from mpmath import exp, log, log1p
 
 import opwire as paddle
 import opwire.nn.functional as F
+from tests.sweep import sampled
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
 
@@ -93,7 +94,7 @@ def many_digits():
         yield
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", sampled(DTYPES, 2))
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_four_ulp(name, dtype, rng):
     (ours, exact), x = FUNCTIONS[name], rows(rng, dtype)

@@ -254,15 +254,18 @@ def test_bad_input_is_refused_on_its_line(act, error, message, programs):
     assert not programs
 
 
+@pytest.mark.full_sweep
 def test_a_type_checker_accepts_the_examples_and_sees_real_types(tmp_path):
-    api = pytest.importorskip("mypy.api", reason="mypy is not installed")
+    pytest.importorskip("mypy", reason="mypy is not installed")
     probe = tmp_path / "probe.py"
     probe.write_text(TYPED_USE + "".join(use_of_each_name()))
     root = Path(__file__).parents[3]
     options = ["--strict", "--config-file", root / "pyproject.toml"]
     options += ["--cache-dir", root / ".mypy_cache"]
-    report, _, status = api.run([*map(str, options), str(probe), str(root / "examples")])
-    assert status == 0, report
+    # In this process, mypy would leave a heap that slows every later `gc.collect()` to seconds.
+    command = [sys.executable, "-m", "mypy", *options, probe, root / "examples"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_importing_and_recording_load_no_heavy_package():

@@ -131,14 +131,15 @@ def test_a_read_is_split_to_fit_the_body_and_the_memory_of_a_server():
             opwire.to_tensor(np.ones(1 << 17, "float32")).sum().item()
 
 
-def test_a_chain_of_100_000_ops_and_its_gradient(server):
+@pytest.mark.parametrize("length", sampled([2_000, 100_000], 2))
+def test_a_long_chain_of_ops_and_its_gradient(server, length):
     factors = np.float32([1.00001, 0.99999, 1.00002, 0.99998])
     with opwire.connect(server.url):
         x = opwire.ones([4], requires_grad=True)
         y, factor = x, opwire.to_tensor(factors)
-        for _ in range(100_000):
+        for _ in range(length):
             y = y * factor
         y.backward()
         value, gradient = opwire.fetch(y, x.grad)
-    expected = np.multiply.accumulate(np.tile(factors, (100_000, 1)))[-1]
+    expected = np.multiply.accumulate(np.tile(factors, (length, 1)))[-1]
     assert value.tolist() == gradient.tolist() == expected.tolist()
