@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypedDict, cast
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from opwire._arrays import as_array, as_dense, as_json
 from opwire._installation import require_full_package
-from opwire._lists import NUMBERS, as_number
+from opwire._lists import as_number
 from opwire._refs import Ref
 from opwire._transport import calls
 from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
@@ -171,8 +172,7 @@ class Client:
         >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
         array([4, 6])
         """
-        route = calls.forward_route(op)
-        out: Array = self._call(route, _fields(op, operands, attrs), op)["out"]
+        out: Array = self._call(calls.op_route(op), _fields(op, operands, attrs), op)["out"]
         return out
 
     def backward(
@@ -192,7 +192,7 @@ class Client:
         >>> Client().backward("cumprod", [3.0, 0.0, 5.0], dim=0)
         {'x': array([ 1., 18.,  0.])}
         """
-        route = calls.backward_route(op)
+        route = calls.op_route(op, is_backward=True)
         fields = {**_fields(op, operands, attrs), "wrt": wrt, "return_out": return_out}
         if grad_out is not None:
             fields["grad_out"] = grad_out
@@ -287,21 +287,14 @@ class Client:
 
     def _call(self, route: Route, fields: Document, op: str = "") -> Document:
         """Send a caller's fields, and store again any tensor that the server has lost."""
-        refs: dict[str, Ref] = {}
-
-        def as_value(value: Any) -> program.Value:
-            if type(value) in NUMBERS:
-                return value  # type: ignore[no-any-return]
-            if isinstance(value, Ref):
-                refs[value.id] = value
-                return program.StoredId(value.id)
-            number = as_number(value)
-            return as_dense(value, fields.get("dtype") is not None) if number is None else number
-
-        body, deadline = map_tensors(fields, as_value, as_json, OPS.get(op)), self._deadline()
+        convert = _as_value if fields.get("dtype") is None else _as_value_to_cast
+        body, deadline = map_tensors(fields, convert, as_json, OPS.get(op)), self._deadline()
         try:
             return self._send(route, body, deadline)
         except TensorNotFoundError as error:
+            given: list[object] = []
+            map_values(fields, given.append)
+            refs = {each.id: each for each in given if isinstance(each, Ref)}
             if any(refs[id]._array is None for id in error.missing):
                 raise
             lost = [refs[id] for id in error.missing]
@@ -316,6 +309,18 @@ class Client:
         self._send(calls.put_route(ref.id), {"tensor": ref._array}, deadline)
 
 
+def _as_value(value: Any, will_be_cast: bool = False) -> program.Value:
+    if type(value) is not np.ndarray:
+        if isinstance(value, Ref):
+            return program.StoredId(value.id)
+        if (number := as_number(value)) is not None:
+            return number
+    return as_dense(value, will_be_cast)
+
+
+_as_value_to_cast = partial(_as_value, will_be_cast=True)
+
+
 def _fields(op: str, operands: Sequence[ArrayOperand], attrs: Mapping[str, object]) -> Document:
     """The operands under their names. Those of an op that only a newer server has are x and y."""
     known = OPS.get(op)
@@ -325,11 +330,10 @@ def _fields(op: str, operands: Sequence[ArrayOperand], attrs: Mapping[str, objec
             f"{op}: got {len(operands)} operands, expected {' and '.join(names)}; "
             "name its attributes"
         )
-    fields: Document = dict(zip(names, operands, strict=False))
-    for name, value in attrs.items():
-        if name in fields:
-            raise InvalidArgumentError(f"{op}: {name} is given both by position and by name")
-        fields[name] = value
+    fields: Document = dict(zip(names, operands), **attrs)  # noqa: B905, since some may be missing
+    if len(fields) < len(operands) + len(attrs):
+        name = next(name for name in names if name in attrs)
+        raise InvalidArgumentError(f"{op}: {name} is given both by position and by name")
     return fields
 
 

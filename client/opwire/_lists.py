@@ -25,6 +25,8 @@ Part = list[Any] | Array
 
 def as_number(value: object) -> Number | None:
     """The value, if it is a weak number. A NumPy scalar is not: it has a dtype."""
+    if type(value) in NUMBERS:
+        return value  # type: ignore[return-value]
     if not isinstance(value, NUMBERS) or isinstance(value, np.generic):
         return None
     kinds: tuple[Callable[[Any], Number], ...] = NUMBERS

@@ -1,6 +1,6 @@
 """The twelve dtypes, their names, and the promotion of two of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -27,15 +27,13 @@ class DType:
     name: str
     kind: Kind
     numpy: np.dtype[Any]
+    itemsize: int = field(init=False)
+    inexact: bool = field(init=False)
+    """Whether this is a float or complex type, and so can have a gradient."""
 
-    @property
-    def itemsize(self) -> int:
-        return self.numpy.itemsize
-
-    @property
-    def inexact(self) -> bool:
-        """Whether this is a float or complex type, and so can have a gradient."""
-        return self.kind >= Kind.FLOAT
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "itemsize", self.numpy.itemsize)
+        object.__setattr__(self, "inexact", self.kind >= Kind.FLOAT)
 
     def __repr__(self) -> str:
         return self.name

@@ -44,8 +44,8 @@ def check_rank(rank: int) -> None:
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
-    check_rank(len(shape))
-    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+    if len(shape) > MAX_RANK or (math.prod(shape) or math.prod(filter(None, shape))) > MAX_ELEMENTS:
+        check_rank(len(shape))
         raise LimitExceededError.past(
             "max_elements", f"shape {show(list(shape))} is past the limit of 2**48 elements"
         )

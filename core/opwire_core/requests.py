@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_core import ops, pacing
+from opwire_core import dtypes, ops, pacing
 from opwire_core.attributes import FLAG, Attribute, check_fields
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -28,19 +28,22 @@ from opwire_core.limits import MAX_NAME, MAX_OPERANDS, MAX_STEPS
 from opwire_core.program import (
     GRAD,
     HASHED,
+    Attrs,
     ParsedProgram,
     Step,
     StoredId,
+    Template,
     Value,
     lift,
     read_stored_id,
-    type_of,
 )
 
 Document = dict[str, Any]
 
 RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", default=False)
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
+_DEVICE = re.compile(DEVICE_PATTERN)
+_gradient_name = "grad_{}".format
 
 
 @dataclass(slots=True)
@@ -56,8 +59,10 @@ def _no_store(refs: list[StoredId]) -> Sequence[TensorType]:
 
 def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
-    inputs, step = _read_op(ops.lookup(name), document)
-    return Request(ParsedProgram(inputs, *lift([step]), ("out",), read_device(document)), dict)
+    op = ops.lookup(name)
+    inputs, operands, attrs = _read_op(op, document)
+    steps = (_steps_of.__wrapped__ if op.variadic else _steps_of)(op.name, operands, attrs)
+    return Request(ParsedProgram(inputs, *steps, ("out",), read_device(document)), dict)
 
 
 def read_backward(
@@ -69,24 +74,33 @@ def read_backward(
     op = ops.lookup(name)
     if not op.operands:
         raise InvalidArgumentError(f"{op.name}: it has no operands, and so no gradients")
-    inputs, forward = _read_op(op, document, "grad_out", "wrt", "return_out")
+    inputs, operands, attrs = _read_op(op, document, "grad_out", "wrt", "return_out")
     wrt = _read_wrt(document.get("wrt"), inputs, stored)
     seed: tuple[str, ...] = ()
     if "grad_out" in document:
         inputs["grad_out"], seed = document["grad_out"], ("grad_out",)
-    steps = [
-        Step(GRAD, ("out", operand, *seed), (), f"grad_{operand}", f"gradient of {op.name}")
-        for operand in wrt
-    ]
-    extra = ("out",) if RETURN_OUT.read(document) else ()
+    steps_of = _steps_of.__wrapped__ if op.variadic else _steps_of
+    steps, names = steps_of(op.name, operands, attrs, wrt, seed), tuple(map(_gradient_name, wrt))
 
     def reply(outputs: dict[str, Array]) -> Document:
-        grads = {operand: outputs.pop(f"grad_{operand}") for operand in wrt}
-        return {"grads": grads, **outputs}
+        return {"grads": dict(zip(wrt, map(outputs.pop, names), strict=True)), **outputs}
 
-    fetch = (*(step.out for step in steps), *extra)
-    program = ParsedProgram(inputs, *lift([forward, *steps]), fetch, read_device(document))
-    return Request(program, reply)
+    fetch = (*names, "out") if RETURN_OUT.read(document) else names
+    return Request(ParsedProgram(inputs, *steps, fetch, read_device(document)), reply)
+
+
+@lru_cache(maxsize=128)
+def _steps_of(
+    op: str,
+    operands: tuple[str, ...],
+    attrs: Attrs,
+    wrt: tuple[str, ...] = (),
+    seed: tuple[str, ...] = (),
+) -> tuple[Template, tuple[int, ...]]:
+    """One op and its gradients, as a template and its lengths."""
+    label = f"gradient of {op}"
+    gradients = (Step(GRAD, ("out", x, *seed), (), _gradient_name(x), label) for x in wrt)
+    return lift([Step(op, operands, attrs, "out", op), *gradients])
 
 
 def read_program(document: Document) -> Request:
@@ -169,15 +183,17 @@ def check_count(count: int, field: str) -> None:
         )
 
 
-def _read_op(op: Op, document: Document, *extra: str) -> tuple[dict[str, Value], Step]:
+def _read_op(
+    op: Op, document: Document, *extra: str
+) -> tuple[dict[str, Value], tuple[str, ...], Attrs]:
+    """The operands by name, their names, and the attributes."""
     try:
         check = _operands_among.__wrapped__ if op.variadic else _operands_among
         operands = check(op, extra, *document)
         attrs = read_attributes(op, document) if op.attributes else ()
     except OpwireError as error:
         raise error.at(op.name) from None
-    inputs = {operand: document[operand] for operand in operands}
-    return inputs, Step(op.name, operands, attrs, "out", op.name)
+    return {operand: document[operand] for operand in operands}, operands, attrs
 
 
 @lru_cache(maxsize=512)
@@ -204,16 +220,19 @@ def _read_wrt(
     wrt: object,
     operands: Mapping[str, Value],
     stored: Callable[[list[StoredId]], Sequence[TensorType]],
-) -> list[str]:
+) -> tuple[str, ...]:
     if wrt is None:
-        refs = {name: x for name, x in operands.items() if isinstance(x, StoredId)}
-        tensors = {name: type_of(x) for name, x in operands.items() if isinstance(x, np.ndarray)}
-        tensors.update(zip(refs, stored(list(refs.values())), strict=True))
-        inexact = [name for name in operands if name in tensors and tensors[name].dtype.inexact]
+        tensors = {}
+        for name, x in operands.items():
+            if isinstance(x, np.ndarray):
+                tensors[name] = dtypes.from_numpy(x.dtype)
+        if refs := {name: x for name, x in operands.items() if type(x) is StoredId}:
+            tensors.update(zip(refs, (x.dtype for x in stored([*refs.values()])), strict=True))
+        inexact = [name for name in operands if name in tensors and tensors[name].inexact]
         if tensors and not inexact:
-            found = " and ".join(f"{name} is {x.dtype}" for name, x in list(tensors.items())[:4])
+            found = " and ".join(f"{name} is {x}" for name, x in list(tensors.items())[:4])
             raise InvalidDTypeError(f"{found}; gradients need a float or complex tensor")
-        return inexact or list(operands)
+        return tuple(inexact or operands)
     names = [wrt] if isinstance(wrt, str) else expect(wrt, list, "wrt")
     if not names:
         raise InvalidArgumentError("wrt: name at least one operand, or leave it out")
@@ -222,7 +241,7 @@ def _read_wrt(
             raise InvalidArgumentError(
                 f"wrt: {show(name)} is no operand; {suggest(name, operands)}"
             )
-    return list(dict.fromkeys(names))
+    return tuple(dict.fromkeys(names))
 
 
 def read_steps(steps: Iterable[object]) -> Iterator[Step]:
@@ -319,7 +338,7 @@ def _check_donations(program: ParsedProgram, reads: Mapping[str, int]) -> None:
 
 def read_device(document: Document) -> str | None:
     device = document.get("device")
-    if device is None or (isinstance(device, str) and re.fullmatch(DEVICE_PATTERN, device)):
+    if device is None or (isinstance(device, str) and _DEVICE.fullmatch(device)):
         return device
     raise InvalidArgumentError(f"device: got {show(device)}, expected 'cpu', 'cuda' or 'cuda:N'")
 

@@ -3,9 +3,9 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,17 @@ INSTANT = 0.001
 """Seconds. Work this short is not worth handing to another thread."""
 
 
-class Downloads(NamedTuple):
-    slots: list[Slot]
-    places: list[tuple[int | None, bool, bool]]
-    """For each fetched value: which of the slots it is, whether an input or an earlier value has
-    that memory too, and whether the store will."""
+class Download(NamedTuple):
+    """How to make one fetched value from the arrays that `Transfers.finish` gives."""
+
+    name: str
+    type: TensorType
+    place: int | None
+    """Which of those arrays it is. An empty tensor has none."""
+    is_shared: bool
+    """Whether an input or an earlier value has that memory too."""
+    is_kept: bool
+    """Whether the store will."""
 
 
 @dataclass
@@ -44,40 +50,31 @@ class Executable:
     """The integers that each of these inputs may be."""
     orders: Mapping[str, tuple[int, ...]]
     """The order in memory of the axes of these inputs."""
-    last_duration: float = math.inf
-    _downloads: Downloads | None = None
+    fetch: Sequence[str]
+    last_duration: float = field(default=math.inf, init=False)
 
-    @cached_property
-    def peak_bytes(self) -> int:
+    def __post_init__(self) -> None:
+        outputs, count = self.plan.outputs, len(self.fetch)
+        self.peak_bytes = max(self.executor.peak_bytes, sum([type.nbytes for _, type in outputs]))
         """The most memory that a run holds beyond its inputs.
 
         Every output counts, since one that repeats an input or another output may be copied.
         """
-        return max(self.executor.peak_bytes, sum(type.nbytes for _, type in self.plan.outputs))
+        shared, kept = set[Slot | None](self.plan.tensors), {slot for slot, _ in outputs[count:]}
+        self.fetched_slots: dict[Slot, int] = {}
+        self.downloads = []
+        for name, (slot, type) in zip(self.fetch, outputs, strict=False):
+            slots = self.fetched_slots
+            place = None if slot is None else slots.setdefault(slot, len(slots))
+            self.downloads.append(Download(name, type, place, slot in shared, slot in kept))
+            shared.add(slot)
 
     def resized(self, plan: Plan) -> "Executable":
         """The same plan at other lengths."""
-        return replace(
-            self, plan=plan, executor=self.executor.resized(plan), last_duration=math.inf
-        )
+        return replace(self, plan=plan, executor=self.executor.resized(plan))
 
     def takes(self, inputs: Mapping[str, Any]) -> bool:
         return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
-
-    def downloads(self, count: int) -> Downloads:
-        """What to download if the first `count` outputs are fetched, and the rest kept."""
-        known = self._downloads
-        if known is None or len(known.places) != count:
-            outputs = [slot for slot, _ in self.plan.outputs]
-            shared, kept = set[Slot | None](self.plan.tensors), set(outputs[count:])
-            slots: dict[Slot, int] = {}
-            places = []
-            for slot in outputs[:count]:
-                place = None if slot is None else slots.setdefault(slot, len(slots))
-                places.append((place, slot in shared, slot in kept))
-                shared.add(slot)
-            known = self._downloads = Downloads(list(slots), places)
-        return known
 
     def compiled(self, check_stop: StopCheck) -> Any:
         return self.executor.compile(check_stop)
@@ -102,14 +99,14 @@ class Job:
 
     @property
     def fetched_types(self) -> list[TensorType]:
-        return [type for _, type in self.executable.plan.outputs[: len(self.program.fetch)]]
+        return [each.type for each in self.executable.downloads]
 
     @property
     def is_instant(self) -> bool:
         """Whether it will be over at once, to judge by the last run of its plan."""
-        backends = self.executable.backend, *(each.backend for each in self.stored.values())
-        on_cpu = all(backend.device == "cpu" for backend in backends)
-        return on_cpu and self.executable.last_duration < INSTANT
+        if self.executable.last_duration >= INSTANT or self.executable.backend.device != "cpu":
+            return False
+        return not self.stored or all(each.backend.device == "cpu" for each in self.stored.values())
 
     def run(self, check_stop: StopCheck = lambda: None) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded.
@@ -207,21 +204,19 @@ class Job:
         return kept
 
     def _fetched(self, run: Transfers, values: Mapping[Slot, Buffer]) -> dict[str, Array]:
-        plan, names = self.executable.plan, self.program.fetch
-        slots, places = self.executable.downloads(len(names))
-        flat, arrays = run.finish(list(map(values.__getitem__, slots))), {}
-        for index, (place, is_shared, is_kept) in enumerate(places):
-            dtype, shape = plan.outputs[index][1]
+        executable, arrays = self.executable, {}
+        flat = run.finish(list(map(values.__getitem__, executable.fetched_slots)))
+        for name, (dtype, shape), place, is_shared, is_kept in executable.downloads:
             array = np.empty(0, dtype.numpy) if place is None else flat[place]
             if self.isolate and is_shared:
                 array = array.copy()
             elif is_kept:
                 array = array.view()
                 array.flags.writeable = False
-            if plan.order:
-                array = array.reshape([shape[axis] for axis in plan.order])
-                array = array.transpose([plan.order.index(axis) for axis in range(len(shape))])
+            if order := executable.plan.order:
+                array = array.reshape([shape[axis] for axis in order])
+                array = array.transpose([order.index(axis) for axis in range(len(shape))])
             else:
                 array = array.reshape(shape)
-            arrays[names[index]] = array
+            arrays[name] = array
         return arrays

@@ -101,7 +101,7 @@ class PlanCache:
     ) -> Executable | None:
         """With `if_ready`, gives None rather than do work that grows with the program."""
         inputs, lengths = _signature(program, stored)
-        keep = tuple([name for name, _ in program.keep])
+        keep = program.keep and tuple([name for name, _ in program.keep])
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
         found: Executable | None = self._plans.get((key, lengths)) or self._replayed.get(
             (key, lengths)
@@ -112,7 +112,8 @@ class PlanCache:
             if if_ready:
                 return None
             # An integer is out of range, and tracing again raises the right error.
-            return _executable(*_plan(program, inputs, lengths, backend.supports), backend, 0)
+            planned = _plan(program, inputs, lengths, backend.supports)
+            return _executable(program, *planned, backend, 0)
         return found
 
     def _make(
@@ -126,9 +127,8 @@ class PlanCache:
         family: _Family | None = self._plans.get(key)
         key_bytes = program.template.nbytes + size_of((key, lengths, lengths)) if not family else 0
         if family is None:
-            made = _executable(
-                *_plan(program, inputs, lengths, backend.supports), backend, key_bytes
-            )
+            planned = _plan(program, inputs, lengths, backend.supports)
+            made = _executable(program, *planned, backend, key_bytes)
             self._plans.add((key, lengths), made, made.nbytes)
             self._plans.add(key, _Family(lengths, (None,) * len(lengths)), key_bytes)
             return made
@@ -171,7 +171,7 @@ def _plan_symbolically(
     place = env.capture(made)
     env.close()
     nbytes = program.template.nbytes + size_of((key, lengths, lengths))
-    first = _executable(env.hint_at(place), ranges, orders, backend, nbytes)
+    first = _executable(program, env.hint_at(place), ranges, orders, backend, nbytes)
     return _SymbolicPlan(env, place, symbols, expected, lengths, first, len(env) * _ENV_ENTRY_BYTES)
 
 
@@ -202,15 +202,15 @@ def _plan(
 
 
 def _executable(
+    program: ParsedProgram,
     plan: Plan,
     ranges: dict[str, range],
     orders: dict[str, tuple[int, ...]],
     backend: Backend,
     key_bytes: int,
 ) -> Executable:
-    return Executable(
-        plan, backend, backend.executor(plan), key_bytes + _weigh(plan), ranges, orders
-    )
+    executor, nbytes = backend.executor(plan), key_bytes + _weigh(plan)
+    return Executable(plan, backend, executor, nbytes, ranges, orders, program.fetch)
 
 
 def _signature(

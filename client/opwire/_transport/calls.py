@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 from opwire_core import ops, requests
@@ -38,15 +39,23 @@ PROGRAMS = Route("POST", "/v1/programs", "outputs", lambda body, _: requests.rea
 CALLS = Route("POST", "/v1/calls", "outputs", lambda body, held: read_call(held.templates, body))
 
 
-def forward_route(op: str) -> Route:
-    return Route("POST", _op_path(op), "out", lambda body, _: requests.read_forward(op, body))
+def op_route(op: str, is_backward: bool = False) -> Route:
+    """The server may have ops that this client lacks, so any identifier passes.
+
+    Any other name is refused here, and never reaches a URL.
+    """
+    is_plain = isinstance(op, str) and op.isascii() and op.isidentifier()
+    return _op_route(op if is_plain else ops.lookup(op).name, is_backward)
 
 
-def backward_route(op: str) -> Route:
-    def read(body: Document, held: Holdings) -> Request:
+@lru_cache(maxsize=256)
+def _op_route(op: str, is_backward: bool) -> Route:
+    def backward(body: Document, held: Holdings) -> Request:
         return requests.read_backward(op, body, held.stored_types)
 
-    return Route("POST", f"{_op_path(op)}/backward", "grads", read)
+    if is_backward:
+        return Route("POST", f"/v1/ops/{op}/backward", "grads", backward)
+    return Route("POST", f"/v1/ops/{op}", "out", lambda body, _: requests.read_forward(op, body))
 
 
 def put_route(id: str) -> Route:
@@ -59,16 +68,6 @@ def get_route(id: str) -> Route:
 
 def delete_route(id: str) -> Route:
     return Route("DELETE", f"/v1/tensors/{id}", None, lambda *_: requests.read_delete(id))
-
-
-def _op_path(op: str) -> str:
-    """The URL path of an op.
-
-    The server may have ops that this client lacks, so any identifier passes. Any other name is
-    refused here, and never reaches a URL.
-    """
-    is_plain = isinstance(op, str) and op.isascii() and op.isidentifier()
-    return f"/v1/ops/{op if is_plain else ops.lookup(op).name}"
 
 
 CANCELLATION: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -116,7 +115,8 @@ class Deadline:
         return left
 
     def check(self) -> None:
-        self.remaining()
+        if self._cancelled or self.timeout:
+            self.remaining()
 
     def exceeded(self) -> DeadlineExceededError:
         return DeadlineExceededError(f"no result within the client's timeout of {self.timeout} s")

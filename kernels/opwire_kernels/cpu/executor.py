@@ -48,6 +48,10 @@ class _Program(NamedTuple):
     kernels: list[_Compiled]
     addresses: "array[int]"
     """The address of each kernel's descriptors."""
+    state: "array[int]"
+    """What each run's state starts as. It ends with the words for faults, and then the frame."""
+    ends: list[int]
+    """For each segment, the address just past its last command."""
 
 
 class CpuExecutor:
@@ -123,20 +127,20 @@ class CpuExecutor:
         if self._is_shared:
             pool.compile(compile)
         addresses = array("q", [each.descriptors.buffer_info()[0] for each in kernels])
-        self._program = _Program(compile((dispatch.run_commands,)), kernels, addresses)
+        linked, commands = self._linked, self._linked.commands.buffer_info()[0]
+        state = array("q", [0]) * (BLOCKS + linked.blocks + linked.fault_words + linked.frame_words)
+        state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
+        ends = [commands + end * WORD for end in linked.ends]
+        self._program = _Program(compile((dispatch.run_commands,)), kernels, addresses, state, ends)
         return self._program
 
     def execute(
         self, run: object, values: dict[Slot, Any], check_stop: StopCheck, claim: Claim
     ) -> None:
         # Two threads may each have compiled the plan, so this one holds on to the copy it runs.
-        program, linked, sizes = self.compile(check_stop), self._linked, self._sizes
-        pool, empty = self._machine.pool, self._machine.memory.empty
-        # A run's state ends with the words for faults, and then the frame.
-        faults = BLOCKS + linked.blocks
-        state = array("q", bytes((faults + linked.fault_words + linked.frame_words) * WORD))
-        address, commands = state.buffer_info()[0], linked.commands.buffer_info()[0]
-        state[POSITION], state[KERNELS] = commands, program.addresses.buffer_info()[0]
+        program, linked = self._program or self.compile(check_stop), self._linked
+        sizes, empty, state = self._sizes, self._machine.memory.empty, program.state[:]
+        address, faults = state.buffer_info()[0], BLOCKS + linked.blocks
         state[FRAME] = address + (faults + linked.fault_words - FAULTS) * WORD
         state[BLOCKS + FAULT_BLOCK] = address + faults * WORD
         for index, slot in enumerate(linked.inputs, BLOCKS + FIRST_INPUT):
@@ -156,10 +160,11 @@ class CpuExecutor:
                 for slot, block in linked.overwritten.items():
                     blocks[block] = values[slot]
                     state[BLOCKS + block] = address_of(values[slot])
-            end = commands + linked.ends[index] * WORD
+            end = program.ends[index]
             while state[POSITION] < end:
                 check_stop()
-                program.run_commands.call(address, end, self._is_shared and pool.team())
+                team = self._machine.pool.team() if self._is_shared else 0
+                program.run_commands.call(address, end, team)
                 if state[FAULTED]:
                     raise self._error(state[FAULTED] - 1, state[faults:])
             for block in segment.frees:
