@@ -17,7 +17,7 @@ from opwire_core import conversion, dtypes
 from opwire_core.dtypes import Array
 from opwire_core.requests import read_program
 from opwire_kernels.backend import Buffer
-from opwire_kernels.cuda import CudaBackend
+from opwire_kernels.cuda.backend import CudaBackend
 from opwire_kernels.cuda.discovery import open_gpu
 from opwire_kernels.engine import Engine
 

@@ -7,7 +7,6 @@ from opwire_core.errors import DeviceUnavailableError, InvalidArgumentError, sho
 from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Backend
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cuda import CudaBackend
 from opwire_kernels.cuda.discovery import open_gpu
 
 
@@ -35,5 +34,7 @@ def open_devices(
         if device == "auto":
             return Devices((cpu,), str(error))
         raise error.at(f"device {device}") from None
+    from opwire_kernels.cuda.backend import CudaBackend  # so that only a GPU pays for the import
+
     why = "it is the first GPU" if device == "auto" else "it was asked for"
     return Devices((CudaBackend(gpu), cpu), f"{why}: {description}")

@@ -38,7 +38,7 @@ class Code:
     address: int
     nbytes: int
     call: Callable[..., None]
-    callees: list["Code"]
+    callees: dict[str, "Code"]
 
 
 @dataclass
@@ -81,15 +81,13 @@ class _Compiler:
         return self._build((spec, target), function, target)
 
     def _build(self, key: Hashable, function: Function, target: Target | None) -> Code:
-        callees: list[Code] = []
-
-        def address_of(callee: Function) -> int:
-            key = callee, target
-            callees.append(self._existing(key) or self._build(key, callee, target))
-            return callees[-1].address
-
-        source = llvm_ir.render(function, address_of)
-        linked = _linker(target or host()).link(source)
+        source, subroutines = llvm_ir.render(function)
+        callees = {
+            name: self._existing((each, target)) or self._build((each, target), each, target)
+            for name, each in subroutines.items()
+        }
+        addresses = {name: code.address for name, code in callees.items()}
+        linked = _linker(target or host()).link(source, addresses)
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.parameters))
         code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
         weakref.finalize(code, _dropped.append, linked.engine).atexit = False

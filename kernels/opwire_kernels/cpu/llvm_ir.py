@@ -1,13 +1,13 @@
 """The kernel language as LLVM IR, with explicit vectors."""
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_kernels.language.recording import Function, Statement
 
-ENTRY = "kernel"
+ENTRY, MEMMOVE = "kernel", "opwire_memmove"
 _SLOT = 128
 """The bytes of a stack slot. A subroutine reads each argument from one, and writes each result."""
 
@@ -36,9 +36,13 @@ _INSTRUCTIONS = {
 _INTRINSICS = {name: name for name in ("fma", "sqrt", "floor", "trunc", "rint")} | {"abs": "fabs"}
 
 
-def render(function: Function, address_of: Callable[[Function], int]) -> str:
-    """The IR of a module. A function with results is a subroutine, which `address_of` locates."""
-    return _Renderer(address_of).module(function)
+def render(function: Function) -> tuple[str, dict[str, Function]]:
+    """The IR of a module, and by name the subroutines that it calls.
+
+    The text holds no address, so it is the same in every process.
+    """
+    renderer = _Renderer()
+    return renderer.module(function), {name: each for each, name in renderer.callees.items()}
 
 
 def _element(dtype: DType) -> str:
@@ -78,8 +82,9 @@ def _listed(element: str, numbers: Iterable[object]) -> str:
 
 
 class _Renderer:
-    def __init__(self, address_of: Callable[[Function], int]) -> None:
-        self._address_of = address_of
+    def __init__(self) -> None:
+        self.callees: dict[Function, str] = {}
+        self._tables: dict[int, str] = {}
         self._globals: dict[str, None] = {}
         self._stack: list[str] = []
         self._lines: list[str] = []
@@ -158,7 +163,8 @@ class _Renderer:
         return f"{how} {operand} to {_type(x)}"
 
     def _lookup(self, x: Statement) -> str:
-        table, doubles = f"@table{id(x.attr)}", (f"0x{struct.pack('>d', n).hex()}" for n in x.attr)
+        table = self._tables.setdefault(id(x.attr), f"@table{len(self._tables)}")
+        doubles = (f"0x{struct.pack('>d', n).hex()}" for n in x.attr)
         self._globals[
             f"{table} = private constant [{len(x.attr)} x double] [{_listed('double', doubles)}]"
         ] = None
@@ -283,8 +289,15 @@ class _Renderer:
         count = max(len(x.args), len(x.attr.results))
         self._stack.append(f"{_name(x)} = alloca [{count * _SLOT} x i8], align 64")
         self._to_slots(_name(x), x.args, x.lanes)
-        callee = f"inttoptr (i64 {self._address_of(x.attr)} to ptr)"
-        self._lines.append(f"call void {callee}(ptr {_name(x)})")
+        callee = self.callees.setdefault(x.attr, f"opwire_callee{len(self.callees)}")
+        self._call_external(callee, f"ptr {_name(x)}")
+
+    def _memmove(self, x: Statement) -> None:
+        self._call_external(MEMMOVE, *map(_typed, x.args))
+
+    def _call_external(self, name: str, *args: str) -> None:
+        self._globals[f"declare void @{name}({', '.join(arg.split()[0] for arg in args)})"] = None
+        self._lines.append(f"call void @{name}({', '.join(args)})")
 
     def _result(self, x: Statement) -> str:
         return self._from_slot(_name(x.args[0]), x.attr, x)

@@ -1,10 +1,16 @@
 """From LLVM IR to code that this process can call. Only the compiler's thread comes here."""
 
+import ctypes
 import platform
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from opwire_kernels.cpu.llvm_ir import ENTRY
+from opwire_kernels import disk_cache
+from opwire_kernels.cpu.llvm_ir import ENTRY, MEMMOVE
+
+_OPTIONS = {"opt": 2, "jit": True}
+"""A JIT's code model lets constants, subroutines and libm be at any distance."""
 
 
 class Target(NamedTuple):
@@ -43,6 +49,7 @@ def _llvm() -> Any:
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.add_symbol(MEMMOVE, ctypes.cast(ctypes.memmove, ctypes.c_void_p).value)
     return binding
 
 
@@ -64,8 +71,22 @@ class Linker:
         options = _llvm().create_pipeline_tuning_options()
         self._passes = _llvm().create_pass_builder(self._machine, options)
 
-    def link(self, source: str) -> Linked:
-        """Compile and load a module. Recording has optimised it, so only SROA is run on it."""
+    def link(self, source: str, callees: Mapping[str, int]) -> Linked:
+        """Load a module, given its subroutines' addresses. Compile it unless the disk has it."""
+        llvm = _llvm()
+        key = repr((llvm.llvm_version_info, self._machine.triple, self._target, _OPTIONS, source))
+        if (image := disk_cache.read(key)) is None:
+            disk_cache.write(key, image := self._compile(source))
+        for name, address in callees.items():
+            llvm.add_symbol(name, address)
+        # An engine for each kernel, as LLVM frees all of that, and only part of an ORC library.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine_for(self._target))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+        engine.finalize_object()
+        return Linked(engine.get_function_address(ENTRY), len(image), engine)
+
+    def _compile(self, source: str) -> bytes:
+        """An object file. Recording has optimised the module, so only SROA is run on it."""
         llvm = _llvm()
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple = self._machine.triple
@@ -73,14 +94,8 @@ class Linker:
             with llvm.create_new_module_pass_manager() as manager:
                 manager.add_sroa_pass()
                 manager.run(module, self._passes)
-            image = self._machine.emit_object(module)
-        # An engine for each kernel, as LLVM frees all of that, and only part of an ORC library.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine_for(self._target))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(image))
-        engine.finalize_object()
-        return Linked(engine.get_function_address(ENTRY), len(image), engine)
+            return bytes(self._machine.emit_object(module))
 
 
 def _machine_for(target: Target) -> Any:
-    """A target machine with a JIT's code model, so constants and libm may be at any distance."""
-    return _llvm().Target.from_default_triple().create_target_machine(*target, opt=2, jit=True)
+    return _llvm().Target.from_default_triple().create_target_machine(*target, **_OPTIONS)

@@ -1,6 +1,5 @@
 """The stages that copy elements between a tile and a strided view, whatever their dtype."""
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -13,8 +12,8 @@ from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
-    invoke,
     load,
+    memmove,
     shuffle,
     store,
     transposed,
@@ -38,7 +37,6 @@ _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128
 _LONG_ROW = 8
 _LONG_RUN = 2048
 """From so many bytes, the C library copies faster: it writes whole lines without reading them."""
-_MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value
 _SQUARE = 16
 """The most rows that are transposed together."""
 _TALL_TILE, _TALL_TILE_BYTES = 128, 512 << 10
@@ -140,9 +138,7 @@ def _runs(
     lanes = max(target.vector_bytes // dtype.itemsize, 2)
     is_long = columns * dtype.itemsize >= _LONG_RUN
     for row in loop(0, where(is_long, rows, 0)):
-        invoke(
-            constant(_MEMMOVE, dtypes.int64), to.at(row), source.at(row), columns * dtype.itemsize
-        )
+        memmove(to.at(row), source.at(row), columns * dtype.itemsize)
     for row in loop(0, where(is_long, 0, rows)):
         for column in loop(0, columns, lanes):
             active, offset = ActiveLanes(0, columns - column), column * dtype.itemsize

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opwire_kernels.cuda import disk_cache
+from opwire_kernels import disk_cache
 from opwire_kernels.cuda.sources import headers
 
 OPTIONS = (

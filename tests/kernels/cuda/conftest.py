@@ -35,7 +35,7 @@ def cache_folder(request, monkeypatch, tmp_path_factory):
     """Where kernels are kept. A real GPU has the user's folder; the stand-in an empty one."""
     if _place_of(request.node) != "hardware":
         monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
-        return folder / "opwire" / "cuda"
+        return folder / "opwire" / "kernels"
     return None
 
 

@@ -14,8 +14,8 @@ from benchmarks.gpu_models import LOOPS
 from benchmarks.measure import Row
 from benchmarks.models.libraries import Opwire
 from opwire._transport import embedded
+from opwire_kernels import disk_cache
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cuda import disk_cache
 from opwire_kernels.cuda.executor import CudaExecutor
 from opwire_kernels.engine import Engine
 from tests.kernels.cuda.emulation.stand_in import Machine

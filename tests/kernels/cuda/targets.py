@@ -9,7 +9,7 @@ from functools import cache
 import pytest
 
 from opwire_core.errors import DeviceUnavailableError, OpwireError
-from opwire_kernels.cuda import CudaBackend
+from opwire_kernels.cuda.backend import CudaBackend
 from opwire_kernels.cuda.discovery import open_gpu
 from opwire_kernels.cuda.gpu import Gpu
 from opwire_kernels.cuda.writers import commands_for

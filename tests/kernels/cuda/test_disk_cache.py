@@ -7,7 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from opwire_kernels.cuda import compiler, disk_cache, sources
+from opwire_kernels import disk_cache
+from opwire_kernels.cuda import compiler, sources
 from tests.kernels.cuda.emulation.stand_in import Machine, Nvrtc
 from tests.kernels.cuda.targets import EmulatedTarget
 
@@ -76,6 +77,7 @@ def test_a_write_that_runs_out_of_room_leaves_nothing(cache_folder):
 
 def test_those_least_recently_used_make_room(monkeypatch, cache_folder):
     monkeypatch.setattr(disk_cache, "MOST_BYTES", 2500)
+    monkeypatch.setattr(disk_cache, "_allowance", 0)  # as in a new process
     for key in "abc":
         disk_cache.write(key, bytes(1000))
         for path in cache_folder.iterdir():  # the file system's clock may be coarse

@@ -9,7 +9,7 @@ import pytest
 
 from opwire_core import dtypes
 from opwire_core.errors import OpwireError
-from opwire_kernels.cuda import disk_cache
+from opwire_kernels import disk_cache
 from tests.kernels.cuda import (
     test_backend,
     test_copies,

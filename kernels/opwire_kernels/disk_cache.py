@@ -1,6 +1,6 @@
 """Compiled kernels on disk, for the next process. Nothing depends on it, so nothing here fails.
 
-Whoever can write a kernel here can run code on the GPU. So the folder and each file are used only
+Whoever can write a kernel here can run code as this user. So the folder and each file are used only
 if they are this user's, and nobody else may write to them. Each is checked after it is opened, so
 it can't be swapped for another in between.
 """
@@ -15,6 +15,8 @@ from pathlib import Path
 
 MOST_BYTES = 64 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_allowance = 0
+"""The bytes that this process may write before it next trims the folder, which takes a while."""
 
 
 def read(key: str) -> bytes | None:
@@ -31,6 +33,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, data: bytes) -> None:
     """Store a kernel, and evict the least recently used. Other processes may be doing the same."""
+    global _allowance
     with suppress(OSError):
         _path().mkdir(0o700, parents=True, exist_ok=True)
         with _folder() as folder:
@@ -39,7 +42,10 @@ def write(key: str, data: bytes) -> None:
                     file.write(_digest(key, data) + data)
             except OSError:
                 os.unlink(_name(key), dir_fd=folder)
-            _trim(folder)
+            _allowance -= len(data)
+            if _allowance < 0:
+                _allowance = MOST_BYTES // 32
+                _trim(folder)
 
 
 def _trim(folder: int) -> None:
@@ -72,9 +78,9 @@ def _open_private(name: str, flags: int, folder: int | None = None) -> int:
 
 def _path() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    if not caches.is_absolute():
-        raise FileNotFoundError("this user has no folder for caches")
-    return caches / "opwire" / "cuda"
+    if not caches.is_absolute() or os.name != "posix":  # Windows has other kinds of permission
+        raise FileNotFoundError("this user has no private folder for caches")
+    return caches / "opwire" / "kernels"
 
 
 def _name(key: str) -> str:
