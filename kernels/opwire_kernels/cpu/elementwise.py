@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from opwire_core.dtypes import int32, int64
+from opwire_core.dtypes import Kind, int32, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, store
-from opwire_kernels.formulas import Formula
+from opwire_kernels.formulas import Formula, Instruction
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -24,9 +24,25 @@ from opwire_kernels.language import (
 
 CHEAP = 40
 """A formula that costs less is recorded twice, so that its main loop need not check for its end."""
+LONG = 24
+"""The cost from which an op's own steps, and not memory, set its speed."""
 
 
-def arithmetic(target: Target, formula: Formula) -> None:
+def vectors_for(formula: Formula) -> int:
+    """How many vectors a large region takes through a formula at once.
+
+    A long formula on real numbers is one chain of dependent steps, and two such chains keep a CPU
+    busier. A complex number is two already.
+    """
+    is_real = all(each.work.kind is Kind.FLOAT for each in formula.instructions if _is_long(each))
+    return 2 if is_real and any(map(_is_long, formula.instructions)) else 1
+
+
+def _is_long(instruction: Instruction) -> bool:
+    return cost_of(instruction) >= LONG
+
+
+def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
     """Takes pointers to the inputs, the outputs and the faults; a row's width; and some jumps.
 
     The elements are seen as rows of that width. At the end of each row, an input's address moves
@@ -34,7 +50,7 @@ def arithmetic(target: Target, formula: Formula) -> None:
     is uniform is read once for each row.
     """
     stage = Stage()
-    lanes = _lanes(target, formula)
+    lanes = _lanes(target, formula) * vectors
     is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
     is_cheap &= not any(map(calls_subroutine, formula.instructions))
     origins = [stage.pointer() for _ in formula.inputs]

@@ -8,7 +8,7 @@ from opwire_core.dtypes import DType
 from opwire_kernels.language.recording import Function, Statement
 
 ENTRY, MEMMOVE = "kernel", "opwire_memmove"
-_SLOT = 128
+_SLOT = 256
 """The bytes of a stack slot. A subroutine reads each argument from one, and writes each result."""
 
 _FLOATS = {dtypes.float32: "float", dtypes.float64: "double"}

@@ -14,7 +14,7 @@ from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import moves, reductions
-from opwire_kernels.cpu.elementwise import arithmetic
+from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
@@ -187,7 +187,8 @@ class _KernelBuilder:
             self._writing_stage.update((places[v].buffer, tiles.stages) for v in part.makes)
             pointers = [*(places[value] for value in part.reads + part.makes), faults]
             jumps = [values.jumps.get(value, 0) for value in part.reads]
-            tiles.add((arithmetic, part.formula), pointers, [values.width, *jumps])
+            vectors = vectors_for(part.formula) if region.is_fused else 1
+            tiles.add((arithmetic, part.formula, vectors), pointers, [values.width, *jumps])
             faults = faults.plus(WORD * sum(each.is_guarded for each in part.formula.instructions))
             for value in sorted(values.temporaries.intersection(part.reads)):
                 if last_part[value] is part and value not in formula.outputs:

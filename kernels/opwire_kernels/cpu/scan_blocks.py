@@ -14,18 +14,19 @@ from collections.abc import Callable
 from typing import Protocol
 
 from opwire_core import dtypes
-from opwire_core.dtypes import DType, float64, int64
+from opwire_core.dtypes import DType, float64, int32
 from opwire_kernels.arithmetic.complexes import Element, equals
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.floats import bits_of, clamp
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.arithmetic.scans import Elements, ScanRule, State
-from opwire_kernels.cpu.traversals import Traversal
+from opwire_kernels.cpu.traversals import LANES, Traversal
 from opwire_kernels.language import (
     Value,
     Variable,
     any_lane,
     constant,
+    maximum,
     minimum,
     tree_leaves,
     when,
@@ -43,8 +44,8 @@ _LONGEST_SHIFT = 700
 
 A term that needs more is either negligible, or is outside `_STATE_RANGE` and forces a second run.
 """
-_ZERO_LAST = 2**63 - 1
-"""Adding this to a magnitude's bits keeps their order, except that zero becomes the greatest."""
+_ZERO_LAST = 2**31 - 1
+"""Adding this to a `_rough_size` keeps the order, except that zero becomes the greatest."""
 
 
 class Runner(Protocol):
@@ -88,7 +89,7 @@ def run_block(
 
     if not dtype.inexact:
         return run(start_scaled)
-    states, elements = _RangeTracker(traversal.lanes), _RangeTracker(traversal.lanes)
+    states, elements = _RangeTracker(), _RangeTracker()
 
     def start_doubles(rule: ScanRule, state: State, backward: bool) -> Runner:
         return _DoubleRunner(traversal, dtype, rule, state, backward, states, elements)
@@ -113,7 +114,7 @@ class _ScaledRunner:
         self, traversal: Traversal, dtype: DType, rule: ScanRule, state: State, backward: bool
     ) -> None:
         self._walk, self._dtype, self._scanner, self._backward = traversal, dtype, rule, backward
-        self._state = Variable(state, traversal.lanes)
+        self._state = Variable(state, LANES)
 
     def advance(self, *elements: Element) -> State:
         return self._take(tuple(map(self._own, elements)))
@@ -135,21 +136,26 @@ class _ScaledRunner:
 
 
 class _RangeTracker:
-    """Tracks the least non-zero magnitude of some doubles, and their sum, which shows any NaN."""
+    """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN."""
 
-    def __init__(self, lanes: int) -> None:
-        self._seen = Variable((constant(_ZERO_LAST, int64), constant(0, float64)), lanes)
+    def __init__(self) -> None:
+        self._seen = Variable((constant(_ZERO_LAST, int32), constant(0, int32)), LANES)
 
     def note(self, x: Element) -> None:
-        least, total = self._seen.value
-        sizes = [abs(part) for part in tree_leaves(x)]
-        for size in sizes:
-            least = minimum(least, bits_of(size) + _ZERO_LAST)
-        self._seen.value = least, total + sum(sizes[1:], sizes[0])
+        least, greatest = self._seen.value
+        for size in map(_rough_size, tree_leaves(x)):
+            least, greatest = minimum(least, size + _ZERO_LAST), maximum(greatest, size)
+        self._seen.value = least, greatest
 
     def are_past(self, bound: float) -> Value:
-        least, total = self._seen.value
-        return (least < bits_of(constant(1 / bound, float64)) + _ZERO_LAST) | ~(total < bound)
+        least, greatest = self._seen.value
+        low, high = (_rough_size(constant(each, float64)) for each in (1 / bound, bound))
+        return (least < low + _ZERO_LAST) | (greatest >= high)
+
+
+def _rough_size(x: Value) -> Value:
+    """The upper 32 bits of a double's magnitude, rounded up. They are quicker to compare."""
+    return ((bits_of(x) + (2**32 - 1)) >> 32).to(int32) & (2**31 - 1)
 
 
 class _DoubleRunner(_ScaledRunner):

@@ -17,7 +17,7 @@ from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, SCAN_RULES, SUM
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.scan_blocks import Runner, Start, carried, rounded, run_block
-from opwire_kernels.cpu.traversals import LINE_LANES, Columns, Line, Rows, Traversal
+from opwire_kernels.cpu.traversals import LANES, Columns, Line, Rows, Traversal
 from opwire_kernels.cpu.vectors import WORD, reload, spill, words
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when, where
 from opwire_kernels.tasks import Scan
@@ -38,7 +38,7 @@ class _Variant(NamedTuple):
     @property
     def stride(self) -> int:
         """The positions in one vector."""
-        return LINE_LANES if self.traversal is Line else 1
+        return LANES if self.traversal is Line else 1
 
     @property
     def state_bytes(self) -> int:
@@ -54,10 +54,10 @@ def scan_kernel(task: Scan) -> Kernel:
     is_gradient = task.op == scans.cumprod_gradient.name
 
     planes, lines = (1, outer) if traversal is Rows else (outer, inner)
-    width = -(-min(lines, PANEL_WIDTH) // LINE_LANES) * LINE_LANES
+    width = -(-min(lines, PANEL_WIDTH) // LANES) * LANES
     table = [length, lines, -1 if task.reverse else 1, width * kind.state_bytes]
     blocks = -(-length // (STEPS * kind.stride))
-    states = width * (blocks + 1) + STEPS * LINE_LANES if is_gradient else width
+    states = width * (blocks + 1) + STEPS * LANES if is_gradient else width
     work = task.layout.size * task.dtype.itemsize * (16 if is_gradient else 4)
     units, spec = planes * -(-lines // PANEL_WIDTH), (_gradient if is_gradient else _sweep, kind)
 
@@ -70,13 +70,12 @@ def scan_kernel(task: Scan) -> Kernel:
 class _Units:
     """The arguments of a scan that is being recorded, and the loops that all scans have."""
 
-    def __init__(self, target: Target, kind: _Variant, operands: int) -> None:
+    def __init__(self, kind: _Variant, operands: int) -> None:
         table, frame, self.scratch, self._first, self._stop = (parameter(int64) for _ in range(5))
         self.length, self._lines, self._direction, self.row_bytes = words(table, 4)
         """`row_bytes` is the size of the states of all the lines in a unit."""
         *self.inputs, self.out = words(frame, 1 + operands)
         self._kind, self.block = kind, STEPS * kind.stride
-        self.lanes = LINE_LANES if kind.traversal is Line else target.vector_bytes // WORD
 
     def __iter__(self) -> Iterator[Value]:
         return loop(self._first, self._stop)
@@ -91,13 +90,13 @@ class _Units:
         panels = (lines + PANEL_WIDTH - 1) // PANEL_WIDTH
         plane, first = unit // panels, unit % panels * PANEL_WIDTH
         width = minimum(lines - first, PANEL_WIDTH)
-        for line in loop(0, width, self.lanes):
+        for line in loop(0, width, LANES):
             if kind.traversal is Rows:
                 origin = (first + line) * length + start
-                traversal: Traversal = Rows(self.lanes, origin, direction, width - line, length)
+                traversal: Traversal = Rows(origin, direction, width - line, length)
             else:
                 origin = (plane * length + start) * lines + first + line
-                traversal = Columns(self.lanes, origin, direction * lines, width - line)
+                traversal = Columns(origin, direction * lines, width - line)
             yield traversal, line * kind.state_bytes
 
     def steps(self, start: Value) -> Iterator[Value]:
@@ -105,16 +104,16 @@ class _Units:
 
     def resume(self, rule: ScanRule, is_first: Value, address: Value) -> State:
         dtype = self._kind.dtype
-        state = Variable(first := carried(number(rule.first, dtype), dtype), self.lanes)
+        state = Variable(first := carried(number(rule.first, dtype), dtype), LANES)
         with when(~is_first):
-            kept = reload(address, first, self.lanes)
+            kept = reload(address, first, LANES)
             state.value = kept.normalize() if dtype.inexact else kept
         return state.value
 
 
 def _sweep(target: Target, kind: _Variant) -> None:
     rule, dtype = SCAN_RULES[kind.op], kind.dtype
-    units = _Units(target, kind, len(rule.roles))
+    units = _Units(kind, len(rule.roles))
 
     def read(traversal: Traversal, x: Value, at: Value) -> Element:
         # The first factor of a recurrence has no part in it, even if it is NaN.
@@ -136,7 +135,7 @@ def _sweep(target: Target, kind: _Variant) -> None:
                 state = units.resume(rule, first == 0, units.scratch + offset)
                 own = partial(block, traversal, first, state)
                 state = run_block(traversal, dtype, own, only_adds=rule is SUM)
-                spill(units.scratch + offset, state, units.lanes)
+                spill(units.scratch + offset, state, LANES)
 
 
 def _gradient(target: Target, kind: _Variant) -> None:
@@ -144,10 +143,10 @@ def _gradient(target: Target, kind: _Variant) -> None:
 
     The exclusive gradient is the inclusive one of `x[:-1]` and `g[1:]`, and then a zero.
     """
-    units, dtype = _Units(target, kind, 2), kind.dtype
-    (x, g), length, lanes = units.inputs, units.length, units.lanes
-    products, sums = units.scratch, units.scratch + STEPS * LINE_LANES * kind.state_bytes
-    slot = lanes * kind.state_bytes // kind.stride
+    units, dtype = _Units(kind, 2), kind.dtype
+    (x, g), length = units.inputs, units.length
+    products, sums = units.scratch, units.scratch + STEPS * LANES * kind.state_bytes
+    slot = LANES * kind.state_bytes // kind.stride
     blocks = (length + units.block - 1) // units.block
 
     def mark(block: Value) -> Value:
@@ -161,7 +160,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
         for at in units.steps(first):
             after = runner.advance(traversal.read(dtype, x, at - 1, 0, None, fill=1))
             if keeps:
-                spill(products + (at - first) * slot, after, lanes)
+                spill(products + (at - first) * slot, after, LANES)
         return runner
 
     def both_ways(traversal: Traversal, first: Value, p: State, s: State, start: Start) -> Runner:
@@ -173,7 +172,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
             following = traversal.read(dtype, x, at + 1, None, length - kind.lag)
             weight = traversal.read(dtype, g, at + kind.lag, None, length if kind.lag else None)
             s = runner.whole(runner.advance(following, weight))
-            p = prefixes.whole(reload(products + (at - first) * slot, prefixes.current(), lanes))
+            p = prefixes.whole(reload(products + (at - first) * slot, prefixes.current(), LANES))
             result = rounded(p * s, dtype)
             if kind.lag:
                 result = where(traversal.positions(at) == length - 1, 0, result)
@@ -185,7 +184,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
             for traversal, offset in units.traversals(unit):
                 p = units.resume(PRODUCT, block == 0, mark(block) + offset)
                 p = run_block(traversal, dtype, partial(forward, traversal, block * units.block, p))
-                spill(mark(block + 1) + offset, p, lanes)
+                spill(mark(block + 1) + offset, p, LANES)
         for done in loop(0, blocks):
             block = blocks - 1 - done
             for traversal, offset in units.traversals(unit):
@@ -194,4 +193,4 @@ def _gradient(target: Target, kind: _Variant) -> None:
                 s = run_block(
                     traversal, dtype, partial(both_ways, traversal, block * units.block, p, s)
                 )
-                spill(sums + offset, s, lanes)
+                spill(sums + offset, s, LANES)

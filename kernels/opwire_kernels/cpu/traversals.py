@@ -26,13 +26,12 @@ from opwire_kernels.language import (
     where,
 )
 
-LINE_LANES = 8
+LANES = 8
+"""The doubles in a vector, on every CPU. Where that takes two registers, their work overlaps."""
 
 
 class Traversal(Protocol):
     """Reads, writes and advances a scan one vector at a time. `at` is a vector's first position."""
-
-    lanes: int
 
     def positions(self, at: Value) -> Value: ...
 
@@ -94,19 +93,14 @@ class _LinePerLane:
 
 
 class Columns(_LinePerLane):
-    def __init__(self, lanes: int, origin: Value, pitch: Value, columns: Value) -> None:
-        self.lanes, self._origin, self._pitch, self._active = (
-            lanes,
-            origin,
-            pitch,
-            ActiveLanes(0, columns),
-        )
+    def __init__(self, origin: Value, pitch: Value, columns: Value) -> None:
+        self._origin, self._pitch, self._active = origin, pitch, ActiveLanes(0, columns)
 
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
-        store(self._address(dtype, buffer, at), x, self.lanes, self._active)
+        store(self._address(dtype, buffer, at), x, LANES, self._active)
 
     def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
-        return load(dtype, self._address(dtype, buffer, at), self.lanes, self._active)
+        return load(dtype, self._address(dtype, buffer, at), LANES, self._active)
 
     def _address(self, dtype: DType, buffer: Value, at: Value) -> Value:
         return buffer + (self._origin + at * self._pitch) * dtype.itemsize
@@ -115,9 +109,9 @@ class Columns(_LinePerLane):
 class Rows(_LinePerLane):
     """Short rows, loaded and stored by element. Lanes past the last row repeat that row."""
 
-    def __init__(self, lanes: int, origin: Value, pitch: Value, rows: Value, length: Value) -> None:
-        self.lanes, self._origin, self._pitch = lanes, origin, pitch
-        self._offsets = [minimum(rows - 1, lane) * length for lane in range(lanes)]
+    def __init__(self, origin: Value, pitch: Value, rows: Value, length: Value) -> None:
+        self._origin, self._pitch = origin, pitch
+        self._offsets = [minimum(rows - 1, lane) * length for lane in range(LANES)]
 
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
         for lane, address in enumerate(self._addresses(dtype, buffer, at)):
@@ -132,14 +126,12 @@ class Rows(_LinePerLane):
 
 
 class Line:
-    lanes = LINE_LANES
-
     def __init__(self, origin: Value, length: Value, reverse: bool) -> None:
         self._origin, self._length, self._reverse = origin, length, reverse
 
     def positions(self, at: Value) -> Value:
-        numbers = lane_numbers(self.lanes, int64)
-        return at + (self.lanes - 1 - numbers if self._reverse else numbers)
+        numbers = lane_numbers(LANES, int64)
+        return at + (LANES - 1 - numbers if self._reverse else numbers)
 
     def read(
         self,
@@ -151,23 +143,21 @@ class Line:
         fill: int = 0,
     ) -> Element:
         index, active = self._place(at, start, self._length if stop is None else stop)
-        return load(dtype, buffer + index * dtype.itemsize, self.lanes, active, fill)
+        return load(dtype, buffer + index * dtype.itemsize, LANES, active, fill)
 
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
         index, active = self._place(at, None, self._length)
-        store(buffer + index * dtype.itemsize, x, self.lanes, active)
+        store(buffer + index * dtype.itemsize, x, LANES, active)
 
     def advance(
         self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
     ) -> tuple[State, State]:
         """A Hillis-Steele scan: each round joins every lane's step to one twice as far back."""
-        descends, last = self._reverse != backward, self.lanes - 1
+        descends, last = self._reverse != backward, LANES - 1
 
         def earlier(tree: Elements, distance: int, first: Elements) -> State:
-            sources = (lane + (distance if descends else -distance) for lane in range(self.lanes))
-            picks = [
-                lane if 0 <= lane <= last else lane % self.lanes + self.lanes for lane in sources
-            ]
+            sources = (lane + (distance if descends else -distance) for lane in range(LANES))
+            picks = [lane if 0 <= lane <= last else lane % LANES + LANES for lane in sources]
             return tree_map(lambda x, y: pick(x, y, picks), tree, first)
 
         joined = step
@@ -178,13 +168,13 @@ class Line:
         if rule is RECURRENCE and isinstance(factor, Value):
             # Joining goes wrong here: inf * (2 - 1) is inf, but inf * 2 - inf * 1 is NaN.
             with when(any_lane(~is_finite(factor)), is_rare=True):
-                for _ in loop(0, constant(self.lanes, int64)):  # each round settles one more lane
+                for _ in loop(0, constant(LANES, int64)):  # each round settles one more lane
                     after.value = rule.apply(earlier(after.value, 1, state), *step)
-        return after.value, shuffle(after.value, [0 if descends else last] * self.lanes)
+        return after.value, shuffle(after.value, [0 if descends else last] * LANES)
 
     def _place(self, at: Value, start: int | None, stop: Value) -> tuple[Value, ActiveLanes]:
         if not self._reverse:
             return self._origin + at, ActiveLanes(0 if start is None else start - at, stop - at)
-        end = at + self.lanes
-        high = constant(self.lanes, int64) if start is None else end - start
+        end = at + LANES
+        high = constant(LANES, int64) if start is None else end - start
         return self._origin - (end - 1), ActiveLanes(end - stop, high)

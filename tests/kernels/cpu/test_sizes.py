@@ -17,7 +17,7 @@ from tests.targets import EngineTarget
 cpu = EngineTarget(CpuBackend(threads=3))
 rng = np.random.default_rng
 
-LINE, PANEL, WIDEST = scans.STEPS * traversals.LINE_LANES, scans.STEPS, scans.PANEL_WIDTH
+LINE, PANEL, WIDEST = scans.STEPS * traversals.LANES, scans.STEPS, scans.PANEL_WIDTH
 CHUNK, BAND = reductions.CHUNK, reductions.BAND
 LAYOUTS = [
     *((2, length, 1) for length in (LINE - 1, LINE, LINE + 1, 2 * LINE + 2, 8194)),
