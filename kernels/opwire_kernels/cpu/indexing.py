@@ -14,7 +14,6 @@ from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, st
 from opwire_kernels.language import (
     Value,
     Variable,
-    any_lane,
     break_if,
     constant,
     loop,
@@ -26,8 +25,6 @@ from opwire_kernels.language import (
 from opwire_kernels.tasks import Arange, Gather, Picks, Scatter
 
 TILE = 1 << 13
-MAX_PICKS = 1 << 9
-"""The most picks in a tile. They are few, so that reading indices overlaps with following them."""
 LONG_PLANE = 1 << 18
 """A scatter with more picks than this in a plane runs on one thread, so it can stop midway."""
 _INDEX = 1
@@ -79,7 +76,7 @@ def _add_loop(
     *axes, last = picks.index.axes or [Axis(1, 0)]
     run = 1 if last.stride else math.gcd(last.length, inner)
     index = picks.index.with_axes([*axes, last._replace(length=last.length // run)]).coalesced()
-    plane, tile = picks.count * inner // run, min(max(TILE // run, 1), MAX_PICKS)
+    plane, tile = picks.count * inner // run, max(TILE // run, 1)
 
     # Only picks of one plane can collide, so one thread must take each plane in order.
     is_serial = kind.writes and plane * run > LONG_PLANE
@@ -87,44 +84,24 @@ def _add_loop(
         tiles = TileLoop(Tiling(1, outer, plane, max(tile // plane, 1), plane, tile))
     else:
         tiles = TileLoop(Tiling.flat(index.size, tile))
-    indices, offsets = Pointer(_INDEX, index.offset * WORD), tiles.temporary(WORD)
+    indices = Pointer(_INDEX, index.offset * WORD)
     if not index.is_contiguous:
-        add_move(tiles, int64, indices := offsets, Pointer(_INDEX), index)
-    tiles.add((_locate,), [indices, offsets, Pointer(FAULTS)], [length, inner * size])
+        add_move(tiles, int64, indices := tiles.temporary(WORD), Pointer(_INDEX), index)
     # A row is a stretch of runs whose sources lie a fixed step apart, but for their indices.
     row, step = (plane, 0) if inner == run else (inner // run, run * size)
-    numbers = [length * inner * size, run, row, step, plane // row]
-    tiles.add((_pick, kind, run > 1), [indexed, offsets, values], numbers)
+    numbers = [length, inner * size, run, row, step, plane // row]
+    tiles.add((_pick, kind, run > 1), [indexed, indices, values, Pointer(FAULTS)], numbers)
     work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
     if not picks.is_checked:
         kernel.errors.append(picks.out_of_range)
 
 
-def _locate(target: Target) -> None:
-    """Turn indices into offsets in bytes. A faulty one is reported, and then counts as 0."""
-    stage, lanes = Stage(), target.vector_bytes // WORD
-    indices, offsets, fault = stage.tile(WORD), stage.tile(WORD), stage.pointer()
-    length, pitch = stage.numbers(2)
-
-    def is_outside(index: Value) -> Value:
-        return (index < -length) | (index >= length)
-
-    for at in loop(0, stage.count, lanes):
-        active = ActiveLanes(0, stage.count - at)
-        index = load(int64, indices + at * WORD, lanes, active)
-        with when(any_lane(is_outside(index)), is_rare=True):
-            for each in loop(at, minimum(at + lanes, stage.count)):
-                with when(is_outside(own := load(int64, indices + each * WORD))):
-                    store(fault, own)
-        inside = where(is_outside(index), 0, where(index < 0, index + length, index))
-        store(offsets + at * WORD, inside * pitch, lanes, active)
-
-
 def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
+    """An index that is out of range is reported, and then counts as 0."""
     stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
-    picked, offsets, values = stage.pointer(), stage.tile(WORD), stage.pointer()
-    plane_bytes, run, row, step, rows = stage.numbers(5)
+    picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
+    fault, (length, pitch, run, row, step, rows) = stage.pointer(), stage.numbers(6)
     lanes = max(target.vector_bytes // size, 2) if has_runs else 1
     uniform = load(dtype, values) if kind.is_uniform else None
 
@@ -142,10 +119,17 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
         done = progress.value
         break_if(done >= stage.count)
         line, column = (stage.start + done) // row, (stage.start + done) % row
-        origin = picked + line // rows * plane_bytes + (column - done) * step
+        origin = picked + line // rows * length * pitch + (column - done) * step
         progress.value = stop = minimum(done + row - column, stage.count)
         for at in loop(done, stop):
-            place = origin + at * step + load(int64, offsets + at * WORD)
+            given = load(int64, indices + at * WORD)
+            index = Variable(given)
+            with when((given | (length - 1 - given)) < 0, is_rare=True):
+                is_inside = (given < 0) & (given >= -length)
+                index.value = where(is_inside, given + length, 0)
+                with when(~is_inside):
+                    store(fault, given)
+            place = origin + at * step + index.value * pitch
             if has_runs:
                 own = values + (stage.start + at) * run * size
                 for part in loop(0, run, lanes):

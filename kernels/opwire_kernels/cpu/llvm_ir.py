@@ -7,7 +7,7 @@ from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_kernels.language.recording import Function, Statement
 
-ENTRY, MEMMOVE = "kernel", "opwire_memmove"
+ENTRY = "kernel"
 _SLOT = 256
 """The bytes of a stack slot. A subroutine reads each argument from one, and writes each result."""
 
@@ -290,14 +290,8 @@ class _Renderer:
         self._stack.append(f"{_name(x)} = alloca [{count * _SLOT} x i8], align 64")
         self._to_slots(_name(x), x.args, x.lanes)
         callee = self.callees.setdefault(x.attr, f"opwire_callee{len(self.callees)}")
-        self._call_external(callee, f"ptr {_name(x)}")
-
-    def _memmove(self, x: Statement) -> None:
-        self._call_external(MEMMOVE, *map(_typed, x.args))
-
-    def _call_external(self, name: str, *args: str) -> None:
-        self._globals[f"declare void @{name}({', '.join(arg.split()[0] for arg in args)})"] = None
-        self._lines.append(f"call void @{name}({', '.join(args)})")
+        self._globals[f"declare void @{callee}(ptr)"] = None
+        self._lines.append(f"call void @{callee}(ptr {_name(x)})")
 
     def _result(self, x: Statement) -> str:
         return self._from_slot(_name(x.args[0]), x.attr, x)

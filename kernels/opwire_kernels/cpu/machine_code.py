@@ -1,13 +1,12 @@
 """From LLVM IR to code that this process can call. Only the compiler's thread comes here."""
 
-import ctypes
 import platform
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 from opwire_kernels import disk_cache
-from opwire_kernels.cpu.llvm_ir import ENTRY, MEMMOVE
+from opwire_kernels.cpu.llvm_ir import ENTRY
 
 _OPTIONS = {"opt": 2, "jit": True}
 """A JIT's code model lets constants, subroutines and libm be at any distance."""
@@ -49,7 +48,6 @@ def _llvm() -> Any:
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    binding.add_symbol(MEMMOVE, ctypes.cast(ctypes.memmove, ctypes.c_void_p).value)
     return binding
 
 

@@ -13,7 +13,6 @@ from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
     load,
-    memmove,
     shuffle,
     store,
     transposed,
@@ -35,8 +34,6 @@ from opwire_kernels.tasks import FUSED_SIZE
 
 _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128)}
 _LONG_ROW = 8
-_LONG_RUN = 2048
-"""From so many bytes, the C library copies faster: it writes whole lines without reading them."""
 _SQUARE = 16
 """The most rows that are transposed together."""
 _TALL_TILE, _TALL_TILE_BYTES = 128, 512 << 10
@@ -136,10 +133,7 @@ def _runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
     lanes = max(target.vector_bytes // dtype.itemsize, 2)
-    is_long = columns * dtype.itemsize >= _LONG_RUN
-    for row in loop(0, where(is_long, rows, 0)):
-        memmove(to.at(row), source.at(row), columns * dtype.itemsize)
-    for row in loop(0, where(is_long, 0, rows)):
+    for row in loop(0, rows):
         for column in loop(0, columns, lanes):
             active, offset = ActiveLanes(0, columns - column), column * dtype.itemsize
             store(

@@ -158,11 +158,6 @@ def invoke(address: Value, *args: Value) -> None:
     _effect("invoke", address, *args)
 
 
-def memmove(target: Value, source: Value, nbytes: Value) -> None:
-    """Copy with the C library's function."""
-    _effect("memmove", target, source, nbytes)
-
-
 def _otherwise() -> None:
     """Begin the `else` of a `when`."""
     current().blocks[-1].needs.append(add("otherwise", dtypes.bool_, 1))

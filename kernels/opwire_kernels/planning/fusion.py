@@ -41,10 +41,17 @@ class _Group:
         """The group, with its values' reductions that share one layout; then other followers."""
         own = set(self.nodes)
         ready = [n for n in self.followers if isinstance(n.op, Reduction) and n.args[0] in own]
+        if ready and any(_is_row_result(x, ready[0].args[0].size) for x in self.inputs):
+            ready = []  # so that row fusion can take the group, as from a loss to its gradient
         # A reduction of rows is preferred, since row fusion starts from one.
         layout = min((node.attrs for node in ready), key=lambda own: own.inner > 1, default=None)
         joined = [node for node in ready if node.attrs == layout]
         return [self.nodes + joined, *([node] for node in self.followers if node not in joined)]
+
+
+def _is_row_result(node: Node, rows: int) -> bool:
+    source = storage(node)
+    return isinstance(source.op, Reduction) and source.attrs.inner == 1 and source.size == rows
 
 
 def schedule(outputs: Sequence[Node]) -> list[list[Node]]:

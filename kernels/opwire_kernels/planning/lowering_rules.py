@@ -46,12 +46,12 @@ def _operand(x: Node, shape: Shape, suits: Callable[[Access], bool] = bool) -> S
     return buffer, reshaped.broadcast(shape)
 
 
-def _copy(node: Node, parts: Sequence[tuple[Node, Move]]) -> Node:
+def copy_of(node: Node, parts: Sequence[tuple[Node, Move]]) -> Node:
     buffers, own = zip(*parts, strict=True)
     return _lowered(node, Copy(node.dtype, node.size, own), buffers)
 
 
-def _part(x: Node, shape: Shape, box: slices.Box | None = None) -> tuple[Node, Move]:
+def part_of(x: Node, shape: Shape, box: slices.Box | None = None) -> tuple[Node, Move]:
     """The buffer of `x`, and its copy into a box of a tensor of `shape`, or into all of it."""
     (buffer, source), whole = _source(x), Access.dense(shape)
     target = whole.sliced(*box) if box else whole
@@ -63,7 +63,7 @@ def _concat(node: Node) -> Node:
     filled = [(x, slices.concat.box(node, index)) for index, x in enumerate(node.args) if x.size]
     if len(filled) == 1:
         return filled[0][0]
-    return _copy(node, [_part(x, node.shape, box) for x, box in filled])
+    return copy_of(node, [part_of(x, node.shape, box) for x, box in filled])
 
 
 def put_slice(node: Node, is_only_use: bool = False) -> Node:
@@ -76,8 +76,8 @@ def put_slice(node: Node, is_only_use: bool = False) -> Node:
     if is_only_use and isinstance(x.attrs, Copy) and len(x.args) < MAX_MOVES:
         before = list(zip(x.args, x.attrs.moves, strict=True))
     else:
-        before = [_part(x, x.shape)]
-    return _copy(node, [*before, _part(y, x.shape, node.attrs)])
+        before = [part_of(x, x.shape)]
+    return copy_of(node, [*before, part_of(y, x.shape, node.attrs)])
 
 
 def _picks(node: Node, shape: Shape) -> tuple[Node, Picks]:
@@ -97,7 +97,7 @@ def _scatter(node: Node) -> Node:
     x, _, y = node.args
     if not y.size:
         return x
-    (index, picks), start = _picks(node, y.shape), _copy(node, [_part(x, x.shape)])
+    (index, picks), start = _picks(node, y.shape), copy_of(node, [part_of(x, x.shape)])
     values, access = _operand(y, y.shape, lambda own: own.is_contiguous or own.is_uniform)
     task = Scatter(node.dtype, picks, start.attrs, access.coalesced(), node.op is scatter_add)
     return _lowered(node, task, [*start.args, index, values])

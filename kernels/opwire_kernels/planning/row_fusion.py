@@ -4,6 +4,7 @@ A reduction ends a region, so a softmax is several: the maximum; the exponential
 quotient. Run in turn on a few rows at a time, they pass over memory once.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from opwire_core import pacing
@@ -30,6 +31,9 @@ class _Chain:
         self.inputs: dict[Node, None] = {}
         self.made: dict[Node, bool] = {}
         """Whether each value is complete row by row, which a sum down the columns is not."""
+        self.postponed: list[TaskCall] = []
+        self.awaited: set[Node] = set()
+        """The results of the postponed calls, which run after the chain."""
 
     def add(self, call: TaskCall) -> None:
         assert isinstance(call.task, Region)
@@ -52,6 +56,12 @@ class _Chain:
             and all(self._is_local(node, access) for node, access in reads if node in self.made)
         )
 
+    def can_postpone(self, call: TaskCall) -> bool:
+        """Whether it only reduces a value with one element for each row, as a mean loss does."""
+        region = call.task
+        is_one_for_each = isinstance(region, Region) and region.size == self.rows
+        return is_one_for_each and len(call.inputs) == 1 and call.outputs[0].size < self.rows
+
     def _is_local(self, node: Node, access: Access | None) -> bool:
         """Whether each row that is computed reads only the same row of the node."""
         local = [Access.dense((node.size,)).coalesced()]
@@ -60,7 +70,7 @@ class _Chain:
         return self.made[node] and access in local
 
     def tasks(
-        self, last_read: Mapping[Node, TaskCall], results: Container[Node], supports: Supports
+        self, readers: Mapping[Node, set[int]], results: Container[Node], supports: Supports
     ) -> list[TaskCall]:
         """Cut the chain into tasks. Each is the longest prefix that the back end supports."""
         done, pending = [], self.calls
@@ -69,18 +79,18 @@ class _Chain:
                 part = _Chain(self.rows, self.length)
                 for call in pending[:count]:
                     part.add(call)
-                if supports((call := part._fused(last_read, results)).task):
+                if supports((call := part._fused(readers, results)).task):
                     break
             else:
                 count, call = 1, pending[0]
             done.append(call)
             pending = pending[count:]
-        return done
+        return done + self.postponed
 
-    def _fused(self, last_read: Mapping[Node, TaskCall], results: Container[Node]) -> TaskCall:
+    def _fused(self, readers: Mapping[Node, set[int]], results: Container[Node]) -> TaskCall:
         number = {node: index for index, node in enumerate([*self.inputs, *self.made])}.__getitem__
         own = set(map(id, self.calls))
-        stored = [node for node in self.made if node in results or id(last_read[node]) not in own]
+        stored = [node for node in self.made if node in results or not readers[node] <= own]
         stages = tuple(
             RowStage(region, tuple(map(number, inputs)))
             for region, inputs, _ in self.calls
@@ -93,7 +103,10 @@ class _Chain:
 def fuse_rows(
     calls: Sequence[TaskCall], results: Container[Node], supports: Supports
 ) -> list[TaskCall]:
-    last_read = {node: call for call in calls for node in call.inputs}
+    readers: defaultdict[Node, set[int]] = defaultdict(set)
+    for call in calls:
+        for node in call.inputs:
+            readers[node].add(id(call))
     done: list[TaskCall] = []
     chain: _Chain | None = None
 
@@ -101,17 +114,25 @@ def fuse_rows(
         pacing.check()
         if chain:
             is_related = any(node in chain.made for node in call.inputs)
-            if is_related and chain.takes(call):
+            must_wait = not chain.awaited.isdisjoint(call.inputs)
+            if is_related and not must_wait and chain.takes(call):
                 chain.add(call)
                 continue
-            is_small = sum(hint(node.type.nbytes) for node in call.outputs) <= SMALL_BYTES
-            if is_small and not is_related and not _chain_from(call):
+            if _is_small(call.outputs) and not (is_related or must_wait or _chain_from(call)):
                 done.append(call)
                 continue
-            done += chain.tasks(last_read, results, supports)
+            if is_related and chain.can_postpone(call):
+                chain.postponed.append(call)
+                chain.awaited.update(call.outputs)
+                continue
+            done += chain.tasks(readers, results, supports)
         if not (chain := _chain_from(call)):
             done.append(call)
-    return done + chain.tasks(last_read, results, supports) if chain else done
+    return done + chain.tasks(readers, results, supports) if chain else done
+
+
+def _is_small(nodes: Sequence[Node]) -> bool:
+    return sum(hint(node.type.nbytes) for node in nodes) <= SMALL_BYTES
 
 
 def _chain_from(call: TaskCall) -> _Chain | None:

@@ -15,6 +15,7 @@ from opwire_core.ops.slices import put_slice, transpose
 from opwire_core.ops.sums import Reduction, mean, sum_
 from opwire_kernels.planning import lowering_rules, views, window_rules
 from opwire_kernels.planning.half_products import HalfProducts
+from opwire_kernels.planning.padded_sums import PaddedSums
 from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Supports
 from opwire_kernels.tasks import AxisLayout, Matmul
@@ -55,12 +56,15 @@ def simplify(
     nodes = ancestors(outputs)
     uses = Counter([*outputs, *(arg for node in nodes for arg in node.args)])
     halves = HalfProducts(replaced, uses, supports)
+    padded = PaddedSums(replaced, uses, _rewrite)
     products: set[Node] = set()
     """The nodes that are a matrix product which nothing else uses."""
     for node, step in zip(nodes, _steps(nodes), strict=True):
         args = tuple(replaced[arg] for arg in node.args)
         new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=step)
-        if node.op is input_ and node.attrs in orders:
+        if joined := padded.rewrite(node):
+            replaced[node] = merge(joined)
+        elif node.op is input_ and node.attrs in orders:
             replaced[node] = merge(views.in_order(new, orders[node.attrs]))
         elif node.op is put_slice and node.size:
             replaced[node] = merge(lowering_rules.put_slice(new, uses[node.args[0]] == 1))

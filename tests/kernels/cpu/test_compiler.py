@@ -60,11 +60,9 @@ def test_it_works_where_no_file_can_be_written(tmp_path):
 
 
 def test_the_next_process_compiles_nothing(tmp_path):
-    """Both runs call subroutines and `memmove`, whose addresses differ between processes."""
+    """Both runs call subroutines, whose addresses differ between processes."""
     script = """
 check()
-x = np.arange(4096.0).reshape(2, 2048)
-assert (client.roll(x, 1, 0) == x[::-1]).all()
 assert client.pow([0.0, -2.0], [-1.5, 5.0]).tolist() == [np.inf, -32]
 """
     run_script(script, XDG_CACHE_HOME=str(tmp_path))

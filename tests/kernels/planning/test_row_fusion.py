@@ -63,6 +63,15 @@ def test_rows_of_any_length_are_right(rng, shape):
     np.testing.assert_allclose(y, e / e.sum(-1, keepdims=True), rtol=1e-5)
 
 
+def test_the_mean_of_a_loss_waits_so_that_its_gradient_joins_the_task(rng):
+    steps = [*SOFTMAX[:4], step("log", "total", out="losses"), step("mean", "losses", out="loss")]
+    program = [*steps, step("grad", "loss", "e", out="de"), step("multiply", "de", "e", out="dx")]
+    program = program, inputs_for(rng, (300, 300)), ["loss", "dx"]
+    assert kinds_of_task(*program)[-2:] == [Rows, Region]
+    assert fused.prepare(*program).executable.plan.launches[-1].task.size == 300
+    assert_same_bits(fused.execute(*program), unfused.execute(*program))
+
+
 def test_a_value_that_is_read_across_rows_ends_the_task(rng):
     steps = [*SOFTMAX[:4], step("roll", "total", out="other", shifts=1, axis=0)]
     program = [*steps, step("divide", "e", "other", out="y")], inputs_for(rng, (300, 300)), ["y"]
