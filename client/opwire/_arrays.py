@@ -18,7 +18,7 @@ from opwire_core.errors import (
     OpwireError,
     show,
 )
-from opwire_core.limits import MAX_NESTING, check_shape
+from opwire_core.limits import MAX_ELEMENTS, MAX_NESTING, MAX_RANK, check_shape
 
 _READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.bool_}
 
@@ -38,7 +38,8 @@ def as_dense(value: Any, will_be_cast: bool = False) -> Array:
         value = read_list(value, read, None, None) if isinstance(value, LISTS) else read(value)
         value = by_value(value, own_dtype(value))
     array: Array = value
-    check_shape(array.shape)
+    if array.ndim > MAX_RANK or not 0 < array.size <= MAX_ELEMENTS:
+        check_shape(array.shape)
     flags = array.flags
     if flags.aligned and (flags.c_contiguous or _has_no_gaps(array)):
         return array

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -63,25 +62,35 @@ class Op:
         return self.name
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Node:
-    op: Op
-    args: tuple[Node, ...]
-    attrs: Any
-    """Whatever else the op's kernel and gradient need. Hashable, so equal steps can be merged."""
-    dtype: DType
-    shape: Shape
-    weak: Number | None = None
-    """The Python number that this node stands for, while it still adapts to a tensor beside it."""
-    step: str = ""
-    """The caller's step that this is the result of, for errors that depend on data."""
-    serial: int = field(default_factory=itertools.count().__next__)
-    """A node's serial number is greater than its arguments', so it gives a topological order."""
+_next_serial = itertools.count().__next__
 
-    def __post_init__(self) -> None:
-        # A server bounds the memory of planning, which grows with rank and with a concat's parts.
-        rank, parts = len(self.shape), max(len(self.args) - 3, 0)
-        pacing.count(384 + 4 * rank + parts * (640 + 8 * rank))
+
+class Node:
+    __slots__ = ("args", "attrs", "dtype", "op", "serial", "shape", "step", "weak")
+
+    def __init__(
+        self,
+        op: Op,
+        args: tuple[Node, ...],
+        attrs: Any,
+        dtype: DType,
+        shape: Shape,
+        weak: Number | None = None,
+        step: str = "",
+    ) -> None:
+        self.op, self.args, self.dtype, self.shape = op, args, dtype, shape
+        self.attrs = attrs
+        """What else the op's kernel and gradient need. Hashable, so equal steps can be merged."""
+        self.weak = weak
+        """The Python number that it stands for, while that still adapts to a tensor beside it."""
+        self.step = step
+        """The caller's step that this is the result of, for errors that depend on data."""
+        self.serial = _next_serial()
+        """Greater than its arguments', so it gives a topological order."""
+        if count := pacing.COUNTER.get():
+            # A server bounds the memory of planning, which grows with rank and a concat's parts.
+            rank, parts = len(shape), max(len(args) - 3, 0)
+            count(384 + 4 * rank + parts * (640 + 8 * rank))
 
     @property
     def size(self) -> int:

@@ -13,17 +13,13 @@ STRIDE = 1 << 16
 """Elements that one call into C should take at most, since it holds Python's lock throughout."""
 
 _check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
-_count: ContextVar[Callable[[int], None]] = ContextVar("count", default=lambda size: None)
-checked_by, counted_by = partial(assigned, _check), partial(assigned, _count)
+COUNTER: ContextVar[Callable[[int], None] | None] = ContextVar("counter", default=None)
+"""Is told that the work is taking so many more bytes. It may stop or pause the work too."""
+checked_by, counted_by = partial(assigned, _check), partial(assigned, COUNTER)
 
 
 def check() -> None:
     _check.get()()
-
-
-def count(size: int) -> None:
-    """Say that the work is taking so many more bytes. It may be stopped or paused here too."""
-    _count.get()(size)
 
 
 def strides(length: int, weight: int = 1) -> Iterator[slice]:

@@ -11,13 +11,14 @@ but the replay then serves no other value.
 
 from __future__ import annotations
 
-import dataclasses
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from opwire_core.dtypes import DType
+
+_INEXACT = frozenset({float, complex})
 
 
 class _Entry(NamedTuple):
@@ -32,10 +33,12 @@ class _Entry(NamedTuple):
 class ShapeEnv:
     """The recorded arithmetic and guards.
 
-    No entry is repeated, so a model's identical layers add nothing to it.
+    No entry is repeated, so a model's identical layers add nothing to it. `static` has the types
+    that never hold a `SymInt`, which `capture` need not look into.
     """
 
-    def __init__(self, inputs: Sequence[int]) -> None:
+    def __init__(self, inputs: Sequence[int], static: Collection[type] = ()) -> None:
+        self._static = {int, bool, str, type(None), DType, *static}
         self._values: list[Any] = list(inputs)
         self._entries: list[_Entry] = []
         self._places: dict[Hashable, int] = {}
@@ -64,8 +67,14 @@ class ShapeEnv:
     def hint_at(self, place: int) -> Any:
         return self._values[place]
 
-    def close(self) -> None:
-        """Drop what only recording needs."""
+    def close(self, result: int) -> None:
+        """Drop what only recording needs, and what neither a guard nor this place depends on."""
+        needed, kept = {result}, []
+        for entry in reversed(self._entries):
+            if entry.place in needed or entry.expected is not None:
+                needed.update(entry.args)
+                kept.append(entry)
+        self._entries = kept[::-1]
         self._places.clear()
         self._seen.clear()
         self.inputs.clear()
@@ -84,8 +93,7 @@ class ShapeEnv:
     def _constant(self, value: object) -> int:
         key: Hashable = id(value)
         # Equal constants are one, but for floats, since 0.0 equals -0.0.
-        parts = value if isinstance(value, tuple) else [value]
-        if not any(isinstance(part, float | complex) for part in parts):
+        if _INEXACT.isdisjoint(map(type, value if isinstance(value, tuple) else [value])):
             with suppress(TypeError):
                 key = hash(value), type(value), value
         if (place := self._places.get(key)) is None:
@@ -98,26 +106,26 @@ class ShapeEnv:
         if type(value) is SymInt:
             assert value.env is self
             return value.place
-        if type(value) is int or (taken_apart := _take_apart(value)) is None:
+        if type(value) in self._static:
             return None
-        if id(value) not in self._seen:
-            build, parts = taken_apart
-            is_dynamic = any(self._dynamic_place(part) is not None for part in parts)
-            place = (
-                self._apply(build, tuple(map(self.capture, parts)), False) if is_dynamic else None
-            )
-            self._seen[id(value)] = value, place
-        return self._seen[id(value)][1]
+        if seen := self._seen.get(id(value)):
+            return seen[1]
+        place, (build, parts) = None, _take_apart(value)
+        places = list(map(self._dynamic_place, parts))
+        if places.count(None) < len(places):
+            pairs = zip(parts, places, strict=True)
+            args = [self._constant(part) if own is None else own for part, own in pairs]
+            place = self._apply(build, tuple(args), False)
+        self._seen[id(value)] = value, place
+        return place
 
 
-def _take_apart(value: Any) -> tuple[Callable[..., Any], Sequence[object]] | None:
+def _take_apart(value: Any) -> tuple[Callable[..., Any], Sequence[object]]:
     if isinstance(value, tuple):
         return _tuple if type(value) is tuple else type(value), value
     if type(value) is dict:
         return _dict, [*value, *value.values()]
-    if hasattr(value, "__dataclass_fields__") and not isinstance(value, DType):
-        return type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return None
+    return type(value), [getattr(value, x) for x in getattr(value, "__dataclass_fields__", ())]
 
 
 def _tuple(*items: object) -> tuple[object, ...]:

@@ -30,20 +30,34 @@ class Access(NamedTuple):
 
     @classmethod
     def dense(cls, shape: Shape) -> Self:
-        return cls(tuple(Axis(n, math.prod(shape[axis + 1 :])) for axis, n in enumerate(shape)))
+        axes, stride = [], 1
+        for length in reversed(shape):
+            axes.append(Axis(length, stride))
+            stride *= length
+        return cls(tuple(reversed(axes)))
+
+    @classmethod
+    def flat(cls, size: int) -> Self:
+        """The coalesced access to a whole buffer."""
+        return cls((Axis(size, 1),) if size != 1 else ())
 
     @property
     def size(self) -> int:
-        return math.prod(axis.length for axis in self.axes)
+        return math.prod([axis.length for axis in self.axes])
 
     @property
     def is_contiguous(self) -> bool:
-        return all(axis[1:] == (1, 0) for axis in self.coalesced().axes)
+        expected = 1
+        for length, stride, shift in reversed(self.axes):
+            if length != 1 and (stride != expected or shift):
+                return False
+            expected *= length
+        return True
 
     @property
     def is_uniform(self) -> bool:
         """Whether every element of the view is the same element of the buffer."""
-        return not any(axis.stride for axis in self.coalesced().axes)
+        return not any(stride and length != 1 for length, stride, _ in self.axes)
 
     def with_axes(self, axes: Iterable[Axis]) -> "Access":
         return Access(tuple(axes), self.offset)
@@ -51,15 +65,17 @@ class Access(NamedTuple):
     def coalesced(self) -> "Access":
         """An equal access in as few axes as possible. That of a single element has none."""
         axes: list[Axis] = []
-        for length, stride, shift in self.axes:
-            shift *= bool(stride)
+        for axis in self.axes:
+            length, stride, shift = axis
             if length == 1:
                 continue
+            if shift and not stride:
+                axis, shift = Axis(length, 0), 0
             if axes and not shift and axes[-1].stride == length * stride:
                 outer = axes.pop()
-                length, shift = outer.length * length, outer.shift * length
-            axes.append(Axis(length, stride, shift))
-        return self.with_axes(axes)
+                axis = Axis(outer.length * length, stride, outer.shift * length)
+            axes.append(axis)
+        return Access(tuple(axes), self.offset)
 
     def reshaped(self, shape: Shape) -> "Access | None":
         """An equal access with exactly the axes of `shape`, or None if strides can't express it."""

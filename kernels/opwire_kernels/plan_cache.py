@@ -23,6 +23,7 @@ from opwire_core.program import ParsedProgram, StoredId, Template, size_of
 from opwire_core.symbolic import ShapeEnv
 from opwire_core.tracing import trace_with_ranges
 from opwire_kernels.backend import Backend
+from opwire_kernels.formulas import Formula
 from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
@@ -101,7 +102,7 @@ class PlanCache:
     ) -> Executable | None:
         """With `if_ready`, gives None rather than do work that grows with the program."""
         inputs, lengths = _signature(program, stored)
-        keep = program.keep and tuple([name for name, _ in program.keep])
+        keep = tuple([name for name, _ in program.keep]) if program.keep else ()
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
         found: Executable | None = self._plans.get((key, lengths)) or self._replayed.get(
             (key, lengths)
@@ -166,10 +167,10 @@ def _plan_symbolically(
             env.record(backend.supports, task, is_guard=True)
         return is_supported
 
-    env = ShapeEnv([lengths[position] for position in symbols])
+    env = ShapeEnv([lengths[position] for position in symbols], static=[Formula])
     made, ranges, orders = _plan(program, inputs, expected((*lengths, *env.inputs)), supports)
     place = env.capture(made)
-    env.close()
+    env.close(place)
     nbytes = program.template.nbytes + size_of((key, lengths, lengths))
     first = _executable(program, env.hint_at(place), ranges, orders, backend, nbytes)
     return _SymbolicPlan(env, place, symbols, expected, lengths, first, len(env) * _ENV_ENTRY_BYTES)

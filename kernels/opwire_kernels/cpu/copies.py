@@ -15,7 +15,7 @@ def copy_kernel(task: Copy, inputs: int | None = None) -> Kernel:
     kernel = Kernel(inputs or len(task.moves))
     out = kernel.allocate(task.dtype, task.size, is_output=True)
     kernel.loops += [_loop(task.dtype, *each, out) for each in enumerate(task.moves)]
-    whole = Access.dense((task.size,)).coalesced()
+    whole = Access.flat(task.size)
     if task.moves[0] == Move(whole, whole) and (inputs or len(task.moves) > 1):
         kernel.in_place.append(InPlace(out, 0, skipped_loops=1))
     return kernel

@@ -101,7 +101,10 @@ def describe(kernel: Kernel, threads: int, address_of: Callable[[KernelSpec], in
             0 if own is kernel.loops[-1] else (HEADER_WORDS + len(own.table)) * WORD,
         )
         descriptors.extend(header)
-        descriptors.extend([address_of(x) if type(x) is tuple else x for x in own.table])  # type: ignore[misc]
+        start = len(descriptors)
+        descriptors.extend(own.table)
+        for place, spec in own.code.items():
+            descriptors[start + place] = address_of(spec)
     return descriptors
 
 

@@ -4,7 +4,7 @@ A `Kernel` is plain data. It names its machine code by `KernelSpec`s, so its mem
 anything is compiled.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,12 +23,14 @@ class Loop(NamedTuple):
     """
 
     body: KernelSpec
-    table: Sequence[int | KernelSpec]
-    """The numbers that the body reads, such as lengths and strides. A spec becomes an address."""
+    table: Sequence[int]
+    """The numbers that the body reads, such as lengths and strides."""
     units: int
     work: int
     """The bytes moved and operations done, in all. A core does about 2**34 in a second."""
     scratch_bytes: int = 0
+    code: Mapping[int, KernelSpec] = {}
+    """The places in the table that are to hold the address of some machine code."""
     is_serial: bool = False
     """Whether the units are not independent after all, so one thread must do them in order."""
 

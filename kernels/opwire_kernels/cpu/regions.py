@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from opwire_core.dtypes import DType
 from opwire_kernels.access import Access, Axis
@@ -14,6 +15,7 @@ from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import moves, reductions
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
@@ -36,9 +38,38 @@ MIN_FUSED_UNITS = 4
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
 
-# A plan at new lengths has the same formulas.
+
+class _Part(NamedTuple):
+    """A stage of a formula's arithmetic, apart from any length or place in memory."""
+
+    spec: KernelSpec
+    reads: tuple[int, ...]
+    makes: tuple[int, ...]
+    last_reads: tuple[int, ...]
+    """The values that no later stage needs."""
+    guards: int
+    cost: int
+
+
+# A plan at new lengths has the same formulas, so these two are cached.
 _elementary = lru_cache(RECENT_KERNELS)(Formula.elementary)
-_partition = lru_cache(RECENT_KERNELS)(partition)
+
+
+@lru_cache(RECENT_KERNELS)
+def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
+    subformulas = partition(formula, KERNEL_COST if is_fused else 0)
+    last = {value: each for each in subformulas for value in each.reads}
+    return [
+        _Part(
+            (arithmetic, each.formula, vectors_for(each.formula) if is_fused else 1),
+            each.reads,
+            each.makes,
+            tuple(x for x in sorted(each.reads) if last[x] is each and x not in formula.outputs),
+            sum(instruction.is_guarded for instruction in each.formula.instructions),
+            sum(map(cost_of, each.formula.instructions)),
+        )
+        for each in subformulas
+    ]
 
 
 def region_kernel(region: Region) -> Kernel:
@@ -90,7 +121,7 @@ class _Values:
     formula: Formula
     width: int
     """The width of the rows, at whose ends some inputs make `jumps`. See `arithmetic`."""
-    jumps: dict[int, int] = field(default_factory=dict)
+    jumps: defaultdict[int, int] = field(default_factory=partial(defaultdict, int))
     places: dict[int, Pointer] = field(default_factory=dict)
     temporaries: set[int] = field(default_factory=set)
     """The values in scratch memory that no other region reads."""
@@ -175,27 +206,27 @@ class _KernelBuilder:
 
     def _add_arithmetic(self, region: Region, values: _Values) -> None:
         tiles, formula, places = self.tiles, values.formula, values.places
-        parts = _partition(formula, KERNEL_COST if region.is_fused else 0)
-        last_part = {value: part for part in parts for value in part.reads}
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
-        for part in parts:
+        for part in _parts(formula, region.is_fused):
+            for value in part.reads:
+                self._last_reading_stage[places[value].buffer] = tiles.stages
             for value in part.makes:
                 if value not in places:
                     places[value] = tiles.temporary(formula.dtype_of(value).itemsize)
                     values.temporaries.add(value)
-            self._last_reading_stage.update((places[v].buffer, tiles.stages) for v in part.reads)
-            self._writing_stage.update((places[v].buffer, tiles.stages) for v in part.makes)
-            pointers = [*(places[value] for value in part.reads + part.makes), faults]
-            jumps = [values.jumps.get(value, 0) for value in part.reads]
-            vectors = vectors_for(part.formula) if region.is_fused else 1
-            tiles.add((arithmetic, part.formula, vectors), pointers, [values.width, *jumps])
-            faults = faults.plus(WORD * sum(each.is_guarded for each in part.formula.instructions))
-            for value in sorted(values.temporaries.intersection(part.reads)):
-                if last_part[value] is part and value not in formula.outputs:
+                self._writing_stage[places[value].buffer] = tiles.stages
+            pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
+            tiles.add(
+                part.spec, pointers, [values.width, *map(values.jumps.__getitem__, part.reads)]
+            )
+            if part.guards:
+                faults = faults.plus(WORD * part.guards)
+            for value in part.last_reads:
+                if value in values.temporaries:
                     values.temporaries.remove(value)
                     tiles.release(places[value])
+            self._work += region.size * part.cost
         self._kernel.errors += [partial(_division_by_zero, guard) for guard in region.guards]
-        self._work += region.size * sum(map(cost_of, formula.instructions))
 
     def _add_reduction(
         self, reduce: Reduce, dtype: DType, source: Pointer, result: Pointer
@@ -263,7 +294,7 @@ def _tile(region: Region) -> int:
     if not region.is_fused:
         return TILE
     in_place = _matrices(region)[1]
-    stages = any(region.reductions) + len(_partition(region.formula, KERNEL_COST))
+    stages = any(region.reductions) + len(_parts(region.formula, True))
     stages += sum(
         bool(access and not access.is_contiguous and not access.is_uniform)
         for value, access in enumerate(region.accesses)

@@ -10,6 +10,7 @@ has a `scale`: the number of its own elements in an item.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from opwire_core.dtypes import int64
@@ -19,6 +20,9 @@ from opwire_kernels.cpu.kernel import SCRATCH, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.vectors import WORD, invoke, load, words
 from opwire_kernels.language import Value, Variable, loop, minimum, parameter, where
+
+_HEAD_WORDS = 6
+"""A loop's table starts with its `Tiling` but for `outer`, and the number of its stages."""
 
 
 class Pointer(NamedTuple):
@@ -69,7 +73,8 @@ class TileLoop:
         self.scale = 1
         """The scale of the stages and temporaries that are added from now on."""
         self._span = min(tiling.span, tiling.outer * tiling.length * tiling.inner)
-        self._table: list[int | KernelSpec] = []
+        self._table: list[int] = []
+        self._code: dict[int, KernelSpec] = {}
         self._scratch_bytes = 0
         self._released: defaultdict[int, list[Pointer]] = defaultdict(list)
 
@@ -83,7 +88,7 @@ class TileLoop:
         step = -itemsize * (scale or self.scale)
         if self._released[step]:
             return self._released[step].pop()
-        return self.scratch(self._span * -step)._replace(step=step)
+        return Pointer(SCRATCH, self.scratch(self._span * -step).offset, step)
 
     def release(self, pointer: Pointer) -> None:
         """Let later stages reuse a temporary's memory. Any other pointer is ignored."""
@@ -94,13 +99,14 @@ class TileLoop:
         self, spec: KernelSpec, pointers: Sequence[Pointer], numbers: Sequence[int] = ()
     ) -> None:
         """Add a stage, which reads the pointers and then the numbers through `Stage`."""
-        own = [*(n for each in pointers for n in each), *numbers]
-        self._table += [spec, self.scale, len(own), *own]
+        self._code[_HEAD_WORDS + len(self._table)] = spec
+        own = [*chain.from_iterable(pointers), *numbers]
+        self._table += [0, self.scale, len(own), *own]
         self.stages += 1
 
     def finish(self, work: int) -> Loop:
         table = [*self.tiling[1:], self.stages, *self._table]
-        return Loop((_do_units,), table, self.tiling.units, work, self._scratch_bytes)
+        return Loop((_do_units,), table, self.tiling.units, work, self._scratch_bytes, self._code)
 
 
 class Stage:
@@ -128,7 +134,7 @@ class Stage:
 
 def _do_units(target: Target) -> None:
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
-    length, inner, band, width, span, stages = words(table, 6)
+    length, inner, band, width, span, stages = words(table, _HEAD_WORDS)
     bands, panels = (length + band - 1) // band, (inner + width - 1) // width
     pitch = where(panels == 1, span, inner)
     for unit in loop(first, stop):
@@ -137,7 +143,7 @@ def _do_units(target: Target) -> None:
         extent = minimum(band, length - row) * inner
         most = where(panels == 1, span, minimum(width, inner - column))
         for done in loop(0, extent, pitch):
-            cursor = Variable(table + 6 * WORD)
+            cursor = Variable(table + _HEAD_WORDS * WORD)
             item, items = origin + done, minimum(most, extent - done)
             for _ in loop(0, stages):
                 code, scale, count = words(cursor.value, 3)

@@ -64,7 +64,7 @@ class _Chain:
 
     def _is_local(self, node: Node, access: Access | None) -> bool:
         """Whether each row that is computed reads only the same row of the node."""
-        local = [Access.dense((node.size,)).coalesced()]
+        local = [Access.flat(node.size)]
         if node.size == self.rows:
             local.append(Access((Axis(self.rows, 1), Axis(self.length, 0))).coalesced())
         return self.made[node] and access in local

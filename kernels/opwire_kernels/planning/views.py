@@ -1,5 +1,6 @@
 """Views: ops that only move elements become a way of addressing the buffer beneath them."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from opwire_core.graph import Node, Op, Shape, input_, scalar
@@ -39,7 +40,7 @@ def storage(node: Node) -> Node:
 
 
 def access_of(node: Node) -> Access:
-    access: Access = node.attrs if node.op is view else Access.dense(node.shape).coalesced()
+    access: Access = node.attrs if node.op is view else Access.flat(node.size)
     return access
 
 
@@ -56,7 +57,7 @@ def dense(node: Node) -> Node:
         node = expanded(node)
     if is_dense(node):
         return node
-    move = Move(node.attrs, Access.dense((node.size,)).coalesced())
+    move = Move(node.attrs, Access.flat(node.size))
     return Node(lowered, node.args, Copy(node.dtype, node.size, (move,)), *node.type)
 
 
@@ -96,7 +97,7 @@ def in_order(x: Node, order: Sequence[int]) -> Node:
 
 def broadcastable(x: Node, shape: Shape) -> Node:
     """`x`, ready to be broadcast. A reshaped view with no stride for some axis is copied first."""
-    is_mixed = x.op is view and x.size != Access.dense(shape).size
+    is_mixed = x.op is view and x.size != math.prod(shape)
     return dense(x) if is_mixed and x.attrs.reshaped(x.shape) is None else x
 
 
