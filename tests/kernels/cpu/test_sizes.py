@@ -12,6 +12,7 @@ from opwire_kernels.cpu import CpuBackend, reductions, regions, scans, traversal
 from opwire_kernels.tasks import FUSED_SIZE
 from tests.ops.expectations import assert_within_bound
 from tests.programs import assert_same_bits, step
+from tests.sweep import swept
 from tests.targets import EngineTarget
 
 cpu = EngineTarget(CpuBackend(threads=3))
@@ -41,7 +42,7 @@ def by_division(x, g, exclusive, reverse):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", *swept(["bfloat16", "complex128"])])
 def test_scans_carry_across_blocks_and_panels(layout, dtype):
     units = [1, -1, 1j, -1j] if dtype == "complex128" else [1.0, -1.0]
     x, g = rng(0).choice(units, layout), rng(1).integers(-3, 4, layout)

@@ -88,9 +88,9 @@ def test_a_block_uses_whole_sectors_of_a_transposed_operand():
     add = Instruction("add", (0, 1), dtypes.float32, dtypes.float32)
     formula = Formula((Input(dtypes.float32),) * 2, (add,), (2,))
     (launch,) = commands_for(Region(x.size, formula, (x, y), (None,))).commands
-    _, record, (_, slots) = launch.source.args
+    _, record, (_, divisors) = launch.source.args
     assert record is maps._map_in_tiles
-    assert [launch.arguments[0][slot] for slot in slots.digits[:2]] == [8, 32]
+    assert [launch.arguments[0][slot] for slot in divisors[:2]] == [8, 32]
 
 
 @pytest.mark.usefixtures("either_way")

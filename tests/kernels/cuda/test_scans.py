@@ -80,7 +80,9 @@ def test_integer_products_wrap(target, rng, dtype, layout):
     assert_same_bits(target.run("cumprod", x, dim=1), np.cumprod(x, 1, dtype))
 
 
-@pytest.mark.parametrize("layout", ["many rows of three", "one row, cut", "few columns, cut"])
+@pytest.mark.parametrize(
+    "layout", sampled(["many rows of three", "one row, cut", "few columns, cut"], 3)
+)
 @pytest.mark.parametrize("sweep", TURNS, ids=str)
 def test_second_derivatives_are_exact(target, cpu, rng, layout, sweep):
     shape = LAYOUTS[layout]
