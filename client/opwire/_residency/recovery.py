@@ -13,6 +13,7 @@ from opwire._residency import checkpoints, history, uploads
 from opwire._residency.connection import IS_OPTIONAL, LOG, Connection
 from opwire._residency.scheduling import Schedule
 from opwire._residency.snapshot import Snapshot, has_data
+from opwire_core.contexts import assigned
 from opwire_core.errors import NotFoundError, OpwireError, TensorNotFoundError, UnknownOpError
 
 TRIES_WITH_STORE = 3
@@ -118,12 +119,8 @@ def _replay(
 def _download(connection: Connection, values: Sequence[LazyValue]) -> None:
     """Take a checkpoint. If that fails, the history is still there, and so is the read's result."""
     LOG.debug("checkpoint: downloading %d bytes", checkpoints.size_of(values))
-    before = IS_OPTIONAL.set(False)
-    try:
-        bar = progress("Taking a checkpoint", checkpoints.size_of(values))
-        with suppress(OpwireError), bar as advance:
-            for batch in uploads.batches(values, connection.limits):
-                Schedule(connection, Snapshot(set(batch), (), connection.ledger)).run()
-                advance(sum(value.type.nbytes for value in batch))
-    finally:
-        IS_OPTIONAL.reset(before)
+    bar = progress("Taking a checkpoint", checkpoints.size_of(values))
+    with assigned(IS_OPTIONAL, False), suppress(OpwireError), bar as advance:
+        for batch in uploads.batches(values, connection.limits):
+            Schedule(connection, Snapshot(set(batch), (), connection.ledger)).run()
+            advance(checkpoints.size_of(batch))
