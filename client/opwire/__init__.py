@@ -41,6 +41,7 @@ from opwire._ops.inspection import *
 from opwire._ops.join_split import *
 from opwire._ops.logic import *
 from opwire._ops.masks import *
+from opwire._ops.norms import cdist as cdist
 from opwire._ops.norms import norm as norm
 from opwire._ops.products import *
 from opwire._ops.random import *

@@ -19,7 +19,7 @@ _LEFT_OUT = {
     "Paddle's own data sets and models": "vision audio text dataset hub",
     "experimental names and distributions": "incubate distribution",
 }
-_FAMILIES = {name: family for family, names in _LEFT_OUT.items() for name in names.split()}
+FAMILIES = {name: family for family, names in _LEFT_OUT.items() for name in names.split()}
 PUBLISHED: dict[str, Collection[str]] = {}
 """The names in each public module, to tell a user who looks in the wrong one where to look."""
 
@@ -38,8 +38,8 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
         return AttributeError(f"{message}; use {min(homes, key=len)}.{name}")
     if owner == "opwire" and hasattr(vars(sys.modules["opwire"]).get("Tensor"), name):
         return AttributeError(f"{message}; it is an attribute of Tensor")
-    if name in _FAMILIES:
-        return AttributeError(f"{message}: {left_out(_FAMILIES[name])}")
+    if name in FAMILIES:
+        return AttributeError(f"{message}: {left_out(FAMILIES[name])}")
     near = difflib.get_close_matches(name, [each for each in known if each[0] != "_"], 1, 0.8)
     return AttributeError(
         f"{message}{f' (did you mean {near[0]!r}?)' if near else ''}. opwire covers the Paddle "
@@ -52,8 +52,8 @@ class _LeftOutModules:
 
     def find_spec(self, module: str, *_: object) -> None:
         package, _dot, name = module.rpartition(".")
-        if package.partition(".")[0] == "opwire" and name in _FAMILIES:
-            raise ModuleNotFoundError(f"No module named {module!r}: {left_out(_FAMILIES[name])}")
+        if package.partition(".")[0] == "opwire" and name in FAMILIES:
+            raise ModuleNotFoundError(f"No module named {module!r}: {left_out(FAMILIES[name])}")
 
 
 sys.meta_path.append(_LeftOutModules())

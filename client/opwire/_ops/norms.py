@@ -13,7 +13,7 @@ from opwire._tensor.data_types import DTypeLike
 from opwire._tensor.dispatch import call, write_out
 from opwire._tensor.tensor import Tensor
 from opwire_core import dtypes
-from opwire_core.errors import InvalidArgumentError, show
+from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 
 
 @method(input="x", A="x", ord="p", dim="axis")
@@ -61,6 +61,24 @@ def vector_norm(
     """
     composite = Composite(_norm, (read_norm_order(p), read_axes(axis, "norm"), bool(keepdim)))
     return write_out(call(composite, x if dtype is None else cast(x, dtype)), out)
+
+
+@method(x1="x", x2="y")
+def cdist(
+    x: Tensor,
+    y: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+    name: Name = None,
+) -> Tensor:
+    """The `p`-norm of each row of `x` less each row of `y`. No `compute_mode` costs it digits.
+
+    >>> cdist(opwire.to_tensor([[3.0, 4.0]]), opwire.zeros([2, 2])).tolist()
+    [[5.0, 5.0]]
+    """
+    if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-1]:
+        raise InvalidShapeError(f"cdist: got {x.shape} and {y.shape}; expected rows of one length")
+    return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
 
 
 def _norm(p: float, axes: Axes | None, keepdim: bool, x: Tracer) -> Tracer:

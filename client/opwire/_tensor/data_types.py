@@ -40,6 +40,7 @@ class DataType:
 DTypeLike = DataType | str | np.dtype[Any] | type
 
 _NUMPY_NAMES = {"float": dtypes.float64, "int": dtypes.int64, "complex": dtypes.complex128}
+_NUMPY_NAMES |= {"byte": dtypes.int8, "half": dtypes.float16, "double": dtypes.float64}
 """Names that Paddle reads as NumPy does."""
 
 

@@ -13,6 +13,7 @@ from opwire._tensor.data_types import DTypeLike, read_dtype
 from opwire._tensor.dispatch import AUTO_CAST
 from opwire.nn._norms import _BatchNormBase
 from opwire_core import dtypes
+from opwire_core.contexts import assigned
 from opwire_core.dtypes import DType, Number
 from opwire_core.errors import InvalidArgumentError, show
 
@@ -91,11 +92,8 @@ def auto_cast(
         by_op |= dict.fromkeys(_WHITE_LIST | white, low) | dict.fromkeys(black, dtypes.float32)
         otherwise = {"OD": dtypes.float32, "O2": None if use_promote else low}.get(level)
         policy = _Policy(low, by_op, otherwise)
-    token = AUTO_CAST.set(policy.cast if policy else None)
-    try:
+    with assigned(AUTO_CAST, policy.cast if policy else None):
         yield
-    finally:
-        AUTO_CAST.reset(token)
 
 
 def decorate(

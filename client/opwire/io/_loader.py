@@ -1,28 +1,34 @@
 """`DataLoader`."""
 
+import random
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
+from copy import copy
+from itertools import cycle
 from numbers import Number
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from opwire._graph.random_keys import KEY_SOURCE, KeyStream
 from opwire._namespaces import export
 from opwire._ops.creation import to_tensor
 from opwire._ops.join_split import stack
 from opwire._tensor.tensor import Tensor
 from opwire.io._datasets import IterableDataset, Subset, TensorDataset
 from opwire.io._samplers import BatchSampler
+from opwire_core.contexts import assigned
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError
 
-_WORKER = ContextVar[SimpleNamespace | None]("worker", default=None)
+_WORKER = ContextVar["_Worker | None"]("worker", default=None)
 
 
 class DataLoader:
     """Batches of a data set's samples, with each array in them made a tensor.
 
-    Samples are loaded by the calling thread. With `num_workers`, that stands in for one worker.
+    Samples are loaded by the calling thread. With `num_workers`, it acts as each worker in turn.
 
     Args:
         batch_size: None gives each sample as it is.
@@ -66,6 +72,7 @@ class DataLoader:
         self.dataset, self.batch_sampler, self.batch_size = dataset, batch_sampler, batch_size
         self.collate_fn, self.drop_last = collate_fn, drop_last
         self.num_workers, self.worker_init_fn = num_workers, worker_init_fn
+        self._is_persistent, self._started = persistent_workers, list[_Worker]()
         self._place = places[0] if isinstance(places, list | tuple) else places
 
     def __len__(self) -> int:
@@ -74,36 +81,78 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        worker, batches, end = copy_context(), self._batches(), object()
-        while (batch := worker.run(next, batches, end)) is not end:
-            yield _with_tensors(batch, self._place)
+        if not self.num_workers:
+            batches: Iterator[Any] = (
+                self._batch(self.dataset, chosen) for chosen in self.batch_sampler
+            )
+        elif isinstance(self.dataset, IterableDataset):
+            batches = self._streams_in_turn(self._workers())
+        else:
+            turns = zip(cycle(self._workers()), self.batch_sampler)
+            batches = (each.run(self._batch, each.dataset, chosen) for each, chosen in turns)
+        return (_with_tensors(batch, self._place) for batch in batches)
 
     __call__ = __iter__
 
-    def _batches(self) -> Iterator[Any]:
-        if self.num_workers:
-            _WORKER.set(SimpleNamespace(id=0, num_workers=1, dataset=self.dataset))
-            if self.worker_init_fn:
-                self.worker_init_fn(0)
-        is_stream = isinstance(self.dataset, IterableDataset)
-        for chosen in self.batch_sampler:
-            is_plain = self.batch_size and not self.collate_fn
-            if is_plain and (rows := _rows(self.dataset, chosen)):
-                yield rows
-                continue
-            samples = chosen if is_stream else [self.dataset[index] for index in chosen]
-            given = samples if self.batch_size else samples[0]
-            yield (
-                self.collate_fn(given)
-                if self.collate_fn
-                else _collate(given)
-                if is_plain
-                else given
-            )
+    def _workers(self) -> list["_Worker"]:
+        if not (self._is_persistent and self._started):
+            seed = int(np.random.randint(sys.maxsize, dtype=np.int64))
+            self._started = [_Worker(self, number, seed) for number in range(self.num_workers)]
+        return self._started
+
+    def _streams_in_turn(self, workers: list["_Worker"]) -> Iterator[Any]:
+        size, drop_last = self.batch_sampler.batch_size, self.drop_last
+        queue = deque(
+            (x, iter(BatchSampler(None, x.dataset, False, size, drop_last))) for x in workers
+        )
+        while queue:
+            worker, stream = turn = queue.popleft()
+            if samples := worker.run(next, stream, None):
+                yield worker.run(self._batch, worker.dataset, samples)
+                queue.append(turn)
+
+    def _batch(self, dataset: Any, chosen: Sequence[Any]) -> Any:
+        """`chosen` has the samples of an `IterableDataset`, and indices into any other."""
+        if self.batch_size and not self.collate_fn and (rows := _rows(dataset, chosen)):
+            return rows
+        samples = chosen if isinstance(dataset, IterableDataset) else [dataset[n] for n in chosen]
+        if self.batch_size:
+            return (self.collate_fn or _collate)(samples)
+        return self.collate_fn(samples[0]) if self.collate_fn else samples[0]
 
 
-def get_worker_info() -> SimpleNamespace | None:
-    """The worker's `id`, `num_workers` and `dataset`, while a loader with workers loads a batch."""
+class _Worker:
+    """What a process of Paddle's has to itself: a data set, and generators with Paddle's seeds."""
+
+    def __init__(self, loader: DataLoader, number: int, seed: int) -> None:
+        self.id, self.num_workers, self.seed = number, loader.num_workers, seed
+        has_state = loader.worker_init_fn or isinstance(loader.dataset, IterableDataset)
+        self.dataset = copy(loader.dataset) if has_state else loader.dataset
+        words = np.random.SeedSequence([number, seed % 2**32, seed >> 32, 0]).generate_state(4)
+        in_python, in_numpy = random.Random(seed + number), np.random.RandomState(words)
+        self._states: tuple[Any, ...] = in_python.getstate(), in_numpy.get_state()
+        self._keys = KeyStream()
+        self._keys.restart(seed + number)
+        if loader.worker_init_fn:
+            self.run(loader.worker_init_fn, number)
+
+    def run(self, function: Callable[..., Any], *args: object) -> Any:
+        self._swap_generators()
+        try:
+            with assigned(_WORKER, self), assigned(KEY_SOURCE, self._keys):
+                return function(*args)
+        finally:
+            self._swap_generators()
+
+    def _swap_generators(self) -> None:
+        in_python, in_numpy = self._states
+        self._states = random.getstate(), np.random.get_state()
+        random.setstate(in_python)
+        np.random.set_state(in_numpy)
+
+
+def get_worker_info() -> _Worker | None:
+    """The worker's `id`, `num_workers`, `seed` and `dataset`, while a worker loads a batch."""
     return _WORKER.get()
 
 

@@ -14,7 +14,6 @@ from opwire.nn._losses import *
 from opwire.nn._norms import *
 from opwire.nn._parameter import Parameter as Parameter
 from opwire.nn._transformer import *
-from opwire.nn._transformer import _convert_attention_mask as _convert_attention_mask
 from opwire.nn._windows import *
 
 _publish(globals())

@@ -45,6 +45,8 @@ class Layer:
 
     _hooks: Hooks | None = None
     _full_name = ""
+    _stays_wide = False
+    """Whether `float16` and `bfloat16` pass over it by default."""
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._dtype = dtype or get_default_dtype()
@@ -164,7 +166,7 @@ class Layer:
         return member
 
     def _check_member(self, name: str, member: object, kind: type) -> None:
-        if not isinstance(name, str) or not name or "." in name:
+        if not isinstance(name, str) or not name or ("." in name and kind is not Layer):
             raise InvalidArgumentError(f"name: got {show(name)}; expected text with no '.' in it")
         if member is not None and not isinstance(member, kind):
             raise InvalidDTypeError(
@@ -361,15 +363,15 @@ class Layer:
         return self.to(dtype=dtype)
 
     def _convert(self, dtype: str, excluded: _LayerTypes) -> Self:
-        kept = tuple(excluded) if isinstance(excluded, list | tuple) else excluded or ()
+        kept = tuple(excluded) if isinstance(excluded, list | tuple) else excluded
         for layer in self.sublayers(include_self=True):
-            if not isinstance(layer, kept):
+            if not (layer._stays_wide if kept is None else isinstance(layer, kept)):
                 layer._move_own_tensors(None, dtype)
         return self
 
     def float(self, excluded_layers: _LayerTypes = None) -> Self:
         """`astype("float32")`, but for layers of the excluded classes."""
-        return self._convert("float32", excluded_layers)
+        return self._convert("float32", excluded_layers or ())
 
     def double(self) -> Self:
         """`astype("float64")`."""
@@ -380,11 +382,11 @@ class Layer:
         return self.astype("float16")
 
     def float16(self, excluded_layers: _LayerTypes = None) -> Self:
-        """`astype("float16")`, but for layers of the excluded classes."""
+        """`astype("float16")`, but for the excluded classes of layer: by default, `BatchNorm`."""
         return self._convert("float16", excluded_layers)
 
     def bfloat16(self, excluded_layers: _LayerTypes = None) -> Self:
-        """`astype("bfloat16")`, but for layers of the excluded classes."""
+        """`astype("bfloat16")`, but for the excluded classes of layer: by default, `BatchNorm`."""
         return self._convert("bfloat16", excluded_layers)
 
 

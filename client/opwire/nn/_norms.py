@@ -275,6 +275,8 @@ class SyncBatchNorm(_BatchNormBase):
 class BatchNorm(_BatchNormBase):
     """Paddle's older batch norm, for any number of axes. `act` names an activation to follow it."""
 
+    _stays_wide = True
+
     def __init__(
         self,
         num_channels: int,

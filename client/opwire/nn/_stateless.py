@@ -43,7 +43,7 @@ class Stateless(Layer):
                 raise TypeError(f"{cls.__name__}(): {error}") from None
             given.apply_defaults()
             Layer.__init__(self)
-            for name in cls._options:
+            for name in names:
                 setattr(self, f"_{name}", given.arguments[name])
 
         vars(__init__)["__signature__"] = signature

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 from opwire._namespaces import export
@@ -74,9 +75,27 @@ def _for_each_axis(given: Integers, rank: int) -> list[int]:
 
 
 class _Conv(_ConvNd):
-    def _create(
-        self, padding_mode: str, weight_attr: Attr, bias_attr: Attr, device: PlaceLike | None
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Integers,
+        stride: Integers = 1,
+        padding: Any = 0,
+        dilation: Integers = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: PlaceLike | None = None,
+        dtype: DTypeLike | None = None,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
     ) -> None:
+        super().__init__(dtype=dtype)
+        window = kernel_size, stride, dilation
+        self._keep((in_channels, out_channels), window, padding, groups, data_format)
         if padding_mode not in ("zeros", "reflect", "replicate", "circular"):
             raise InvalidArgumentError(
                 f"padding_mode: got {show(padding_mode)}; expected 'zeros', 'reflect', 'replicate' "
@@ -88,7 +107,9 @@ class _Conv(_ConvNd):
         fan_in = max(self._in_channels * math.prod(self._kernel_size), 1)
         normal = Normal(std=math.sqrt(2 / fan_in))
         self.weight = self.create_parameter(shape, weight_attr, None, False, normal, device)
-        self.bias = self.create_parameter(shape[:1], bias_attr, is_bias=True, device=device)
+        self.bias = self.create_parameter(
+            shape[:1], bias_attr if bias else False, None, True, None, device
+        )
 
     @aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
@@ -115,29 +136,7 @@ class Conv1D(_Conv):
     """`functional.conv1d`, with a kernel and a bias to learn."""
 
     _function = staticmethod(F.conv1d)
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Integers,
-        stride: Integers = 1,
-        padding: Any = 0,
-        dilation: Integers = 1,
-        groups: int = 1,
-        *,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: PlaceLike | None = None,
-        dtype: DTypeLike | None = None,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCL",
-    ) -> None:
-        super().__init__(dtype=dtype)
-        window = kernel_size, stride, dilation
-        self._keep((in_channels, out_channels), window, padding, groups, data_format)
-        self._create(padding_mode, weight_attr, bias_attr if bias else False, device)
+    __init__ = partialmethod(_Conv.__init__, data_format="NCL")
 
 
 class Conv2D(_Conv):
@@ -148,29 +147,6 @@ class Conv2D(_Conv):
     """
 
     _function = staticmethod(F.conv2d)
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Integers,
-        stride: Integers = 1,
-        padding: Any = 0,
-        dilation: Integers = 1,
-        groups: int = 1,
-        *,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: PlaceLike | None = None,
-        dtype: DTypeLike | None = None,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCHW",
-    ) -> None:
-        super().__init__(dtype=dtype)
-        window = kernel_size, stride, dilation
-        self._keep((in_channels, out_channels), window, padding, groups, data_format)
-        self._create(padding_mode, weight_attr, bias_attr if bias else False, device)
 
 
 class Conv1DTranspose(_ConvTranspose):

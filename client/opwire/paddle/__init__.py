@@ -5,10 +5,12 @@
 
 import importlib
 import sys
+from functools import reduce
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from opwire.paddle._stand_ins import ATTRIBUTES, LOOSE_NAMES, PACKAGES, StandIn
 from opwire_core.errors import InvalidArgumentError
 
 __all__ = ["install"]
@@ -19,7 +21,7 @@ _FILES = {
     "optimizer": ("optimizer", "adam adamw momentum optimizer rmsprop sgd"),
     "": ("tensor", "creation logic manipulation math random search stat"),
 }
-_ALIASES = {"nn.clip": "nn", "framework": "", "base": "", "base.param_attr": ""} | {
+_ALIASES = {"nn.clip": "nn", "autograd.py_layer": "autograd"} | {
     f"{package}.{file}".rstrip("."): ours
     for ours, (package, files) in _FILES.items()
     for file in ["", *files.split()]
@@ -38,8 +40,14 @@ def install() -> None:
         sys.meta_path.insert(0, _Redirect())
         # A process that `multiprocessing` spawns gets only the path, where it finds a `paddle.py`.
         sys.path.insert(0, str(Path(__file__).with_name("_path")))
-    for alias in _ALIASES:  # This makes each an attribute too, as in `nn.layer.activation.ReLU`.
-        importlib.import_module(f"paddle.{alias}")
+    # This makes each an attribute too, as in `nn.layer.activation.ReLU`.
+    for module in *_ALIASES, *ATTRIBUTES:
+        importlib.import_module(f"paddle.{module}")
+    # An import of this file would take the name from the function.
+    sys.modules["paddle.amp.auto_cast"] = StandIn("paddle.amp.auto_cast")
+    for path, stand_in in LOOSE_NAMES.items():
+        *owners, name = path.split(".")
+        setattr(reduce(getattr, owners, opwire), name, stand_in)
 
 
 class _Redirect:
@@ -49,16 +57,19 @@ class _Redirect:
         package, _dot, below = name.partition(".")
         if package != "paddle":
             return None
+        if f"{name}.".startswith(PACKAGES):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         below = _ALIASES.get(below, below)
         try:
             module = importlib.import_module(f"opwire.{below}".rstrip("."))
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(f"{error} (paddle stands for opwire)", name=name) from None
+        vars(module).setdefault("__path__", [])  # In Paddle, it may be a package.
         return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return StandIn(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
-        sys.modules[module.__name__] = module.__spec__.loader_state
+        sys.modules[module.__name__] = module.__spec__.loader_state or module

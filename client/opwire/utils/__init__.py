@@ -1,7 +1,6 @@
 """The parts of `paddle.utils` that models use."""
 
 from opwire._namespaces import publish as _publish
-from opwire.utils import download as download
 from opwire.utils import unique_name as unique_name
 
 _publish(globals())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from opwire._namespaces import publish
+from opwire_core.contexts import assigned
 
 __all__ = ["generate", "guard"]
 
@@ -29,11 +30,8 @@ def guard(new_generator: str | None = None) -> Iterator[None]:
     ...     opwire.nn.Linear(1, 1).weight.name
     'linear_0.w_0'
     """
-    token = _SCOPE.set((new_generator or "", _Counters(itertools.count)))
-    try:
+    with assigned(_SCOPE, (new_generator or "", _Counters(itertools.count))):
         yield
-    finally:
-        _SCOPE.reset(token)
 
 
 publish(globals())

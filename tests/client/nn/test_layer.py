@@ -137,3 +137,10 @@ def test_lists_and_dicts_of_layers_can_be_edited():
     assert list(layers.named_children()) == [("0", b), ("1", c)]
     table = nn.LayerDict({"train": a, "x": b})
     assert (table.eval().train().pop("x"), dict(table.items())) == (b, {"train": a})
+
+
+def test_the_older_batch_norm_stays_in_float32_unless_told_otherwise():
+    net = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm(2)).float16()
+    assert [layer.weight.dtype for layer in net] == ["float16", "float32"]
+    assert net(net[0].weight).dtype == "float16"
+    assert net.bfloat16([])[1].weight.dtype == "bfloat16"

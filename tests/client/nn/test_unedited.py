@@ -36,13 +36,37 @@ if __name__ == "__main__":
     work()
     (child := multiprocessing.get_context("spawn").Process(target=work)).start()
     child.join()
-    try:
-        import paddle.distributed.fleet
-    except ImportError as error:
-        print("leaves out distributed training" in str(error))
 """)
     printed = output(*OPWIRE, tmp_path / "script.py", "-h", OPWIRE_URL=server.url)
-    assert printed.splitlines() == ["opwire 2.0 -h", "opwire 2.0 -h", "True"]
+    assert printed.splitlines() == ["opwire 2.0 -h", "opwire 2.0 -h"]
+
+
+def test_a_script_for_many_processes_runs_as_one_and_no_stand_in_computes(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import numpy as np, paddle, paddle.distributed as dist, pytest
+from paddle.distributed.fleet.recompute.recompute import recompute
+from paddle.distributed.fleet.meta_parallel import ColumnParallelLinear, PipelineLayer
+from paddle.vision.models import resnet18
+
+dist.init_parallel_env()
+net, x, gathered = paddle.DataParallel(paddle.nn.Linear(2, 1)), paddle.ones([2]), []
+dist.all_reduce(x, op=dist.ReduceOp.SUM)
+dist.all_gather(gathered, x)
+recompute(net, *gathered, use_reentrant=False).backward()
+assert (dist.get_rank(), dist.get_world_size(), dist.ParallelEnv().nranks) == (0, 1, 1)
+assert net.state_dict()["weight"].grad.tolist() == [[1], [1]]
+assert dist.fleet.recompute(abs, -1) == 1 and not isinstance(net, ColumnParallelLinear)
+sampler = paddle.io.DistributedBatchSampler(range(5), 5, shuffle=True)
+assert [*sampler, *sampler] == [list(np.random.RandomState(n).permutation(5)) for n in (0, 1)]
+
+class Stages(PipelineLayer): ...
+
+for left_out in Stages, ColumnParallelLinear, dist.scatter, resnet18, paddle._C_ops.matmul:
+    with pytest.raises(paddle.OpwireError, match="opwire leaves out"):
+        left_out()
+print("done")
+""")
+    assert output(*OPWIRE, tmp_path / "script.py") == "done\n"
 
 
 @needs_paddle

@@ -305,3 +305,12 @@ def test_any_number_of_tensors_can_be_joined_and_differentiated(advertise, progr
     (paddle.stack(parts, axis=1) * paddle.concat(parts)).sum().backward()
     assert [x.item() for x in paddle.fetch(*(x.grad for x in parts))] == list(range(0, 1200, 2))
     assert sum(len(step["args"]) for each in programs for step in each["steps"]) < 20 * 600
+
+
+def test_a_reshape_in_place_is_refused_where_it_would_part_a_view_from_its_source():
+    x = paddle.zeros([2, 2])
+    row = x[0]
+    for shared in x, row:
+        with pytest.raises(ValueError, match="is a view, or has had one"):
+            shared.unsqueeze_(0)
+    assert (alone := x.clone()).reshape_([-1]).shape == alone.shape == [4]

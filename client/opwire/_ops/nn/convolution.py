@@ -1,8 +1,9 @@
 """Convolution, and its windows laid out as columns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from opwire._graph.tracing import Composite, Tracer
+from opwire._graph.tracing import Composite, Trace, Tracer
 from opwire._graph.value_types import product
 from opwire._ops.nn.padding import _pad
 from opwire._ops.nn.sliding import Format, Padding, Pair, same_padding
@@ -184,30 +185,91 @@ def unfold(
     >>> unfold(opwire.to_tensor([[[[1.0, 2.0, 3.0]]]]), [1, 2]).tolist()
     [[[1.0, 2.0], [2.0, 3.0]]]
     """
-    form, pads = Format("unfold", 2), read_integers(paddings, "unfold: paddings")
-    sides = form.padding(pads[::2] + pads[1::2])
-    steps = form.pair(strides, "strides"), form.pair(dilations, "dilations")
-    window = form.pair(kernel_sizes, "kernel_sizes")
-    return call(Composite(_unfold, (form, window, *steps, sides)), x)
+    windows = _Windows.of("unfold", kernel_sizes, strides, paddings, dilations)
+    return call(Composite(_unfold, (windows,)), x)
 
 
-def _unfold(
-    form: Format, window: Pair, stride: Pair, dilation: Pair, padding: tuple[int, ...], x: Tracer
-) -> Tracer:
+@aliases(
+    input="x",
+    output_size="output_sizes",
+    kernel_size="kernel_sizes",
+    stride="strides",
+    padding="paddings",
+    dilation="dilations",
+)
+def fold(
+    x: Tensor,
+    output_sizes: Integers,
+    kernel_sizes: Integers,
+    strides: Integers = 1,
+    paddings: Integers = 0,
+    dilations: Integers = 1,
+    name: Name = None,
+) -> Tensor:
+    """The adjoint of `unfold`: pictures of `output_sizes`, in which windows that overlap add up.
+
+    >>> fold(opwire.to_tensor([[[1.0, 2.0], [2.0, 3.0]]]), [1, 3], [1, 2]).tolist()
+    [[[[1.0, 4.0, 3.0]]]]
+    """
+    windows = _Windows.of("fold", kernel_sizes, strides, paddings, dilations)
+    return call(Composite(_fold, (windows, windows.format.pair(output_sizes, "output_sizes"))), x)
+
+
+class _Windows(NamedTuple):
+    format: Format
+    size: Pair
+    stride: Pair
+    dilation: Pair
+    padding: tuple[Pair, Pair]
+
+    @classmethod
+    def of(
+        cls, name: str, sizes: Integers, strides: Integers, paddings: Integers, dilations: Integers
+    ) -> "_Windows":
+        form, pads = Format(name, 2), read_integers(paddings, f"{name}: paddings")
+        top, bottom, left, right = form.padding(pads[::2] + pads[1::2]) or ()
+        steps = form.pair(strides, "strides"), form.pair(dilations, "dilations")
+        return cls(form, form.pair(sizes, "kernel_sizes"), *steps, ((top, bottom), (left, right)))
+
+    def places(self, trace: Trace, lengths: Sequence[int]) -> Tracer:
+        """Where each tap lies in a flattened picture with its padding, as `[taps, windows]`."""
+        places = []
+        for length, taps, step, gap in zip(
+            lengths, self.size, self.stride, self.dilation, strict=True
+        ):
+            count = (length - (taps - 1) * gap - 1) // step + 1
+            if count < 1 and length != UNKNOWN:
+                raise InvalidShapeError(f"{trace.name}: no window fits {list(lengths)}, as padded")
+            starts = trace.arange(UNKNOWN if length == UNKNOWN else count) * step
+            places.append(trace.arange(taps).reshape((taps, 1)) * gap + starts)
+        rows, columns = places
+        index = rows.reshape((self.size[0], 1, rows.shape[1], 1)) * lengths[1]
+        index += columns.reshape((self.size[1], 1, columns.shape[1]))
+        return index.reshape((product(self.size), product(index.shape[2:])))
+
+
+def _unfold(windows: _Windows, x: Tracer) -> Tracer:
     zero = x.trace.step("cast", 0, dtype=x.dtype)
-    top, bottom, left, right = padding
-    x = _pad(((0, 0), (0, 0), (top, bottom), (left, right)), form.pictures(x), zero)
-    batch, channels, height, width = x.shape
-    places = []
-    for length, taps, step, gap in zip((height, width), window, stride, dilation, strict=True):
-        count = (length - (taps - 1) * gap - 1) // step + 1
-        if count < 1 and length != UNKNOWN:
-            raise InvalidShapeError(f"unfold: no window fits a padded shape of {list(x.shape)}")
-        starts = x.trace.arange(UNKNOWN if length == UNKNOWN else count) * step
-        places.append(x.trace.arange(taps).reshape((taps, 1)) * gap + starts)
-    rows, columns = places
-    index = rows.reshape((window[0], 1, rows.shape[1], 1)) * width
-    index = index + columns.reshape((window[1], 1, columns.shape[1]))
-    flat = x.reshape((batch, channels, product((height, width))))
+    x = _pad(((0, 0), (0, 0), *windows.padding), windows.format.pictures(x), zero)
+    (batch, channels, *lengths), index = x.shape, windows.places(x.trace, x.shape[2:])
+    flat = x.reshape((batch, channels, product(lengths)))
     picked = flat.op("gather", index.reshape((1, 1, product(index.shape))), axis=2)
-    return picked.reshape((batch, product((channels, *window)), product(index.shape[2:])))
+    return picked.reshape((batch, product((channels, index.shape[0])), index.shape[1]))
+
+
+def _fold(windows: _Windows, sizes: Pair, x: Tracer) -> Tracer:
+    lengths = [n + sum(sides) for n, sides in zip(sizes, windows.padding, strict=True)]
+    taps, count = (index := windows.places(x.trace, lengths)).shape
+    if x.rank != 3 or x.shape[1] % taps or not fits(x.shape[2:], (count,)):
+        raise InvalidShapeError(
+            f"fold: x has shape {list(x.shape)}; expected [batch, channels * {taps}, {count}]"
+        )
+    planes = x.shape[0], x.shape[1] // taps
+    zeros = x.trace.step("cast", 0, dtype=x.dtype).expand((*planes, product(lengths)))
+    terms = x.reshape((*planes, taps * count))
+    sums = zeros.op("scatter_add", index.reshape((1, 1, taps * count)), terms, axis=2)
+    (top, _), (left, _) = windows.padding
+    stops = top + sizes[0], left + sizes[1]
+    return sums.reshape((*planes, *lengths)).op(
+        "slice", axes=(2, 3), starts=(top, left), stops=stops
+    )

@@ -8,7 +8,7 @@ from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.sliding import Format, Padding, Pair, count_along, same_padding
 from opwire._ops.signatures import Name, aliases
-from opwire._tensor.arguments import Integers, read_integer
+from opwire._tensor.arguments import Integers, read_integer, read_integers
 from opwire._tensor.dispatch import call
 from opwire._tensor.tensor import Tensor
 from opwire_core import dtypes
@@ -318,3 +318,34 @@ def adaptive_max_pool2d(
     """
     pool = _Adaptive.of(Format("adaptive_max_pool2d", 2), output_size)
     return _greatest(pool.format, _adaptive_max_positions, pool, x, return_mask)
+
+
+def max_unpool2d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    data_format: str = "NCHW",
+    output_size: Integers | None = None,
+    name: Name = None,
+) -> Tensor:
+    """Zeros, with each element of `x` at the place that the mask of `max_pool2d` gives for it.
+
+    >>> x, indices = max_pool2d(opwire.to_tensor([[[[1.0, 2.0]]]]), [1, 2], return_mask=True)
+    >>> max_unpool2d(x, indices, [1, 2]).tolist()
+    [[[[0.0, 2.0]]]]
+    """
+    pool = _Pool.of(Format.of("max_unpool2d", 2, data_format), kernel_size, stride, padding, False)
+    size = None if output_size is None else read_integers(output_size, "output_size")[-2:]
+    return call(Composite(_max_unpool2d, (pool, size)), x, indices)
+
+
+def _max_unpool2d(pool: _Pool, size: Pair | None, given: Tracer, indices: Tracer) -> Tracer:
+    x, indices = map(pool.format.pictures, (given, indices))
+    axes = zip(x.shape[2:], pool.stride, pool.window, (pool.padding or [0] * 4)[::2], strict=True)
+    lengths = size or [(n - 1) * step + taps - 2 * side for n, step, taps, side in axes]
+    values, index = (y.reshape((*y.shape[:2], product(y.shape[2:]))) for y in (x, indices))
+    zeros = x.trace.step("cast", 0, dtype=x.dtype).expand((*x.shape[:2], product(lengths)))
+    out = zeros.op("scatter", index, values, axis=2)
+    return pool.format.restored(out.reshape((*x.shape[:2], *lengths)))

@@ -7,6 +7,7 @@ expressions from one file, and writes their outcomes to another.
 import importlib
 import inspect
 import pickle
+import random
 import re
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ class Library:
 
     def __init__(self, name, dtype):
         self.paddle, self.dtype = importlib.import_module(name), dtype
+        self.is_paddle = name == "paddle"
         self.random = np.random.default_rng(0)
 
     def names(self):
@@ -108,6 +110,30 @@ class Library:
         np.random.seed(0)
         loader = self.paddle.io.DataLoader(Samples(), **options)
         return [len(loader), list(loader)]
+
+    def draws(self, is_stream, epochs=2, **options):
+        """What each worker draws, and what the caller then does."""
+        io = self.paddle.io
+
+        def sample(index):
+            return np.array([index, io.get_worker_info().id, np.random.rand(), random.random()])
+
+        class Samples(io.Dataset):
+            def __getitem__(self, index):
+                return sample(index)
+
+            def __len__(self):
+                return 7
+
+        class Stream(io.IterableDataset):
+            count = 3
+
+            def __iter__(self):
+                return map(sample, range(self.count))
+
+        np.random.seed(0)
+        loader = io.DataLoader((Stream if is_stream else Samples)(), batch_size=2, **options)
+        return [[[*iter(loader)] for _ in range(epochs)], np.random.rand()]
 
     def signature(self, member):
         taken = inspect.signature(member.__init__ if inspect.isclass(member) else member)

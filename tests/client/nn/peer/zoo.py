@@ -2,7 +2,7 @@
 
 The first run saves each model's weights in FOLDER, and a later one loads them. Each run saves its
 results and gradients there. The models' own files are imported as they are installed, from the
-folders in ZOO_PATH. What those import only for downloads or distributed training is stood in for.
+folders in ZOO_PATH. The rest of their packages, which need dozens of others, is stood in for.
 """
 
 import ast
@@ -25,7 +25,7 @@ AS_INSTALLED = (
     r"|ppdiffusers\.models\.(unet_2d\w*|resnet|attention\w*|embeddings|activations|lora|normalization"
     r"|transformer_2d|(up|down)sampling)"
 )
-STOOD_IN_FOR = r"(vision|paddlenlp|ppdiffusers|paddleseg|einops)(\..*)?|paddle\.distributed(\..*)?"
+STOOD_IN_FOR = r"(vision|paddlenlp|ppdiffusers|paddleseg|einops)(\..*)?"
 
 
 class Pretrained(paddle.nn.Layer):
@@ -72,7 +72,6 @@ STAND_INS = {
     **dict.fromkeys(["PretrainedModel", "ModelMixin"], Pretrained),
     **dict.fromkeys(["register_base_model", "maybe_allow_in_graph"], unchanged),
     **dict.fromkeys(["USE_PEFT_BACKEND"], False),
-    "get_hybrid_communicate_group": None,
     "adapt_stale_fwd_patch": lambda layer, name, value: value,
     "PretrainedConfig": Config,
     "register_to_config": register_to_config,
@@ -211,6 +210,5 @@ def run(folder, name):
 
 if __name__ == "__main__":
     sys.meta_path.insert(0, Finder())
-    importlib.import_module("paddle.distributed")
     for each in sys.argv[2:]:
         run(Path(sys.argv[1]), each)

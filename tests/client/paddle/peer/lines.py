@@ -104,6 +104,8 @@ x.round(1) | x.log().isnan() | (1 / x.floor()).isinf() | paddle.allclose(x, x + 
 x.allclose(y, atol=9.0) | x.isclose(y, 0.5) | x.logsumexp()
 paddle.logsumexp(x, axis=[0, 2], keepdim=True) | x.logsumexp(-1) | x.norm() | x.norm(axis=-1)
 paddle.norm(x, 1, 1, True) | paddle.linalg.norm(p, p=inf, axis=0) | x.norm("fro", [1, 2])
+paddle.cdist(x, y * 1.1) | paddle.cdist(x, y[0] + 3, p=1) | (x * 1).reshape_([0, -1]) * 2
+(x * 1).unsqueeze_([0, 2]).squeeze_(2).add_(y)
 x.norm(p=4, axis=1) | x.norm(p=-inf) | x.norm(p=2, dim=1, keepdim=True)
 paddle.linalg.vector_norm(x, 0.5, [0, 1]) | (x * 0).norm(axis=0) | x.var() | x.std(1, False, True)
 paddle.addmm(m[:, :1], m, n, beta=0.5, alpha=-2.0) | x.angle() | paddle.where(b, v, 0.5) | F.relu(x)

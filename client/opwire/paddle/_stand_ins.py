@@ -1,0 +1,90 @@
+"""Parts of Paddle that its libraries import whether or not a model uses them."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
+
+import opwire
+from opwire._missing_names import FAMILIES, PUBLISHED, left_out
+from opwire.nn._transformer import _convert_attention_mask, _for_each
+from opwire.paddle import _one_process
+from opwire.paddle._one_process import giving
+from opwire_core.errors import InvalidArgumentError
+
+_INTERNALS = "base", "common_ops_import", "core", "framework", "pir"
+"""These also hold many of the public names."""
+ATTRIBUTES = *_INTERNALS, "_C_ops", "distributed", "incubate", "metric", "utils.download"
+"""Code names these without importing them."""
+_OTHERS = "dataset", "fft", "inference", "io.dataloader", "profiler", "text", "vision"
+PACKAGES = tuple(f"paddle.{name}." for name in (*ATTRIBUTES, *_OTHERS))
+_NAMES = {
+    **giving(True, "use_pir_api in_dynamic_or_pir_mode"),
+    **giving(False, "in_pir_mode amp_state"),
+    "in_dygraph_mode": opwire.in_dynamic_mode,
+    "convert_dtype": lambda dtype: opwire.empty([], dtype).dtype.name,
+    "is_url": lambda path: path.startswith(("http://", "https://")),
+    "swiglu": opwire.nn.functional.swiglu,
+}
+
+
+class StandIn(ModuleType):
+    """A module, class or function that opwire leaves out. It can be named, but not used."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_hcg":  # Model files look for this to find peers.
+            raise AttributeError(f"{self.__name__} has no attribute {name!r}")
+        setattr(self, name, found := _member(f"{self.__name__}.{name}"))
+        return found
+
+    def __call__(self, *args: object, **keywords: object) -> Any:
+        # Importing a file binds its name, which may be that of a function too, as `recompute` is.
+        found = _member(self.__name__)
+        return self._refuse() if isinstance(found, StandIn) else found(*args, **keywords)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return False
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (type(self.__name__, (), {"__init__": self._refuse}),)
+
+    def _refuse(self, *_: object, **_options: object) -> NoReturn:
+        family = FAMILIES.get(self.__name__.split(".")[1], "this part of Paddle")
+        raise InvalidArgumentError(f"{self.__name__}: {left_out(family)}")
+
+
+def _member(path: str) -> Any:
+    package, name = path.split(".")[1], path.rpartition(".")[2]
+    home = "opwire" if package in _INTERNALS else f"opwire.{package}"
+    if name in PUBLISHED.get(home, ()):
+        return getattr(import_module(home), name)
+    return (_one_process.NAMES if package == "distributed" else _NAMES).get(name) or StandIn(path)
+
+
+def _map_structure(func: Callable[..., object], *structure: Any) -> object:
+    first, mapped = structure[0], partial(_map_structure, func)
+    if isinstance(first, dict):
+        return {key: mapped(*(each[key] for each in structure)) for key in first}
+    if isinstance(first, list | tuple):
+        return getattr(first, "_make", type(first))(map(mapped, *structure))
+    return func(*structure)
+
+
+_UNUSED = "float8_e5m2 float8_e4m3fn nn.decode nn.HookRemoveHelper nn.utils.weight_norm"
+LOOSE_NAMES: dict[str, Any] = {
+    **{path: StandIn(f"paddle.{path}") for path in _UNUSED.split()},
+    **giving(False, "nn.in_declarative_mode"),
+    **giving(None, "disable_signal_handler"),
+    "DataParallel": _one_process.DataParallel,
+    "io.DistributedBatchSampler": _one_process.DistributedBatchSampler,
+    "nn.Layer._helper": SimpleNamespace(get_default_dtype=opwire.get_default_dtype),
+    "Tensor.block": None,
+    "Tensor.is_distributed": False,
+    "nn._convert_attention_mask": _convert_attention_mask,
+    "nn._convert_param_attr_to_list": _for_each,
+    "utils.map_structure": _map_structure,
+    "utils.try_import": lambda module_name, err_msg=None: import_module(module_name),
+    "version": SimpleNamespace(full_version="3.3.0", major="3", minor="3", patch="0", commit=""),
+}
+"""What they look for in modules and classes that opwire has."""
