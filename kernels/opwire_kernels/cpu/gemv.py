@@ -3,7 +3,7 @@
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
-from opwire_kernels.cpu.vectors import ActiveLanes, load, shuffle, store
+from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, shuffle, store
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
@@ -15,6 +15,8 @@ SUMS_BYTES = 16 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 4096
 """The most terms of each sum that `dot_products` takes at a time."""
+_AHEAD = 512
+"""How many bytes ahead it prefetches, since the CPU's own prefetcher stops at each page's end."""
 
 
 def sum_of_rows(target: Target, product: Product) -> None:
@@ -97,6 +99,7 @@ def _dots(
         factor = x.read(dtype, x.at(0, k), lanes, left)
         for start, total in zip(starts, sums, strict=True):
             address = start + k * y.row_step
+            prefetch(address + _AHEAD)
             total.value = multiply_add(
                 target, factor, y.read(dtype, address, lanes, left), total.value
             )
