@@ -16,6 +16,10 @@ def _log_term(k: int) -> Fraction:
     return Fraction(1, (2 * k + 1) * 4**k)
 
 
+def _second_log_term(k: int) -> Fraction:
+    return _log_term(k + 1)
+
+
 def _late_log_term(k: int) -> Fraction:
     return _log_term(k + 2)
 
@@ -29,20 +33,29 @@ def octave_of(x: Value) -> Value:
     return (bits_of(x) - bits_of(constant(math.sqrt(0.5), x.dtype))) >> format_of(x).fraction_bits
 
 
-def log_pair(x: Value, exponent: Value | None = None) -> Pair:
-    """`log(x * 2 ** exponent)` for a positive, normal `x`, to 12 more bits than `x` has."""
-    format, is_single = format_of(x), x.dtype is dtypes.float32
+def _split_for_log(x: Value, exponent: Value | None = None) -> tuple[Value, Pair]:
+    """A whole `k` and the `u` of `_log_term`, where `x * 2 ** exponent` is `m * 2 ** k`."""
     octave = octave_of(x)
-    m = (bits_of(x) - (octave << format.fraction_bits)).view(x.dtype)  # from sqrt(1/2) to sqrt(2)
+    m = (bits_of(x) - (octave << format_of(x).fraction_bits)).view(x.dtype)  # sqrt(1/2) to sqrt(2)
     k = (octave if exponent is None else octave + exponent).to(dtypes.int32).to(x.dtype)
-
     f, inverse = m - 1, 1 / fma(m, 0.5, 0.5)
     u = f * inverse
-    u_low = inverse * fma(-u, f * 0.5, f - u)
-    t = u * u
-    t_low = fma(u + u, u_low, fma(u, u, -t))
+    return k, Pair(u, inverse * fma(-u, f * 0.5, f - u))
+
+
+def _plus_octaves(k: Value, log_m: Pair) -> Pair:
+    two_high, two_low = split(LOG_2, k.dtype)
+    total = fma(k, two_high, log_m.high)
+    return Pair(total, (fma(k, two_high, -total) + log_m.high) + fma(k, two_low, log_m.low))
+
+
+def log_pair(x: Value, exponent: Value | None = None) -> Pair:
+    """`log(x * 2 ** exponent)` for a positive, normal `x`, to 12 more bits than `x` has."""
+    k, u = _split_for_log(x, exponent)
+    t = u.high * u.high
+    t_low = fma(u.high + u.high, u.low, fma(u.high, u.high, -t))
     # Horner's rule, in which only the last two steps need pairs.
-    high = polynomial(t, economized(_late_log_term, 0, 0.118, 3 if is_single else 7))
+    high = polynomial(t, economized(_late_log_term, 0, 0.118, 3 if _is_single(x) else 7))
     low: Value | None = None
     for term in map(_log_term, (1, 0)):
         term_high, term_low = split(term, x.dtype)
@@ -50,11 +63,19 @@ def log_pair(x: Value, exponent: Value | None = None) -> Pair:
         total = fma(high, t, term_high)
         high, low = total, fma(high, t, term_high - total) + rest
     assert low is not None
-    log_m = Pair(high, low) * Pair(u, u_low)
+    return _plus_octaves(k, Pair(high, low) * u)
 
-    two_high, two_low = split(LOG_2, x.dtype)
-    total = fma(k, two_high, log_m.high)
-    return Pair(total, (fma(k, two_high, -total) + log_m.high) + fma(k, two_low, log_m.low))
+
+def _normal_log(x: Value) -> Value:
+    """`log(x)` to 0.6 ulp. The terms after `u` are at most a hundredth of it, and need no pair."""
+    k, u = _split_for_log(x)
+    t = u.high * u.high
+    series = polynomial(t, economized(_second_log_term, 0, 0.118, 2 if _is_single(x) else 6))
+    return _plus_octaves(k, Pair(u.high, fma(u.high * t, series, u.low))).rounded()
+
+
+def _is_single(x: Value) -> bool:
+    return x.dtype is dtypes.float32
 
 
 def log_of_any(x: Value) -> Pair:
@@ -76,7 +97,7 @@ def is_positive_normal(x: Value) -> Value:
 
 
 def real_log(x: Value) -> Value:
-    return rarely(~is_positive_normal(x), _rounded_log_of_any, x, otherwise=log_pair(x).rounded())
+    return rarely(~is_positive_normal(x), _rounded_log_of_any, x, otherwise=_normal_log(x))
 
 
 def exp_scaled(x: Value, low: Value | float) -> Scaled:
@@ -86,7 +107,7 @@ def exp_scaled(x: Value, low: Value | float) -> Scaled:
     k = rounded - format.rounder
     two_high, two_low = split(LOG_2, x.dtype)
     r, r_low = fma(k, -two_high, x), fma(k, -two_low, low)  # the first is exact
-    degree = 5 if x.dtype is dtypes.float32 else 10
+    degree = 5 if _is_single(x) else 10
     head = 1 + r
     tail = fma(r * r, polynomial(r, economized(late_exp_term, -0.35, 0.35, degree)), 1 - head + r)
     exponent = bits_of(rounded) - bits_of(constant(format.rounder, x.dtype))

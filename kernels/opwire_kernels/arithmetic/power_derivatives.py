@@ -11,7 +11,8 @@ from opwire_kernels.arithmetic import complex_functions as c
 from opwire_kernels.arithmetic.basics import multiply
 from opwire_kernels.arithmetic.complexes import Complex, Element, equals
 from opwire_kernels.arithmetic.conversions import like
-from opwire_kernels.arithmetic.floats import is_normal
+from opwire_kernels.arithmetic.exponentials import is_positive_normal, log_pair
+from opwire_kernels.arithmetic.floats import is_finite, is_normal
 from opwire_kernels.arithmetic.powers import (
     complex_exponent,
     log,
@@ -47,13 +48,12 @@ def _real_first(g: Value, x: Value, y: Value, n: int) -> tuple[Element, Value]:
     """A first derivative that reuses the power itself, and whether that shortcut is accurate."""
     out = power(x, y)
     if not n:
-        slope = out * log(x)
-        return g * slope, is_normal(out) & is_normal(slope)
-    is_short = (y == 2) | (y == 3)
+        slope = out * log_pair(x).rounded()  # which the power has worked out already
+        return g * slope, is_positive_normal(x) & is_normal(out) & is_normal(slope)
     lowered = where(y == 2, x, where(y == 3, x * x, out / x))
     slope = y * lowered
-    is_whole = (is_short | is_normal(out)) & is_normal(lowered) & is_normal(slope)
-    return g * slope, is_whole | (is_short & (x == 0))
+    is_whole = ((y == 3) | is_normal(out)) & is_normal(lowered) & is_normal(slope)
+    return g * slope, where(y == 2, is_finite(slope), is_whole | ((y == 3) & (x == 0)))
 
 
 def _complex_first(g: Complex, x: Complex, y: Complex, n: int) -> tuple[Element, Value]:

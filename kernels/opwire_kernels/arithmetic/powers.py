@@ -3,6 +3,8 @@
 import math
 import sys
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 from opwire_core.ops import powers
 from opwire_kernels import language
@@ -85,7 +87,10 @@ def power(x: Element, y: Element) -> Element:
     result = rarely(~is_plain, _any_real_power, x, y, otherwise=plain)
     if y.known is not None:
         return result
-    return rarely(_may_be_short(y), _by_short_form, x, y, result, otherwise=result)
+    is_short = _may_be_short(y)
+    if y.op == "splat":  # One test serves all the elements, so it may as well leave out 1.5 and 4.
+        is_short = reduce(or_, (y == each.real for each in _REAL_FORMS))
+    return rarely(is_short, _by_short_form, x, y, result, otherwise=result)
 
 
 # Short forms
