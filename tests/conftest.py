@@ -48,6 +48,10 @@ def pytest_collection_finish():
     gc.freeze()  # So that a full collection passes over the tests, PyTorch and JAX.
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton reports its own objects as leaks at exit.
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _refuse_skip((yield))
