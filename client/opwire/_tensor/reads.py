@@ -10,6 +10,7 @@ from opwire._graph.values import LazyValue, next_serial, this_thread
 from opwire._residency.connection import HASHES_UPLOADS
 from opwire._residency.materialize import compute, compute_pending, materialize
 from opwire._tensor import undo
+from opwire_core.contexts import assigned
 from opwire_core.dtypes import Array
 from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError, OpwireError
 
@@ -51,11 +52,8 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
 
 def read_in_one_request(values: Sequence[LazyValue]) -> list[Array]:
     """As `read`, for operands that come with each call, so that no server has them."""
-    before = HASHES_UPLOADS.set(False)
-    try:
+    with assigned(HASHES_UPLOADS, False):
         return read(values)
-    finally:
-        HASHES_UPLOADS.reset(before)
 
 
 def limit_pending() -> None:

@@ -11,7 +11,7 @@ never depends on whether a line in another lane forced the second run.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType, float64, int32
@@ -48,17 +48,34 @@ _ZERO_LAST = 2**31 - 1
 """Adding this to a `_rough_size` keeps the order, except that zero becomes the greatest."""
 
 
-class Runner(Protocol):
-    """Advances a scan's state through the vectors of one block, in a number format of its own."""
+class Runner:
+    """Advances a scan's state through the vectors of one block, in `Scaled` doubles or integers."""
+
+    def __init__(
+        self, traversal: Traversal, dtype: DType, rule: ScanRule, state: State, backward: bool
+    ) -> None:
+        self._walk, self._dtype, self._scanner, self._backward = traversal, dtype, rule, backward
+        self._state = Variable(state, LANES)
 
     def advance(self, *elements: Element) -> State:
-        """The state after each position of the next vector, in the runner's format."""
+        """The state after each position of the next vector, in the runner's number format."""
+        return self._take(tuple(map(self._own, elements)))
 
     def current(self) -> State:
-        """The state so far, in the runner's format."""
+        return self._state.value
 
     def whole(self, own: State) -> State:
         """A state in the runner's format, converted to the format kept between blocks."""
+        return own
+
+    def _own(self, x: Element) -> State:
+        return carried(x, self._dtype)
+
+    def _take(self, step: Elements) -> State:
+        rule, before = self._scanner, self._state.value
+        idle = tuple(self._own(number(role == "factor", self._dtype)) for role in rule.roles)
+        after, self._state.value = self._walk.advance(rule, before, step, idle, self._backward)
+        return after
 
 
 Start = Callable[[ScanRule, State, bool], Runner]
@@ -84,16 +101,11 @@ def run_block(
         runner = block(start)
         return runner.whole(runner.current())
 
-    def start_scaled(rule: ScanRule, state: State, backward: bool) -> Runner:
-        return _ScaledRunner(traversal, dtype, rule, state, backward)
-
+    start_scaled = partial(Runner, traversal, dtype)
     if not dtype.inexact:
         return run(start_scaled)
     states, elements = _RangeTracker(), _RangeTracker()
-
-    def start_doubles(rule: ScanRule, state: State, backward: bool) -> Runner:
-        return _DoubleRunner(traversal, dtype, rule, state, backward, states, elements)
-
+    start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
     if only_adds and not _is_double(dtype):  # no sum of singles comes near the ends of a double
         return run(start_doubles)
     result = Variable(run(start_doubles))
@@ -107,32 +119,6 @@ def run_block(
 
 def _is_double(dtype: DType) -> bool:
     return dtypes.real_part(dtype) is float64
-
-
-class _ScaledRunner:
-    def __init__(
-        self, traversal: Traversal, dtype: DType, rule: ScanRule, state: State, backward: bool
-    ) -> None:
-        self._walk, self._dtype, self._scanner, self._backward = traversal, dtype, rule, backward
-        self._state = Variable(state, LANES)
-
-    def advance(self, *elements: Element) -> State:
-        return self._take(tuple(map(self._own, elements)))
-
-    def current(self) -> State:
-        return self._state.value
-
-    def whole(self, own: State) -> State:
-        return own
-
-    def _own(self, x: Element) -> State:
-        return carried(x, self._dtype)
-
-    def _take(self, step: Elements) -> State:
-        rule, before = self._scanner, self._state.value
-        idle = tuple(self._own(number(role == "factor", self._dtype)) for role in rule.roles)
-        after, self._state.value = self._walk.advance(rule, before, step, idle, self._backward)
-        return after
 
 
 class _RangeTracker:
@@ -158,7 +144,7 @@ def _rough_size(x: Value) -> Value:
     return ((bits_of(x) + (2**32 - 1)) >> 32).to(int32) & (2**31 - 1)
 
 
-class _DoubleRunner(_ScaledRunner):
+class _DoubleRunner(Runner):
     def __init__(
         self,
         traversal: Traversal,
