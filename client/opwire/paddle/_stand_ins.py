@@ -22,6 +22,7 @@ PACKAGES = tuple(f"paddle.{name}." for name in (*ATTRIBUTES, *_OTHERS))
 _NAMES = {
     **giving(True, "use_pir_api in_dynamic_or_pir_mode"),
     **giving(False, "in_pir_mode amp_state"),
+    "_current_expected_place": lambda: opwire.empty([]).place,
     "in_dygraph_mode": opwire.in_dynamic_mode,
     "convert_dtype": lambda dtype: opwire.empty([], dtype).dtype.name,
     "is_url": lambda path: path.startswith(("http://", "https://")),

@@ -66,6 +66,10 @@ def H(data):
         ("F.l1_loss(D([1e308, 0]), D([-1e308, 0]))", 1e308),
         ("paddle.isclose(T([BIG, BIG]), T([BIG + 1, BIG]), 0, 0)", [False, True]),
         ("paddle.isclose(D([inf, 1e308]), D([1e308, -1e308]), 1.9)", [False, False]),
+        ("F.avg_pool1d(paddle.full([1, 1, 4], 3e38), 3, 2, 1)", [[[3e38] * 2]]),
+        ("F.adaptive_avg_pool1d(paddle.full([1, 1, 5], 3e38), 3)", [[[3e38] * 3]]),
+        ("F.interpolate(T([[[1, inf]]]), [3], None, 'linear', True)", [[[1, inf, inf]]]),
+        ("F.celu(T([-1e-30]), 1e20)", [-1e-30]),
         ("paddle.assign(42)", [42]),
     ],
 )
@@ -98,6 +102,7 @@ def test_a_value_that_fits_is_right(line, expected):
         ("T([1.0, 2.0]).scale(x)", [5], [3]),
         ("paddle.add(T([1.0]), T([7.0]), alpha=x)", 1, 7),
         ("paddle.lerp(x[0], x[1], 0.25)", [3e38, -3e38], [0.75, 0.25]),
+        ("F.prelu(T([inf, -1]), x)", [0.5], [-1]),
         ("paddle.addmm(x, T([[2.0]]), T([[3.0]]), beta=0)", [[inf]], [[0]]),
     ],
 )

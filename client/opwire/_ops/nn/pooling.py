@@ -72,11 +72,12 @@ def _avg_pool(pool: _Pool, exclusive: bool, divisor: int | None, given: Tracer) 
         mean = x.widen().op("mean", axis=(2, 3), keepdim=True)
     else:
         planes = x.widen().reshape((product((batch, channels)), 1, *lengths))
-        ones = x.trace.step("cast", 1, dtype=planes.dtype).expand((1, 1, *pool.window))
-        total = planes.op("conv2d", ones, stride=pool.stride, padding=sides)
+        share = 0.5 ** (math.prod(pool.window) - 1).bit_length()  # so that no sum overflows
+        taps = x.trace.step("cast", share, dtype=planes.dtype).expand((1, 1, *pool.window))
+        total = planes.op("conv2d", taps, stride=pool.stride, padding=sides)
         total = total.reshape((batch, channels, *total.shape[2:]))
         count = pool.covered(x, total, with_padding=not exclusive)
-        mean = total / (count if exclusive else count.op("maximum", 1)).cast(total.dtype)
+        mean = total / ((count if exclusive else count.op("maximum", 1)).cast(total.dtype) * share)
     if divisor:
         mean = mean * (math.prod(pool.window) / divisor)
     return pool.format.restored(mean.cast(x.dtype))
@@ -157,7 +158,7 @@ def _adaptive_avg_pool(pool: _Adaptive, given: Tracer) -> Tracer:
     for axis in 2, 3:
         x, _, is_own = pool.windows(x, axis)
         count = is_own.op("sum", axis=1).cast(x.dtype)
-        x = where(is_own, x, 0).op("sum", axis=axis + 1) / count
+        x = where(is_own, x, 0).op("mean", axis=axis + 1) / (count / x.shape[axis + 1])
     return pool.format.restored(x.cast(given.dtype))
 
 

@@ -58,7 +58,7 @@ def _prelu(axis: int, x: Tracer, slope: Tracer) -> Tracer:
     slope = (
         slope.reshape([]) if slope.shape in ((), (1,)) else per_channel(slope, x, axis, "weight")
     )
-    return where(x > 0, x, x.widen() * slope).cast(x.inexact_dtype)
+    return where(x > 0, x, where(x > 0, False, x.widen()) * slope).cast(x.inexact_dtype)
 
 
 @aliases(input="x")
@@ -117,7 +117,7 @@ def elu(x: Tensor, alpha: float = 1.0, name: Name = None) -> Tensor:
     >>> elu(opwire.to_tensor([-100.0, 2.0])).tolist()
     [-1.0, 2.0]
     """
-    return call(Composite(_elu), checked(x, "x"), 1.0, alpha, 1.0)
+    return call(Composite(_elu), checked(x, "x"), 1.0, alpha)
 
 
 @aliases(input="x")
@@ -125,7 +125,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: Name = None) -> Tensor:
     """`x` where it is above 0, and else `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise InvalidArgumentError("celu: alpha can't be 0")
-    return call(Composite(_elu, label="celu"), checked(x, "x"), 1.0, alpha, 1 / alpha)
+    return call(Composite(_elu, label="celu"), checked(x, "x"), 1.0, alpha, alpha)
 
 
 @aliases(input="x")
@@ -136,10 +136,11 @@ def selu(
     name: Name = None,
 ) -> Tensor:
     """`scale * elu(x, alpha)`."""
-    return call(Composite(_elu, label="selu"), checked(x, "x"), scale, scale * alpha, 1.0)
+    return call(Composite(_elu, label="selu"), checked(x, "x"), scale, scale * alpha)
 
 
-def _elu(x: Tracer, slope: Tracer, depth: Tracer, rate: Tracer) -> Tracer:
-    wide = x.widen()
-    curve = (where(wide > 0, False, wide) * rate).op("expm1") * depth
+def _elu(x: Tracer, slope: Tracer, depth: Tracer, width: Tracer | None = None) -> Tracer:
+    wide = x.double() if width else x.widen()
+    below = where(wide > 0, False, wide)
+    curve = (below / width if width else below).op("expm1") * depth
     return where(wide > 0, wide * slope, curve).cast(x.inexact_dtype)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire._graph.tracing import Composite, Tracer
+from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._missing_names import left_out
 from opwire._ops.nn import pooling
@@ -168,7 +168,8 @@ def _resized(resize: _Resize, x: Tracer, axis: int, length: int, ratio: float) -
     if is_cubic:  # Keys's kernel, with a = -0.75
         weights = {n: (d * 1.25 - 2.25) * d * d + 1 for n, d in ((0, t), (1, 1 - t))}
         weights |= {n: ((d * -0.75 + 3.75) * d - 6) * d + 3 for n, d in ((-1, t + 1), (2, 2 - t))}
-    first, *rest = (at(whole + n) * weight.cast(x.dtype) for n, weight in weights.items())
+    # A pixel whose weight is 0 has no bearing, even if it is infinite.
+    first, *rest = (where(~w, 0, at(whole + n)) * w.cast(x.dtype) for n, w in weights.items())
     return sum(rest, first)
 
 
