@@ -8,13 +8,14 @@ are taken out of that order: they are added last, together.
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from opwire._graph import composites
 from opwire._graph.inference import CheckedOp, check_op
 from opwire._graph.tape import GradFn, Handle, TapeEntry, record
 from opwire._graph.tracing import Composite
-from opwire._graph.traversal import by_serial
+from opwire._graph.traversal import toposort
 from opwire._graph.value_types import ValueType
 from opwire._graph.values import LazyValue
 from opwire_core.dtypes import Kind
@@ -35,18 +36,9 @@ class SparseGradient(NamedTuple):
 def tape_behind(
     outputs: Iterable[Handle], since: float = 0, blocked: Collection[GradFn | None] = ()
 ) -> list[GradFn]:
-    """The tape behind the outputs, oldest first, back to the serial number `since`.
-
-    It is `toposort` without a call for each node, since every training step comes here.
-    """
-    seen: set[GradFn] = set()
-    stack = [handle.grad_fn for handle in outputs]
-    while stack:
-        node = stack.pop()
-        if node is not None and node not in seen and node.serial >= since and node not in blocked:
-            seen.add(node)
-            stack += node.parents
-    return sorted(seen, key=by_serial)
+    """The tape behind the outputs, oldest first, back to the serial number `since`."""
+    include = (lambda x: x.serial >= since and x not in blocked) if since or blocked else None
+    return toposort([handle.grad_fn for handle in outputs], attrgetter("parents"), include)
 
 
 def downstream(tape: Iterable[GradFn], sources: Iterable[GradFn | None]) -> set[GradFn]:

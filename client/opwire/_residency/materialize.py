@@ -11,6 +11,7 @@ from opwire._graph.traversal import toposort
 from opwire._graph.values import Generated, LazyValue, this_thread
 from opwire._residency.connection import IS_OPTIONAL, current
 from opwire._residency.recovery import compute_despite_losses
+from opwire_core.contexts import assigned
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
     ConnectionFailedError,
@@ -113,13 +114,11 @@ def _try_once(
     wanted: set[LazyValue], others: Sequence[LazyValue], release: bool
 ) -> OpwireError | None:
     """Compute values that no read needs, with one try and a short timeout. Give any failure."""
-    before = IS_OPTIONAL.set(True)
     try:
-        compute_despite_losses(current(), wanted, others, release)
+        with assigned(IS_OPTIONAL, True):
+            compute_despite_losses(current(), wanted, others, release)
     except OpwireError as error:
         return error.with_traceback(None)
-    finally:
-        IS_OPTIONAL.reset(before)
     return None
 
 

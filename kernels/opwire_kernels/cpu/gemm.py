@@ -5,7 +5,10 @@ time stay in the first-level cache, and meet each strip in turn. Each meeting ma
 result, whose sums are all in registers.
 """
 
-from opwire_core.dtypes import Kind
+from collections.abc import Callable, Sequence
+
+from opwire_core.dtypes import DType, Kind
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, lanes_for, multiply_add, units
@@ -29,11 +32,15 @@ def scratch_elements(step: int, width: int) -> int:
     return (step + _SLACK) * (width + PACKED_ROWS)
 
 
+def strip_width(target: Target, dtype: DType) -> int:
+    """The columns of a tile. Its sums fill three quarters of the registers."""
+    vectors = target.vector_registers // (16 if dtype.kind is Kind.COMPLEX else 8)
+    return vectors * lanes_for(target, dtype)
+
+
 def multiply(target: Target, product: Product) -> None:
     dtype, size, lanes = product.dtype, product.dtype.itemsize, lanes_for(target, product.dtype)
-    # The sums fill three quarters of the registers.
-    height, vectors = HEIGHT, target.vector_registers // (16 if dtype.kind is Kind.COMPLEX else 8)
-    width = vectors * lanes
+    height, width = HEIGHT, strip_width(target, dtype)
 
     for unit in units(product):
         padded = unit.step + _SLACK
@@ -70,15 +77,7 @@ def multiply(target: Target, product: Product) -> None:
                         is_short = rows - row <= height // 2
                         for needed, own in (~is_short, height), (is_short, height // 2):
                             with when(needed):
-                                _tile(
-                                    target,
-                                    left,
-                                    right,
-                                    out,
-                                    extent,
-                                    start > 0,
-                                    (own, vectors, lanes),
-                                )
+                                _tile(target, left, right, out, extent, start > 0, own)
 
 
 def _tile(
@@ -88,32 +87,18 @@ def _tile(
     out: Matrix,
     extent: tuple[Value, Value, Value],
     adds: Value,
-    shape: tuple[int, int, int],
+    height: int,
 ) -> None:
     """Store `x @ y` in a tile of `out`, or add it.
 
     Rows past the end repeat the last row, and are not stored.
     """
-    (rows, columns, depth), (height, vectors, lanes), dtype = extent, shape, out.dtype
+    (rows, columns, depth), dtype = extent, out.dtype
+    lanes, width = lanes_for(target, dtype), strip_width(target, dtype)
     starts = [x.at(minimum(rows - 1, row), 0) for row in range(height)]
     for row in range(height):
-        prefetch(out.at(row, vectors * lanes - 1))
-    sums = [[Variable(number(0, dtype), lanes) for _ in range(vectors)] for _ in range(height)]
-
-    def add_term(k: Value) -> None:
-        factors = [load(dtype, y.at(k, vector * lanes), lanes) for vector in range(vectors)]
-        for start, row in zip(starts, sums, strict=True):
-            element = tree_map(
-                lambda part: part.splat(lanes), load(dtype, start + k * x.column_step)
-            )
-            for factor, total in zip(factors, row, strict=True):
-                total.value = multiply_add(target, element, factor, total.value)
-
-    for k in loop(0, depth & -_UNROLL, _UNROLL):
-        for ahead in range(_UNROLL):
-            add_term(k + ahead)
-    for k in loop(depth & -_UNROLL, depth):
-        add_term(k)
+        prefetch(out.at(row, width - 1))
+    sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * x.column_step, y, depth)
 
     def write(row: int, is_whole: bool) -> None:
         for vector, total in enumerate(sums[row]):
@@ -123,7 +108,7 @@ def _tile(
                 total.value += load(dtype, address, lanes, active)
             store(address, total.value, lanes, active)
 
-    is_whole = (rows >= height) & (columns >= vectors * lanes)
+    is_whole = (rows >= height) & (columns >= width)
     with when(is_whole):
         for row in range(height):
             write(row, is_whole=True)
@@ -131,6 +116,33 @@ def _tile(
         for row in range(height):
             with when(rows > row):
                 write(row, is_whole=False)
+
+
+def sum_products(
+    target: Target,
+    rows: Sequence[Value],
+    offset_of: Callable[[Value, int], Value],
+    strip: Matrix,
+    depth: Value,
+) -> list[list[Variable[Element]]]:
+    """The sums of a tile, in registers: for each row of `x`, the vectors across a packed strip.
+
+    Term `k + ahead` of a row lies `offset_of(k, ahead)` bytes after the address in `rows`.
+    """
+    dtype, lanes = strip.dtype, lanes_for(target, strip.dtype)
+    columns = range(0, strip_width(target, dtype), lanes)
+    sums = [[Variable(number(0, dtype), lanes) for _ in columns] for _ in rows]
+    whole = depth & -_UNROLL
+    for start, stop, step in (0, whole, _UNROLL), (whole, depth, 1):
+        for k in loop(start, stop, step):
+            for ahead in range(step):
+                offset = offset_of(k, ahead)
+                factors = [load(dtype, strip.from_(k, 0).at(ahead, at), lanes) for at in columns]
+                for row, totals in zip(rows, sums, strict=True):
+                    element = tree_map(lambda part: part.splat(lanes), load(dtype, row + offset))
+                    for factor, total in zip(factors, totals, strict=True):
+                        total.value = multiply_add(target, element, factor, total.value)
+    return sums
 
 
 def _pack_rows(

@@ -1,9 +1,11 @@
 """The kernels that multiply a few vectors by a matrix, which they read once, where it lies."""
 
+import operator
+
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
-from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, shuffle, store
+from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch, store
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
@@ -109,9 +111,4 @@ def _dots(
         add(k, None)
     with when(whole < depth):
         add(whole, depth - whole)
-    totals = [total.value for total in sums]
-    for half in (lanes >> k for k in range(1, lanes.bit_length())):
-        totals = [
-            shuffle(each, range(half)) + shuffle(each, range(half, 2 * half)) for each in totals
-        ]
-    return totals
+    return [fold_lanes(operator.add, total.value, lanes) for total in sums]

@@ -1,6 +1,6 @@
 """The stages that copy elements between a tile and a strided view, whatever their dtype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -129,49 +129,41 @@ def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
         progress.value = done + rows * columns
 
 
+def _vectors(
+    target: Target, dtype: DType, columns: Value
+) -> Iterator[tuple[Value, int, ActiveLanes]]:
+    """Loop along a row. Yields each vector's first column, its lanes, and those that are inside."""
+    lanes = max(target.vector_bytes // dtype.itemsize, 2)
+    for column in loop(0, columns, lanes):
+        yield column, lanes, ActiveLanes(0, columns - column)
+
+
 def _runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    lanes = max(target.vector_bytes // dtype.itemsize, 2)
     for row in loop(0, rows):
-        for column in loop(0, columns, lanes):
-            active, offset = ActiveLanes(0, columns - column), column * dtype.itemsize
-            store(
-                to.at(row) + offset,
-                load(dtype, source.at(row) + offset, lanes, active),
-                lanes,
-                active,
-            )
+        for column, lanes, active in _vectors(target, dtype, columns):
+            line = load(dtype, source.at(row) + column * dtype.itemsize, lanes, active)
+            store(to.at(row) + column * dtype.itemsize, line, lanes, active)
 
 
 def _fills(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    lanes = max(target.vector_bytes // dtype.itemsize, 2)
     for row in loop(0, rows):
         element = load(dtype, source.at(row))
-        for column in loop(0, columns, lanes):
-            store(
-                to.at(row) + column * dtype.itemsize,
-                element,
-                lanes,
-                ActiveLanes(0, columns - column),
-            )
+        for column, lanes, active in _vectors(target, dtype, columns):
+            store(to.at(row) + column * dtype.itemsize, element, lanes, active)
 
 
 def _flips(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    lanes = max(target.vector_bytes // dtype.itemsize, 2)
     for row in loop(0, rows):
-        for column in loop(0, columns, lanes):
-            left, last = columns - column, source.at(row, column + lanes - 1)
-            line = load(
-                dtype, last, lanes, ActiveLanes(lanes - left, constant(lanes, dtypes.int64))
-            )
-            store(
-                to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, ActiveLanes(0, left)
-            )
+        for column, lanes, active in _vectors(target, dtype, columns):
+            mirrored = ActiveLanes(lanes - active.high, constant(lanes, dtypes.int64))
+            line = load(dtype, source.at(row, column + lanes - 1), lanes, mirrored)
+            store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, active)
 
 
 @cache

@@ -17,6 +17,7 @@ from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
+    fold_lanes,
     lane_numbers,
     load,
     reload,
@@ -192,12 +193,7 @@ def _along_rows(target: Target, kind: Pass) -> None:
             accumulators.value = where(
                 numbers < size - whole, combine(accumulators.value, last), accumulators.value
             )
-        accumulator = accumulators.value
-        for half in (lanes >> k for k in range(1, lanes.bit_length())):
-            accumulator = combine(
-                shuffle(accumulator, range(half)), shuffle(accumulator, range(half, 2 * half))
-            )
-        io.write(chunk, accumulator, count)
+        io.write(chunk, fold_lanes(combine, accumulators.value, lanes), count)
         progress.value = (
             done + size,
             where(position + size == length, 0, position + size),

@@ -1,10 +1,9 @@
 """How a scan maps lines to vector lanes: a line to each lane, or one line across all lanes.
 
+A traversal reads, writes and advances one vector at a time; `at` is that vector's first position.
 Positions count in the direction of the scan. The layout alone chooses the traversal, so the order
 of the arithmetic is the same on every CPU.
 """
-
-from typing import Protocol
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
@@ -30,10 +29,21 @@ LANES = 8
 """The doubles in a vector, on every CPU. Where that takes two registers, their work overlaps."""
 
 
-class Traversal(Protocol):
-    """Reads, writes and advances a scan one vector at a time. `at` is a vector's first position."""
+class _LinePerLane:
+    """Each lane has a line of its own."""
 
-    def positions(self, at: Value) -> Value: ...
+    def positions(self, at: Value) -> Value:
+        return at
+
+    def advance(
+        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
+    ) -> tuple[State, State]:
+        """The state after each position of a vector, and the one to carry on with.
+
+        `idle` is the step that changes nothing.
+        """
+        after = rule.apply(state, *step)
+        return after, after
 
     def read(
         self,
@@ -48,39 +58,6 @@ class Traversal(Protocol):
 
         A bound of None promises that `at` is not past that end.
         """
-
-    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None: ...
-
-    def advance(
-        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
-    ) -> tuple[State, State]:
-        """The state after each position of a vector, and the one to carry on with.
-
-        `idle` is the step that changes nothing.
-        """
-
-
-class _LinePerLane:
-    """Each lane has a line of its own."""
-
-    def positions(self, at: Value) -> Value:
-        return at
-
-    def advance(
-        self, rule: ScanRule, state: State, step: Elements, idle: Elements, backward: bool
-    ) -> tuple[State, State]:
-        after = rule.apply(state, *step)
-        return after, after
-
-    def read(
-        self,
-        dtype: DType,
-        buffer: Value,
-        at: Value,
-        start: int | None,
-        stop: Value | None,
-        fill: int = 0,
-    ) -> Element:
         inside = at if start is None else maximum(at, start)
         inside = inside if stop is None else minimum(inside, stop - 1)
         if inside is at:
@@ -178,3 +155,6 @@ class Line:
         end = at + LANES
         high = constant(LANES, int64) if start is None else end - start
         return self._origin - (end - 1), ActiveLanes(end - stop, high)
+
+
+Traversal = Columns | Rows | Line

@@ -3,7 +3,7 @@
 An address is an int64. Loads and stores need no alignment.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +42,13 @@ def lane_numbers(lanes: int, dtype: DType = int32) -> Value:
 def shuffle(tree: Any, picks: Sequence[int]) -> Any:
     """A tree of vectors that have only the lanes with these numbers, in this order."""
     return tree_map(lambda x: x if x.lanes == 1 else pick(x, x, picks), tree)
+
+
+def fold_lanes(combine: Callable[[Any, Any], Any], tree: Any, lanes: int) -> Any:
+    """Combine a vector's lanes into one: its lower half with its upper half, again and again."""
+    for half in (lanes >> k for k in range(1, lanes.bit_length())):
+        tree = combine(shuffle(tree, range(half)), shuffle(tree, range(half, 2 * half)))
+    return tree
 
 
 def pick(x: Value, y: Value, picks: Sequence[int]) -> Value:

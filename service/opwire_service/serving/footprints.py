@@ -6,6 +6,7 @@ Each figure but planning's is an upper estimate for CPython, known before the me
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -39,8 +40,9 @@ def _count(text: bytes, mark: bytes) -> int:
 
 def of_planning(program: ParsedProgram) -> int:
     """A guess, which most programs stay within. Only planning itself can count its nodes."""
-    has_grad = any(step.op == GRAD for step in program.template.steps)
-    parts = len(program.inputs) + sum(1 + len(step.args) for step in program.template.steps)
+    steps = program.template.steps
+    has_grad = GRAD in map(attrgetter("op"), steps)
+    parts = len(program.inputs) + len(steps) + sum(map(len, map(attrgetter("args"), steps)))
     return (64 << 10) + 768 * parts * (5 if has_grad else 1)
 
 

@@ -6,6 +6,7 @@ they are in a filter's gradient.
 """
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from opwire_kernels.cpu.product_units import lanes_for, multiply_add
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
+    fold_lanes,
     lane_numbers,
     load,
     shuffle,
@@ -257,9 +259,7 @@ def _along_taps(target: Target, dtype: DType, step: int) -> None:
                                 add_taps(sums, row, weights, in_whole_vectors, is_last=True)
                         weights.value += across.taps * size
                 for n, (_, each) in zip(chosen, sums, strict=True):
-                    total = each.value
-                    for half in (lanes >> k for k in range(1, lanes.bit_length())):
-                        total = shuffle(total, range(half)) + shuffle(total, range(half, 2 * half))
+                    total = fold_lanes(operator.add, each.value, lanes)
                     store(out + band.out + filter * bands.filter_step + n * size, total)
 
 

@@ -7,7 +7,7 @@ memory, and are transposed into the result at the end.
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.access import Access, Axis
-from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cpu.convolution.addressing import (
     SLACK,
     Numbers,
@@ -16,11 +16,11 @@ from opwire_kernels.cpu.convolution.addressing import (
     entry,
     in_bytes,
 )
-from opwire_kernels.cpu.gemm import DEPTH, HEIGHT, pack_columns
+from opwire_kernels.cpu.gemm import DEPTH, HEIGHT, pack_columns, strip_width, sum_products
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.matrices import MAX_UNIT_PRODUCTS, MIN_HEIGHT, UNITS_PER_THREAD
-from opwire_kernels.cpu.product_units import Matrix, lanes_for, multiply_add
+from opwire_kernels.cpu.product_units import Matrix, lanes_for
 from opwire_kernels.cpu.vectors import WORD, load, store, transposed, words
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when
 from opwire_kernels.tasks import Conv
@@ -33,7 +33,6 @@ _GRAIN = 24
 """A unit's height is a multiple of a tile's, and of the side of a square that is transposed."""
 _PACKED_DEPTH = DEPTH + 8
 """Packing stores whole squares, which may reach past the end of a strip."""
-_UNROLL = 4
 
 
 def conv_kernel(task: Conv, threads: int) -> Kernel:
@@ -107,12 +106,15 @@ def _multiply(target: Target, dtype: DType) -> None:
     filters, filter_step = numbers.take(2)
     windows, taps, results = (Offsets(numbers.take(6)) for _ in range(3))
     size, lanes, depth = dtype.itemsize, lanes_for(target, dtype), taps.size
-    width = target.vector_registers // 8 * lanes
+    width = strip_width(target, dtype)
     packed = Matrix(dtype, scratch, width * size, size)
     sums = Matrix(dtype, scratch + _PACKED_DEPTH * WIDTH * size, WIDTH * size, size)
     tap_table = sums.at(height, 0)
     window_table, result_table = (tap_table + (height * n + DEPTH) * WORD for n in (0, 1))
     stacked, side_by_side = (windows.size + height - 1) // height, (filters + WIDTH - 1) // WIDTH
+
+    def tap_at(k: Value, ahead: int) -> Value:
+        return entry(tap_table + k * WORD, ahead)
 
     for unit in loop(first, stop):
         top, left = unit % stacked * height, unit // stacked % side_by_side * WIDTH
@@ -132,49 +134,24 @@ def _multiply(target: Target, dtype: DType) -> None:
                 ]
                 for column in loop(0, columns, width):
                     strip = packed._replace(address=packed.address + column * column_bytes)
-                    _tile(
-                        target, starts, tap_table, strip, terms, sums.from_(row, column), start > 0
-                    )
+                    totals = sum_products(target, starts, tap_at, strip, terms)
+                    _store_tile(totals, sums.from_(row, column), lanes, adds=start > 0)
         results.tabulate(result_table, top, rows)
         corner = out + group * out_group_step + left * filter_step
         _store_transposed(sums, rows, columns, corner, result_table, filter_step, min(lanes, 8))
 
 
-def _tile(
-    target: Target,
-    windows: list[Value],
-    taps: Value,
-    strip: Matrix,
-    terms: Value,
-    out: Matrix,
-    adds: Value,
+def _store_tile(
+    totals: list[list[Variable[Element]]], out: Matrix, lanes: int, adds: Value
 ) -> None:
-    """Store the products of a few windows with a strip of filters in `out`, or add them to it."""
-    dtype, lanes = out.dtype, lanes_for(target, out.dtype)
-    columns = range(0, target.vector_registers // 8 * lanes, lanes)
-    sums = [[Variable(number(0, dtype), lanes) for _ in columns] for _ in windows]
-
-    def add_term(k: Value, ahead: int = 0) -> None:
-        tap = entry(taps + k * WORD, ahead)
-        factors = [load(dtype, strip.from_(k, 0).at(ahead, column), lanes) for column in columns]
-        for window, row in zip(windows, sums, strict=True):
-            element = load(dtype, window + tap).splat(lanes)
-            for factor, total in zip(factors, row, strict=True):
-                total.value = multiply_add(target, element, factor, total.value)
-
-    for k in loop(0, terms & -_UNROLL, _UNROLL):
-        for ahead in range(_UNROLL):
-            add_term(k, ahead)
-    for k in loop(terms & -_UNROLL, terms):
-        add_term(k)
     places = [
-        (out.at(row, column), total)
-        for row, totals in enumerate(sums)
-        for column, total in zip(columns, totals, strict=True)
+        (out.at(row, vector * lanes), total)
+        for row, vectors in enumerate(totals)
+        for vector, total in enumerate(vectors)
     ]
     with when(adds):
         for place, total in places:
-            total.value += load(dtype, place, lanes)
+            total.value += load(out.dtype, place, lanes)
     for place, total in places:
         store(place, total.value, lanes)
 
