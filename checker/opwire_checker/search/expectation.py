@@ -84,6 +84,14 @@ class Expectation(ABC):
         new.case = replace(self.case, seeds=seeds)
         return new
 
+    def with_other_signs(self, noise: Noise) -> Self:
+        """The expectation for seeds of the same sizes, and of random signs.
+
+        A gradient is a sum over the seeds' elements, which a kernel may add up in another order.
+        So it can't be held to an error that is small only because those elements cancel.
+        """
+        return self.seeded(tuple(np.where(noise(g.shape) < 0, -g, g) for g in self.case.seeds))
+
     @abstractmethod
     def at(self, operands: Sequence[Array]) -> list[Array]:
         """The results in float64, for other operands of the same shapes."""
@@ -116,6 +124,9 @@ class Expectation(ABC):
         for seed in range(NOISY_RUNS):
             noise = Noise(NOISY_RUNS + seed // 2, (-1) ** seed * boost * MARGIN)
             yield [each * (1.125 / MARGIN) for each in self.moves(self.noisy(noise))]
+        for seed in range(NOISY_RUNS // 2 if self.case.seeds else 0):
+            other = self.with_other_signs(noise := Noise(2 * NOISY_RUNS + seed, boost))
+            yield other.moves(other.noisy(noise))
 
     def moves(self, results: Sequence[Array]) -> list[Array]:
         """How far these are from the right values. It is NaN where either is."""

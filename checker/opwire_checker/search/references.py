@@ -128,8 +128,9 @@ class _Whole(Expectation):
             yield moves
             if count in self.nearby_samples:  # Operands nearby give other samples of that error.
                 operands = jittered(self.case.operands, Noise(~count), min(self.eps**0.5, 1 / 64))
-                if _shapes(exact := self.at(operands)) == _shapes(self.values):
-                    yield distances(self._run(operands), exact)
+                other = self.with_other_signs(Noise(count))
+                if _shapes(exact := other.at(operands)) == _shapes(self.values):
+                    yield distances(other._run(operands), exact)
 
 
 def _shapes(arrays: list[Array]) -> list[tuple[int, ...]]:
