@@ -38,7 +38,10 @@ class Comparison:
     def take(self, sample: Any) -> None:
         """Note another sample of a plain implementation's error."""
         self.plain = np.fmax(self.plain, np.ravel(finite(sample)))
-        self.missed = self.missed[self.error[self.missed] > self.allowed(self.missed)]
+        at = self.missed
+        if self._ulp is None:  # Most elements pass this bound, which is cheaper than the whole one.
+            at = at[self.error[at] > MARGIN * self.plain[at]]
+        self.missed = at[self.error[at] > self.allowed(at)]
 
     def forgive(self, where: Array) -> None:
         """Accept some missed elements, as if a plain implementation had made their errors."""

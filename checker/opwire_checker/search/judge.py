@@ -1,6 +1,7 @@
 """Running a kernel on one case, and saying what is wrong with its answers."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,6 +23,8 @@ _QUICK_LOOK = 3
 
 More are taken only for the kinds in `thorough`.
 """
+_REPEATED = 8
+"""Of the cases that share their shapes, one in so many is run twice, until two runs differ."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,8 @@ class Judge:
     """The operands in which -inf is a mask, and so no extreme value."""
     _typical: dict[int, float] = field(default_factory=dict)
     """The size of each gradient in the first case."""
+    _met: Counter[object] = field(default_factory=Counter)
+    _is_unstable: bool = False
 
     def __call__(self, case: Case, want: Expectation, thorough: Collection[str]) -> Outcome:
         """Judge one case.
@@ -76,11 +81,14 @@ class Judge:
         Only faults of the `thorough` kinds are confirmed by every sample. Any other may be only a
         rare rounding error.
         """
-        trial = _Trial(self, case, want)
-        if runs := trial.runs(replace(case, seeds=()), 1 if case.seeds else 2):
+        trial, shapes = _Trial(self, case, want), tuple(x.shape for x in case.arrays)
+        count = 2 if self._is_unstable or self._met[shapes] % _REPEATED == 0 else 1
+        self._met[shapes] += 1
+        if runs := trial.runs(replace(case, seeds=()), 1 if case.seeds else count):
             if case.seeds and all(each.kind != "wrong" for each in trial.outcome.faults):
-                runs += trial.runs(case, 2)
+                runs += trial.runs(case, count)
             trial.compare(runs, thorough)
+        self._is_unstable |= bool(trial.outcome.unstable)
         return trial.outcome
 
     def saturation(self, each: Comparison, x: Array, eps: float) -> Any:
@@ -127,7 +135,7 @@ class _Trial:
                 self._check_type(case, index, got)
             if not same(got, runs[-1][index]):
                 self.outcome.unstable.add(direction)
-        if case.seeds and not all(map(same, runs[0][: len(self._want.outputs)], runs[1])):
+        if case.seeds and not all(map(same, runs[0][: len(self._want.outputs)], runs[-1])):
             self.outcome.unstable.add("forward")
         return runs
 

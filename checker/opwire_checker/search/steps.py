@@ -112,14 +112,18 @@ class Answer(NamedTuple):
 
 
 class Engine:
-    """Works on the current connection."""
+    """Works on the current connection. A reshape is common, and is not worth a request."""
 
     def forward(self, op: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Answer:
+        if op == "reshape":
+            return Answer(np.reshape(operands[0], attrs["shape"]))
         return Answer(current().client.run(op, *operands, **attrs))
 
     def gradients(
         self, op: str, operands: Sequence[Any], attrs: Mapping[str, Any], g: Array, wrt: list[int]
     ) -> list[Answer]:
+        if op == "reshape":
+            return [Answer(g.reshape(operands[0].shape))]
         names = [OPS[op].operand_names(len(operands))[index] for index in wrt]
         found = current().client.backward(op, *operands, grad_out=g, wrt=names, **attrs)
         return [Answer(found[name]) for name in names]
