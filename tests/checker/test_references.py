@@ -158,6 +158,29 @@ def test_a_mask_that_the_reference_computes_in_floats_does_not_widen_the_allowan
     first_wrong(softmaxes.flash("leak"), **options)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(torch.bfloat16, (1, 32, 3, 8)), (f32, (1, 1, 40, 32))],
+    ids=["reads its rounded output", "computes its scores again"],
+)
+def test_the_backward_pass_of_flash_attention_is_no_false_alarm(dtype, shape):
+    kernel = partial(tf.scaled_dot_product_attention, is_causal=True)
+    inputs = [torch.ones(shape, dtype=dtype, requires_grad=True)] * 3
+    assert_correct(kernel, reference=softmaxes.attention, inputs=inputs)
+
+
+def test_a_backward_pass_that_goes_wrong_only_when_it_is_repeated_is_wrong():
+    totals = {}
+
+    def backward(g, x):  # It never clears the buffer that it adds to.
+        totals[x.tobytes()] = totals.get(x.tobytes(), 0) + 2 * g
+        return totals[x.tobytes()]
+
+    options = {"inputs": (np.ones(3, np.float32),), "ranges": {"x": (1, 2)}}
+    report = check(lambda x: 2 * x, reference=lambda x: x + x, backward=backward, **options)
+    assert (report.ok, report.nondeterministic) == (False, ["backward"])
+
+
 def test_a_module_with_weights_of_its_own_is_a_reference():
     linear = torch.nn.Linear(6, 4)
     options = {"reference": linear, "inputs": (leaf(f32, 3, 6),)}

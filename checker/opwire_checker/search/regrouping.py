@@ -6,11 +6,13 @@ error, and each is relative to the case's own values.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from opwire_checker.case import Case
-from opwire_checker.formats import Array, widened
+from opwire_checker.formats import Array, format_of, widened
+from opwire_checker.patterns import is_moderate
 from opwire_checker.search.comparison import Comparison
 from opwire_checker.search.expectation import Expectation, Noise, UnfitError, finite, jittered
 from opwire_checker.search.kernel import Kernel, MisbehavedError
@@ -22,6 +24,8 @@ _OTHER_OPERANDS_EPS = 8
 """A gradient may be off by this much of the largest term of the other operands' gradients."""
 _SMALL_EPS = 256
 """An error within this much of the array's largest element may be rounding, and is tried again."""
+_SCORE_EPS = 128
+"""Two computations of a score may differ by this much of the largest product that it may hold."""
 _SAMPLES_BEFORE_RERUN = 3
 """While a result has larger errors too, so many samples may explain them before it is run again."""
 _NEARBY = 1 / 64
@@ -51,7 +55,8 @@ class Regrouping:
             # A gradient may be a difference of terms as large as those of the other operands.
             others = self._scale_of_others(each.index) if each.is_gradient else 0
             each.forgive(each.error[each.missed] <= _OTHER_OPERANDS_EPS * self._carried * others)
-            share = max(_SMALL_EPS * self._carried, 2 * self._want.eps)
+            recomputed = self._recomputed if each.is_gradient else 0
+            share = max(_SMALL_EPS * self._carried, 2 * self._want.eps, recomputed)
             limit = share * max(each.size.max(), others)
             if (is_small := each.error[each.missed] <= limit).any():
                 small[each] = is_small
@@ -65,6 +70,19 @@ class Regrouping:
         rivals_the_largest = worst >= each.size.max() * 3 / 4
         if rivals_the_largest and is_ruined.mean() > 1 / 3:
             each.take(worst)
+
+    @cached_property
+    def _recomputed(self) -> float:
+        """The relative error of `exp(score - saved)`, where a score is a product of two matrices.
+
+        A backward pass computes it again, and may round otherwise than its forward pass did.
+        """
+        floats = [x for x in self._case.operands if format_of(x).inexact]
+        if len(floats) == 1 and floats[0].ndim > 2:  # It may hold both, as a packed qkv does.
+            floats *= 2
+        sizes = [np.abs(widened(x[is_moderate(x)])).max(initial=0) for x in floats if x.ndim > 1]
+        product = np.prod(sorted([0, 0, *sizes])[-2:])
+        return float(np.expm1(_SCORE_EPS * self._carried * product))
 
     def _scale_of_others(self, index: int) -> float:
         """The largest product of an operand's element and its gradient, over the other operands."""
