@@ -1,7 +1,6 @@
 """Running a kernel on one case, and saying what is wrong with its answers."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,8 +22,6 @@ _QUICK_LOOK = 3
 
 More are taken only for the kinds in `thorough`.
 """
-_REPEATED = 8
-"""Of the cases that share their shapes, one in so many is run twice, until two runs differ."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,23 +69,20 @@ class Judge:
     """The operands in which -inf is a mask, and so no extreme value."""
     _typical: dict[int, float] = field(default_factory=dict)
     """The size of each gradient in the first case."""
-    _met: Counter[object] = field(default_factory=Counter)
-    _is_unstable: bool = False
 
-    def __call__(self, case: Case, want: Expectation, thorough: Collection[str]) -> Outcome:
-        """Judge one case.
+    def __call__(
+        self, case: Case, want: Expectation, thorough: Collection[str], count: int
+    ) -> Outcome:
+        """Judge one case, by the worst of `count` runs.
 
         Only faults of the `thorough` kinds are confirmed by every sample. Any other may be only a
         rare rounding error.
         """
-        trial, shapes = _Trial(self, case, want), tuple(x.shape for x in case.arrays)
-        count = 2 if self._is_unstable or self._met[shapes] % _REPEATED == 0 else 1
-        self._met[shapes] += 1
+        trial = _Trial(self, case, want)
         if runs := trial.runs(replace(case, seeds=()), 1 if case.seeds else count):
             if case.seeds and all(each.kind != "wrong" for each in trial.outcome.faults):
                 runs += trial.runs(case, count)
             trial.compare(runs, thorough)
-        self._is_unstable |= bool(trial.outcome.unstable)
         return trial.outcome
 
     def saturation(self, each: Comparison, x: Array, eps: float) -> Any:

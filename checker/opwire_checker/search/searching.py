@@ -27,13 +27,15 @@ _ENOUGH, _EFFORT = 4, 1e6
 That is 24 small cases, or fewer large ones.
 """
 _GROSS = 1 / 8
+_REPEATED = 8
+"""Of the cases that share their shapes, one in so many is run twice, until two runs differ."""
 
 
 class Search:
     def __init__(self, judge: Judge, inputs: Inputs) -> None:
         self.judge, self.inputs, self.dtype = judge, inputs, inputs.format.name
         self.outcomes: list[Outcome] = []
-        self.fitted: set[tuple[Shape, ...]] = set()
+        self.fitted = Counter[tuple[Shape, ...]]()
         self.refusals: dict[tuple[Shape, ...], UnfitError] = {}
         self.no_gradient: UnfitError | None = None
         """Why the reference last gave no gradient."""
@@ -47,11 +49,11 @@ class Search:
             show(f"{self.dtype}, case {len(self.outcomes)}")
             own = tuple(x.shape for x in case.operands)
             try:
-                outcome = self._try(case)
+                outcome = self._try(case, is_repeated=self.fitted[own] % _REPEATED == 0)
             except UnfitError as error:
                 self.refusals.setdefault(own, error)
                 continue
-            self.fitted.add(own)
+            self.fitted[own] += 1
             self.outcomes.append(outcome)
             if all(x.size for x in case.operands):
                 self._answered |= {_sort_of(case, way) for way in outcome.answered}
@@ -62,7 +64,7 @@ class Search:
             if gross >= _ENOUGH and spent >= _EFFORT:
                 return
 
-    def _try(self, case: Case) -> Outcome:
+    def _try(self, case: Case, is_repeated: bool) -> Outcome:
         want = self.judge.expect(case)
         if not self.fitted and want.is_fused:
             self.inputs.steps = want.steps
@@ -72,12 +74,14 @@ class Search:
         thorough = () if self._sure else ("wrong",)
         if self._needs_gradient(case, want):
             try:
-                return self._judged(self._seeded(case, want), want, thorough)
+                return self._judged(self._seeded(case, want), want, thorough, is_repeated)
             except UnfitError as error:
                 self.no_gradient = error
-        return self._judged(replace(case, seeds=()), want, thorough)
+        return self._judged(replace(case, seeds=()), want, thorough, is_repeated)
 
-    def _judged(self, case: Case, want: Expectation, thorough: Collection[str]) -> Outcome:
+    def _judged(
+        self, case: Case, want: Expectation, thorough: Collection[str], is_repeated: bool = False
+    ) -> Outcome:
         # The layout of the first seed goes for them all, and a layout needs enough axes.
         named = (case.layouts.get(min(at, len(case.operands))) for at in range(len(case.arrays)))
         layouts = {
@@ -85,7 +89,8 @@ class Search:
             for at, (name, x) in enumerate(zip(named, case.arrays, strict=True))
             if name and x.size and x.ndim > (name == "transposed")
         }
-        return self.judge(replace(case, layouts=layouts), want.seeded(case.seeds), thorough)
+        count = 2 if is_repeated or any(each.unstable for each in self.outcomes) else 1
+        return self.judge(replace(case, layouts=layouts), want.seeded(case.seeds), thorough, count)
 
     def _needs_gradient(self, case: Case, want: Expectation) -> bool:
         kernel = self.judge.kernel
