@@ -67,11 +67,14 @@ class Recycler:
         """Sizes are rounded up by at most an eighth, so tensors of ever new sizes share blocks."""
         grain = 1 << size.bit_length() >> 4
         size = -(-size // grain) * grain
-        with suppress(IndexError):  # other threads take from it too
-            for _ in range(len(self._idle)):
-                if size <= len(block := self._idle.pop()) <= size + size // 4:
-                    return block
-                self._idle.appendleft(block)
+        for _ in range(len(self._idle)):
+            try:
+                block = self._idle.pop()
+            except IndexError:  # Other threads take from it too.
+                break
+            if size <= len(block) <= size + size // 4:
+                return block
+            self._idle.appendleft(block)
         return aligned_empty((size,), np.dtype(np.uint8))
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from opwire_core.dtypes import Kind, int32, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
+from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, store
-from opwire_kernels.formulas import Formula, Instruction
+from opwire_kernels.formulas import Formula
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -31,15 +32,13 @@ LONG = 24
 def vectors_for(formula: Formula) -> int:
     """How many vectors a large region takes through a formula at once.
 
-    A long formula on real numbers is one chain of dependent steps, and two such chains keep a CPU
-    busier. A complex number is two already.
+    A long formula on real numbers is one chain of dependent steps, and several such chains keep a
+    CPU busier. A complex number is two already.
     """
-    is_real = all(each.work.kind is Kind.FLOAT for each in formula.instructions if _is_long(each))
-    return 2 if is_real and any(map(_is_long, formula.instructions)) else 1
-
-
-def _is_long(instruction: Instruction) -> bool:
-    return cost_of(instruction) >= LONG
+    long = [each for each in formula.instructions if cost_of(each) >= LONG]
+    if not long or any(each.work.kind is not Kind.FLOAT for each in long):
+        return 1
+    return 4 if max(map(cost_of, long)) >= 4 * LONG else 2
 
 
 def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
@@ -50,7 +49,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
     is uniform is read once for each row.
     """
     stage = Stage()
-    lanes = _lanes(target, formula) * vectors
+    lanes = min(_lanes(target, formula) * vectors, MAX_LANES)
     is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
     is_cheap &= not any(map(calls_subroutine, formula.instructions))
     origins = [stage.pointer() for _ in formula.inputs]

@@ -8,7 +8,8 @@ from opwire_core.dtypes import DType
 from opwire_kernels.language.recording import Function, Statement
 
 ENTRY = "kernel"
-_SLOT = 256
+MAX_LANES = 32
+_SLOT = 8 * MAX_LANES
 """The bytes of a stack slot. A subroutine reads each argument from one, and writes each result."""
 
 _FLOATS = {dtypes.float32: "float", dtypes.float64: "double"}
