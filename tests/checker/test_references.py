@@ -220,6 +220,26 @@ def test_a_quantised_output_may_round_either_way_only_near_a_tie():
     first_wrong(lambda x, scale: reference(x * 0.98, scale), **options)
 
 
+def test_a_router_may_break_ties_in_any_way_but_not_choose_an_expert_twice():
+    def reference(logits):
+        p, experts = logits.softmax(-1).topk(2)
+        return p / p.sum(-1, keepdim=True), experts
+
+    def by_sorting(logits):
+        experts = logits.argsort(stable=True, descending=True)[:, :2]
+        return logits.gather(1, experts).softmax(-1), experts
+
+    def by_hiding(logits):  # A row may have nothing left that is above -inf.
+        first = logits.argmax(1, keepdim=True)
+        second = logits.scatter(1, first, -math.inf).argmax(1, keepdim=True)
+        experts = torch.cat([first, second], 1)
+        return logits.gather(1, experts).softmax(-1), experts
+
+    options = {"reference": reference, "inputs": (leaf(f32, 6, 8),)}
+    assert_correct(by_sorting, **options)
+    first_wrong(by_hiding, **options)
+
+
 def test_a_report_leads_with_a_gross_error_in_the_kernels_own_names():
     def kernel(gate, up):
         return layers.fused_swiglu("four")(gate, up)

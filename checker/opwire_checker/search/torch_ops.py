@@ -22,6 +22,8 @@ _EXACT = {
     *("triu", "trunc", "where", "zero", "zeros", "zeros_like", "_local_scalar_dense"),
 }
 """Beside views, the ops that round nothing. One that is missing here only widens the allowance."""
+_UNSTABLE = {"topk": 2, "sort": 1}
+"""The ops that may put ties in any order, and the place of `dim` among their arguments."""
 _ROUNDED_ONCE = {"mul", "div", "reciprocal", "sqrt"}
 _TERMS: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, *_: 2 + 2 * abs(x),  # x - log(sum(exp(x)))
@@ -123,6 +125,15 @@ class Noisy(InDoubles):
     def __init__(self, format: Format, noise: Noise) -> None:
         super().__init__()
         self._half, self._carried, self._noise = format.ulp(1) / 2, format.working.ulp(1), noise
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        place, kwargs = _UNSTABLE.get(_describe(func).name), kwargs or {}
+        if place is None or kwargs.get("stable"):
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        x, dim = args[0], args[place] if place < len(args) else kwargs.get("dim", -1)
+        order = self._like(x, 1).argsort(dim)
+        values, indices = func(x.gather(dim, order), *args[1:], **kwargs)
+        return values, order.gather(dim, indices)
 
     def rounding(self, op: _Op, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if all(is_countable(x) for x in args if _is_inexact(x)):
