@@ -41,7 +41,7 @@ class Tensor(Methods, Conversions, Operators, Gradients):
 
     __slots__ = ()
 
-    def __init__(self, data: object) -> None:
+    def __init__(self, data: object, *, zero_copy: bool = False) -> None:
         self._start(from_array(private_array(data, None), device_for(None)))
 
     # What is known without a request

@@ -72,14 +72,18 @@ def _map_structure(func: Callable[..., object], *structure: Any) -> object:
     return func(*structure)
 
 
+_TO = opwire.nn.Layer.to  # ppdiffusers replaces it with a call of `_to_impl`.
 _UNUSED = "float8_e5m2 float8_e4m3fn nn.decode nn.HookRemoveHelper nn.utils.weight_norm"
 LOOSE_NAMES: dict[str, Any] = {
     **{path: StandIn(f"paddle.{path}") for path in _UNUSED.split()},
-    **giving(False, "nn.in_declarative_mode"),
+    **giving(False, "nn.in_declarative_mode device.is_compiled_with_custom_device"),
     **giving(None, "disable_signal_handler"),
     "DataParallel": _one_process.DataParallel,
     "io.DistributedBatchSampler": _one_process.DistributedBatchSampler,
     "nn.Layer._helper": SimpleNamespace(get_default_dtype=opwire.get_default_dtype),
+    "nn.Layer._to_impl": lambda layer, device=None, dtype=None, **_: _TO(layer, device, dtype),
+    "get_cuda_rng_state": opwire.get_rng_state,
+    "set_cuda_rng_state": opwire.set_rng_state,
     "Tensor.block": None,
     "Tensor.is_distributed": False,
     "nn._convert_attention_mask": _convert_attention_mask,
