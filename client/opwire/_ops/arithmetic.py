@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.dtypes import finfo
-from opwire._ops.factories import binary, unary
+from opwire._ops.factories import binary, family, unary
 from opwire._ops.join_split import stack
 from opwire._ops.signatures import Name, Operand, Out, binary_method, method, unary_method
 from opwire._ops.stable import is_finite
@@ -40,31 +39,23 @@ minimum = binary(
 )
 
 
-@binary_method
-def add(
-    x: Operand, y: Operand, name: Name = None, *, alpha: complex = 1, out: Out = None
+def _add_scaled(
+    op: str, x: Operand, y: Operand, name: Name = None, *, alpha: complex = 1, out: Out = None
 ) -> Tensor:
-    """`x + alpha * y`, broadcast and rounded once.
-
-    >>> add(to_tensor([1, 2]), 10, alpha=2).tolist()
-    [21, 22]
-    """
-    return write_out(_add_scaled(composites.ADD, x, y, alpha), out)
-
-
-@binary_method
-def subtract(
-    x: Operand, y: Operand, name: Name = None, *, alpha: complex = 1, out: Out = None
-) -> Tensor:
-    """`x - alpha * y`, broadcast and rounded once.
-
-    >>> subtract(to_tensor([1, 2]), 10, alpha=2).tolist()
-    [-19, -18]
-    """
-    return write_out(_add_scaled(composites.SUBTRACT, x, y, alpha), out)
+    if not isinstance(alpha, Tensor) and alpha == 1:
+        return write_out(call(composites.ADD if op == "add" else composites.SUBTRACT, x, y), out)
+    result = call(composites.MULTIPLY_ADD, y, alpha, x)
+    if op == "subtract" and result._type.dtype.inexact:
+        result = call(composites.MULTIPLY_ADD, y, alpha * -1.0, x)
+    elif op == "subtract":
+        # A uint8 holds no -alpha. But integers are never rounded, so `result - x` is `alpha * y`.
+        result = call(composites.SUBTRACT, x, call(composites.SUBTRACT, result, x))
+    return write_out(result, out)
 
 
-sub = subtract
+_combine, _EXAMPLE = family(_add_scaled, binary_method), "(to_tensor(1), 10, alpha=2).item()"
+add = _combine("add", "`x + alpha * y`, broadcast and rounded once.", _EXAMPLE, 21)
+subtract = sub = _combine("subtract", "`x - alpha * y`, broadcast and rounded once.", _EXAMPLE, -19)
 
 
 @method()
@@ -100,18 +91,6 @@ def nan_to_num(
 
 def _nan_to_num(x: Tracer, nan: Tracer, posinf: Tracer, neginf: Tracer) -> Tracer:
     return where(is_finite(x), x, where(x > 0, posinf, where(x < 0, neginf, nan.cast(x.dtype))))
-
-
-def _add_scaled(add_or_subtract: Composite, x: Operand, y: Operand, alpha: Any) -> Tensor:
-    if not isinstance(alpha, Tensor) and alpha == 1:
-        return call(add_or_subtract, x, y)
-    result = call(composites.MULTIPLY_ADD, y, alpha, x)
-    if add_or_subtract is composites.ADD:
-        return result
-    if result._type.dtype.inexact:
-        return call(composites.MULTIPLY_ADD, y, alpha * -1.0, x)
-    # A uint8 holds no -alpha. But integers are never rounded, so `result - x` is `alpha * y`.
-    return call(composites.SUBTRACT, x, call(composites.SUBTRACT, result, x))
 
 
 @unary_method

@@ -12,6 +12,7 @@ from opwire._graph import sources
 from opwire._graph.sources import constant, element, from_array
 from opwire._graph.tape import Handle, Leaf, record
 from opwire._graph.tracing import Composite, Tracer
+from opwire._ops.factories import family
 from opwire._ops.signatures import Name, Out, accepts_lengths, aliases, made
 from opwire._tensor.arguments import Integers, read_number, read_shape
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
@@ -99,9 +100,8 @@ def full(
     return made(Tensor._wrap(handle), requires_grad, out)
 
 
-@accepts_lengths
-@aliases(size="shape")
-def zeros(
+def _filled(
+    op: str,
     shape: Integers,
     dtype: DTypeLike | None = None,
     name: Name = None,
@@ -111,32 +111,16 @@ def zeros(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """Zeros, in the default dtype unless told.
-
-    >>> zeros([2]).tolist()
-    [0.0, 0.0]
-    """
-    return full(shape, 0, dtype, out=out, device=device, requires_grad=requires_grad)
+    return full(
+        shape, int(op == "ones"), dtype, out=out, device=device, requires_grad=requires_grad
+    )
 
 
-@accepts_lengths
-@aliases(size="shape")
-def ones(
-    shape: Integers,
-    dtype: DTypeLike | None = None,
-    name: Name = None,
-    *,
-    out: Out = None,
-    device: PlaceLike | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
-    """Ones, in the default dtype unless told.
-
-    >>> ones([2]).tolist()
-    [1.0, 1.0]
-    """
-    return full(shape, 1, dtype, out=out, device=device, requires_grad=requires_grad)
+_fill = family(_filled, aliases(size="shape"))
+zeros = accepts_lengths(
+    _fill("zeros", "Zeros, of the default dtype or `dtype`.", "([]).item()", 0.0)
+)
+ones = accepts_lengths(_fill("ones", "Ones, of the default dtype or `dtype`.", "([]).item()", 1.0))
 
 
 @aliases(input="x")
@@ -171,8 +155,8 @@ def _full_like(like: Tracer, filler: Tracer) -> Tracer:
     return filler.expand(like.shape)
 
 
-@aliases(input="x")
-def zeros_like(
+def _filled_like(
+    op: str,
     x: Tensor,
     dtype: DTypeLike | None = None,
     name: Name = None,
@@ -181,31 +165,12 @@ def zeros_like(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """Zeros, with the shape of `x`, and its dtype and place unless told.
-
-    >>> zeros_like(to_tensor([5, 6])).tolist()
-    [0, 0]
-    """
-    return full_like(x, 0, dtype, device=device, requires_grad=requires_grad)
+    return full_like(x, int(op == "ones_like"), dtype, device=device, requires_grad=requires_grad)
 
 
-@aliases(input="x")
-def ones_like(
-    x: Tensor,
-    dtype: DTypeLike | None = None,
-    name: Name = None,
-    *,
-    device: PlaceLike | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
-    """Ones, with the shape of `x`, and its dtype and place unless told.
-
-    >>> ones_like(to_tensor([5, 6])).tolist()
-    [1, 1]
-    """
-    return full_like(x, 1, dtype, device=device, requires_grad=requires_grad)
-
+_fill_like = family(_filled_like, aliases(input="x"))
+zeros_like = _fill_like("zeros_like", "`full_like`, with zeros.", "(to_tensor([5])).tolist()", [0])
+ones_like = _fill_like("ones_like", "`full_like`, with ones.", "(to_tensor([5])).tolist()", [1])
 
 # Zeros cost no memory, so there is nothing to gain by leaving data undefined.
 empty, empty_like = zeros, zeros_like

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Protocol, cast
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer
-from opwire._ops.signatures import Dims, Name, Operand, Out, method
+from opwire._ops.signatures import Dims, F, Name, Operand, Out, method
 from opwire._tensor.arguments import read_axes
 from opwire._tensor.dispatch import call, write_out
 from opwire._tensor.tensor import Tensor
@@ -34,15 +34,29 @@ def _definer(
         `example` has the operands, and then the result. It becomes a doctest in the docstring.
         """
         composite = Composite(op, label=name) if op else primitive(name)
-        function: Any = method(**keywords)(partial(prototype, composite))
         *operands, result = example
         given = ", ".join(f"to_tensor({x})" if type(x) is list else repr(x) for x in operands)
-        function.__doc__ = f"{doc}\n\n>>> {name}({given}).tolist()\n{result}"
-        function.__name__ = function.__qualname__ = name
-        function.__module__ = sys._getframe(1).f_globals["__name__"]  # as `namedtuple` finds it
-        return cast(Callable[P, Tensor], function)
+        function = method(**keywords)(partial(prototype, composite))
+        return _named(function, name, doc, f"({given}).tolist()", result)
 
     return define
+
+
+def family(
+    prototype: Callable[Concatenate[str, P], Tensor], decorate: Callable[[Any], Any]
+) -> Callable[[str, str, str, object], Callable[P, Tensor]]:
+    """A factory of functions that differ only in their names, which `prototype` takes first.
+
+    It takes a name, a docstring, an example of what follows the name in a call, and its result.
+    """
+    return lambda name, *doc: _named(decorate(partial(prototype, name)), name, *doc)
+
+
+def _named(function: F, name: str, doc: str, example: str, result: object) -> F:
+    function.__doc__ = f"{doc}\n\n>>> {name}{example}\n{result}"
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = sys._getframe(2).f_globals["__name__"]  # as `namedtuple` finds it
+    return function
 
 
 def _unary(op: Composite, x: Tensor, name: Name = None, *, out: Out = None) -> Tensor:

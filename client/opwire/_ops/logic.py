@@ -7,7 +7,7 @@ from collections.abc import Callable
 from opwire._graph import composites
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import Axes
-from opwire._ops.factories import binary, reduction, unary
+from opwire._ops.factories import binary, family, reduction, unary
 from opwire._ops.signatures import Name, binary_method
 from opwire._ops.stable import in_two_doubles, is_finite
 from opwire._tensor.dispatch import call, type_of
@@ -53,8 +53,8 @@ isinf = unary("isinf", "Whether it, or either part, is infinite.", ([-math.inf],
 isfinite = unary("isfinite", "Whether it is neither infinite nor NaN.", ([1.0], [True]), is_finite)
 
 
-@binary_method
-def isclose(
+def _close(
+    op: str,
     x: Tensor,
     y: Tensor,
     rtol: float = 1e-5,
@@ -62,12 +62,8 @@ def isclose(
     equal_nan: bool = False,
     name: Name = None,
 ) -> Tensor:
-    """Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself.
-
-    >>> isclose(to_tensor([1.0, 2.0]), to_tensor([1.000001, 2.1])).tolist()
-    [True, False]
-    """
-    return call(Composite(_isclose, (bool(equal_nan),)), x, y, rtol, atol)
+    each = call(Composite(_isclose, (bool(equal_nan),)), x, y, rtol, atol)
+    return all(each) if op == "allclose" else each
 
 
 def _isclose(equal_nan: bool, x: Tracer, y: Tracer, rtol: Tracer, atol: Tracer) -> Tracer:
@@ -81,21 +77,10 @@ def _isclose(equal_nan: bool, x: Tracer, y: Tracer, rtol: Tracer, atol: Tracer) 
     return is_close | (_isnan(x) & _isnan(y)) if equal_nan else is_close
 
 
-@binary_method
-def allclose(
-    x: Tensor,
-    y: Tensor,
-    rtol: float = 1e-5,
-    atol: float = 1e-8,
-    equal_nan: bool = False,
-    name: Name = None,
-) -> Tensor:
-    """Whether `isclose` holds throughout.
-
-    >>> allclose(to_tensor([1.0, 2.0]), to_tensor([1.000001, 2.0])).item()
-    True
-    """
-    return all(isclose(x, y, rtol, atol, equal_nan))
+_compare, _EXAMPLE = family(_close, binary_method), "(to_tensor([1.000001, 1.1]), 1.0).tolist()"
+_CLOSE = "Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."
+isclose = _compare("isclose", _CLOSE, _EXAMPLE, [True, False])
+allclose = _compare("allclose", "Whether `isclose` holds throughout.", _EXAMPLE, False)
 
 
 @binary_method

@@ -7,6 +7,7 @@ import numpy as np
 from opwire._graph.random_keys import hashed_key
 from opwire._ops import draws
 from opwire._ops.draws import draw
+from opwire._ops.factories import family
 from opwire._ops.signatures import Name, Out, accepts_lengths, aliases, made, method
 from opwire._tensor.arguments import Integers, read_integer, read_number, read_shape
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
@@ -31,9 +32,11 @@ def _read_dtype(op: str, given: DTypeLike | None, *kinds: Kind) -> DType:
     return wanted
 
 
-@accepts_lengths
-@aliases(size="shape")
-def rand(
+_KINDS = {"rand": [Kind.FLOAT], "randn": [Kind.FLOAT, Kind.COMPLEX]}
+
+
+def _drawn(
+    op: str,
     shape: Integers,
     dtype: DTypeLike | None = None,
     name: Name = None,
@@ -43,41 +46,12 @@ def rand(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """Uniform floats from 0 to below 1, in the default dtype unless told.
-
-    >>> rand([]).item() < 1
-    True
-    """
-    wanted = _read_dtype("rand", dtype, Kind.FLOAT)
-    return made(draw(draws.rand, (wanted,), read_shape(shape), place=device), requires_grad, out)
+    formula, wanted = getattr(draws, op), _read_dtype(op, dtype, *_KINDS[op])
+    return made(draw(formula, (wanted,), read_shape(shape), place=device), requires_grad, out)
 
 
-@accepts_lengths
-@aliases(size="shape")
-def randn(
-    shape: Integers,
-    dtype: DTypeLike | None = None,
-    name: Name = None,
-    *,
-    out: Out = None,
-    device: PlaceLike | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
-    """Normal numbers with mean 0 and variance 1, in the default dtype unless told.
-
-    >>> randn([2, 3], dtype="float64").shape
-    [2, 3]
-    """
-    wanted = _read_dtype("randn", dtype, Kind.FLOAT, Kind.COMPLEX)
-    return made(draw(draws.randn, (wanted,), read_shape(shape), place=device), requires_grad, out)
-
-
-standard_normal = randn
-
-
-@aliases(input="x")
-def rand_like(
+def _drawn_like(
+    op: str,
     x: Tensor,
     dtype: DTypeLike | None = None,
     name: Name = None,
@@ -85,31 +59,19 @@ def rand_like(
     device: PlaceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`rand`, with the shape of `x`, and its dtype and place unless told.
-
-    >>> rand_like(ones([2, 3])).shape
-    [2, 3]
-    """
-    wanted = _read_dtype("rand_like", dtype or checked(x, "x").dtype, Kind.FLOAT)
-    return made(draw(draws.rand, (wanted,), checked(x, "x"), place=device), requires_grad)
+    plain, own = op.removesuffix("_like"), checked(x, "x").dtype
+    wanted = _read_dtype(op, dtype or own, *_KINDS[plain])
+    return made(draw(getattr(draws, plain), (wanted,), x, place=device), requires_grad)
 
 
-@aliases(input="x")
-def randn_like(
-    x: Tensor,
-    dtype: DTypeLike | None = None,
-    name: Name = None,
-    *,
-    device: PlaceLike | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`randn`, with the shape of `x`, and its dtype and place unless told.
-
-    >>> randn_like(ones([2, 3])).shape
-    [2, 3]
-    """
-    wanted = _read_dtype("randn_like", dtype or checked(x, "x").dtype, Kind.FLOAT, Kind.COMPLEX)
-    return made(draw(draws.randn, (wanted,), checked(x, "x"), place=device), requires_grad)
+_draw, _draw_like = family(_drawn, aliases(size="shape")), family(_drawn_like, aliases(input="x"))
+rand = accepts_lengths(_draw("rand", "Uniform floats from 0 to below 1.", "([]).item() < 1", True))
+randn = standard_normal = accepts_lengths(
+    _draw("randn", "Normal numbers with mean 0 and variance 1.", "([2, 3]).shape", [2, 3])
+)
+_LIKE = "with the shape of `x`, and its dtype and place unless told."
+rand_like = _draw_like("rand_like", f"`rand`, {_LIKE}", "(ones([2, 3])).shape", [2, 3])
+randn_like = _draw_like("randn_like", f"`randn`, {_LIKE}", "(ones([2, 3])).shape", [2, 3])
 
 
 @aliases(size="shape")

@@ -8,7 +8,7 @@ from opwire._graph.step_types import Attrs
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import Axes, product
 from opwire._ops.arithmetic import cast
-from opwire._ops.factories import reduction
+from opwire._ops.factories import family, reduction
 from opwire._ops.nn import activations
 from opwire._ops.signatures import Dims, Name, Out, axis_method, method
 from opwire._ops.stable import (
@@ -113,44 +113,25 @@ def _accumulate(op: str, attrs: Attrs, dtype: DType | None, x: Tracer) -> Tracer
     return result.cast(dtype or result.dtype)
 
 
-@axis_method
-def argmax(
+def _position(
+    op: str,
     x: Tensor,
     axis: Integer | None = None,
     keepdim: bool = False,
     dtype: DTypeLike = "int64",
     name: Name = None,
 ) -> Tensor:
-    """The position of the first greatest element along `axis`, or in the flattened tensor.
-
-    >>> argmax(to_tensor([[1, 5], [4, 3]]), axis=1).tolist()
-    [1, 0]
-    """
-    return _position("argmax", x, axis, keepdim, dtype)
-
-
-@axis_method
-def argmin(
-    x: Tensor,
-    axis: Integer | None = None,
-    keepdim: bool = False,
-    dtype: DTypeLike = "int64",
-    name: Name = None,
-) -> Tensor:
-    """The position of the first least element along `axis`, or in the flattened tensor.
-
-    >>> argmin(to_tensor([[1, 5], [4, 3]]), axis=1).tolist()
-    [0, 1]
-    """
-    return _position("argmin", x, axis, keepdim, dtype)
-
-
-def _position(op: str, x: Tensor, axis: Integer | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
     if (wanted := read_dtype(dtype)) not in (dtypes.int32, dtypes.int64):
         raise InvalidDTypeError(f"{op}: dtype is {wanted}; expected int32 or int64")
     along = None if axis is None else read_integer(axis, f"{op}: axis")
     found = call(primitive(op, axis=along, keepdim=bool(keepdim)), x)
     return found if wanted is dtypes.int64 else cast(found, dtype)
+
+
+_search = family(_position, axis_method)
+_FIRST = "The position of the first {} element along `axis`, or in the flattened tensor."
+argmax = _search("argmax", _FIRST.format("greatest"), "(to_tensor([4, 5, 3])).item()", 1)
+argmin = _search("argmin", _FIRST.format("least"), "(to_tensor([4, 5, 3])).item()", 2)
 
 
 @axis_method

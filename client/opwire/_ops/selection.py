@@ -7,6 +7,7 @@ import numpy as np
 from opwire._graph import sources
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer
+from opwire._ops.factories import family
 from opwire._ops.masks import nonzero
 from opwire._ops.signatures import Name, Operand, Out, axis_method, method, unary_method
 from opwire._tensor.arguments import Integer, as_element, read_integer
@@ -202,42 +203,24 @@ def _diag(offset: int, x: Tracer, filler: Tracer) -> Tracer:
     return slicing.assign_by_index(cut, blank, x).reshape([rows, columns])
 
 
-@unary_method
-def tril(x: Tensor, diagonal: int = 0, name: Name = None, *, out: Out = None) -> Tensor:
-    """The last two axes, with zeros above a diagonal. A positive one is above the main one.
-
-    >>> tril(to_tensor([[1, 2], [3, 4]])).tolist()
-    [[1, 0], [3, 4]]
-    """
-    return write_out(
-        call(Composite(_tril), checked(x, "x"), read_integer(diagonal, "diagonal")), out
-    )
+def _triangle(
+    op: str, x: Tensor, diagonal: int = 0, name: Name = None, *, out: Out = None
+) -> Tensor:
+    composite = Composite(_keep_triangle, (op == "tril",), label=op)
+    return write_out(call(composite, checked(x, "x"), read_integer(diagonal, "diagonal")), out)
 
 
-def _tril(x: Tracer, diagonal: Tracer) -> Tracer:
-    return (_diagonal_of_each(x) <= diagonal).op("where", x, False)
-
-
-@unary_method
-def triu(x: Tensor, diagonal: int = 0, name: Name = None, *, out: Out = None) -> Tensor:
-    """The last two axes, with zeros below a diagonal. A positive one is above the main one.
-
-    >>> triu(to_tensor([[1, 2], [3, 4]]), 1).tolist()
-    [[0, 2], [0, 0]]
-    """
-    return write_out(
-        call(Composite(_triu), checked(x, "x"), read_integer(diagonal, "diagonal")), out
-    )
-
-
-def _triu(x: Tracer, diagonal: Tracer) -> Tracer:
-    return (diagonal <= _diagonal_of_each(x)).op("where", x, False)
-
-
-def _diagonal_of_each(x: Tracer) -> Tracer:
+def _keep_triangle(is_lower: bool, x: Tracer, diagonal: Tracer) -> Tracer:
     if x.rank < 2:
         raise InvalidShapeError(
             f"{x.trace.name}: x has shape {list(x.shape)}; expected two axes or more"
         )
     rows, columns = map(x.trace.arange, x.shape[-2:])
-    return columns - rows.reshape([x.shape[-2], 1])
+    own = columns - rows.reshape([x.shape[-2], 1])
+    return (own <= diagonal if is_lower else diagonal <= own).op("where", x, False)
+
+
+_cut = family(_triangle, unary_method)
+_CUT = "The last two axes, with zeros {} a diagonal. A positive one is above the main one."
+tril = _cut("tril", _CUT.format("above"), "(ones([2, 2])).tolist()", [[1.0, 0.0], [1.0, 1.0]])
+triu = _cut("triu", _CUT.format("below"), "(ones([2, 2]), 1).tolist()", [[0.0, 1.0], [0.0, 0.0]])

@@ -13,6 +13,7 @@ from opwire._tensor.tensor import Tensor
 from opwire.nn import functional as F
 from opwire.nn._layer import Layer
 from opwire.nn._parameter import Attr, ParamAttr
+from opwire.nn._stateless import for_sequences
 from opwire.nn.initializer import Constant
 from opwire_core.errors import InvalidShapeError
 
@@ -28,6 +29,11 @@ class _Norm(Layer):
             self.create_parameter([length], weight_attr, None, False, Constant(1), device),
             self.create_parameter([length], bias_attr, None, True, device=device),
         )
+
+    def extra_repr(self) -> str:
+        sizes = "normalized_shape", "num_groups", "num_channels", "num_features"
+        shown = (x for x in (*sizes, "momentum", "epsilon") if f"_{x}" in vars(self))
+        return ", ".join(f"{name}={getattr(self, f'_{name}')}" for name in shown)
 
     def _check_rank(self, x: Tensor) -> None:
         if self._ranks and len(shape := type_of(x, "input").shape) not in self._ranks:
@@ -70,9 +76,6 @@ class LayerNorm(_Norm):
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
 
-    def extra_repr(self) -> str:
-        return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
-
 
 class RMSNorm(_Norm):
     """`functional.rms_norm`, with a scale to learn.
@@ -103,9 +106,6 @@ class RMSNorm(_Norm):
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self._normalized_shape, self.weight, self._epsilon)[0]
 
-    def extra_repr(self) -> str:
-        return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
-
 
 class GroupNorm(_Norm):
     """`functional.group_norm`, with a scale and a shift to learn."""
@@ -135,10 +135,6 @@ class GroupNorm(_Norm):
         affine = self.weight, self.bias
         return F.group_norm(input, self._num_groups, self._epsilon, *affine, self._data_format)
 
-    def extra_repr(self) -> str:
-        counts = f"num_groups={self._num_groups}, num_channels={self._num_channels}"
-        return f"{counts}, epsilon={self._epsilon}"
-
 
 class InstanceNorm2D(_Norm):
     """`functional.instance_norm` of images. As in Paddle, its weight is called `scale`."""
@@ -161,34 +157,15 @@ class InstanceNorm2D(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
-        return F.instance_norm(
-            input,
-            weight=self.scale,
-            bias=self.bias,
-            eps=self._epsilon,
-            data_format=self._data_format,
-        )
-
-    def extra_repr(self) -> str:
-        return f"num_features={self._num_features}, epsilon={self._epsilon}"
+        tensors = input, None, None, self.scale, self.bias
+        return F.instance_norm(*tensors, eps=self._epsilon, data_format=self._data_format)
 
 
+@for_sequences
 class InstanceNorm1D(InstanceNorm2D):
     """`InstanceNorm2D`, for sequences."""
 
     _ranks = 2, 3
-
-    def __init__(
-        self,
-        num_features: int,
-        epsilon: float = 1e-05,
-        momentum: float = 0.9,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(num_features, epsilon, momentum, weight_attr, bias_attr, data_format)
 
 
 class _BatchNormBase(_Norm):
@@ -219,10 +196,6 @@ class _BatchNormBase(_Norm):
         options = self._momentum, self._epsilon, self._data_format, self._use_global_stats
         return F.batch_norm(input, *tensors, self.training, *options)
 
-    def extra_repr(self) -> str:
-        rates = f"momentum={self._momentum}, epsilon={self._epsilon}"
-        return f"num_features={self._num_features}, {rates}"
-
 
 class BatchNorm2D(_BatchNormBase):
     """`functional.batch_norm` of images, with running statistics in `_mean` and `_variance`.
@@ -236,24 +209,11 @@ class BatchNorm2D(_BatchNormBase):
     _ranks = (4,)
 
 
+@for_sequences
 class BatchNorm1D(_BatchNormBase):
     """`BatchNorm2D`, for vectors and sequences."""
 
     _ranks = 2, 3
-
-    def __init__(
-        self,
-        num_features: int,
-        momentum: float = 0.9,
-        epsilon: float = 1e-05,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCL",
-        use_global_stats: bool | None = None,
-        name: str | None = None,
-    ) -> None:
-        attrs = weight_attr, bias_attr
-        super().__init__(num_features, momentum, epsilon, *attrs, data_format, use_global_stats)
 
 
 class SyncBatchNorm(_BatchNormBase):

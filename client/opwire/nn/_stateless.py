@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from opwire._ops.signatures import aliases
+from opwire._ops.signatures import F, aliases
 from opwire.nn._layer import Layer
 
 _ALIASES = {"dim": "axis", "lambd": "threshold", "return_indices": "return_mask"}
@@ -63,3 +64,13 @@ class Stateless(Layer):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, f'_{name}')}" for name in self._options)
+
+
+def for_sequences(layer: F) -> F:
+    """Give a class a copy of the `__init__` that it inherits, whose `data_format` is "NCL"."""
+    cls: Any = layer
+    init = cls.__init__
+    own = cls.__init__ = FunctionType(init.__code__, init.__globals__, closure=init.__closure__)
+    own.__defaults__ = tuple("NCL" if x == "NCHW" else x for x in init.__defaults__ or ())
+    own.__kwdefaults__ = init.__kwdefaults__ and init.__kwdefaults__ | {"data_format": "NCL"}
+    return layer

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partialmethod
 from typing import Any
 
 from opwire._namespaces import export
@@ -14,7 +13,7 @@ from opwire._tensor.tensor import Tensor
 from opwire.nn import functional as F
 from opwire.nn._layer import Layer
 from opwire.nn._parameter import Attr
-from opwire.nn._stateless import Stateless
+from opwire.nn._stateless import Stateless, for_sequences
 from opwire.nn.initializer import Normal
 from opwire_core.errors import InvalidArgumentError, show
 
@@ -45,13 +44,9 @@ class _ConvNd(Layer):
         self._padding, self._groups, self._data_format = padding, groups, data_format
 
     def _convolve(self, x: Tensor, padding: Any, **more: Any) -> Tensor:
-        options: dict[str, Any] = {
-            "stride": self._stride,
-            "dilation": self._dilation,
-            "groups": self._groups,
-        }
-        options |= {"padding": padding, "data_format": self._data_format, **more}
-        return self._function(x, self.weight, self.bias, **options)
+        more |= {"dilation": self._dilation, "groups": self._groups}
+        operands = x, self.weight, self.bias, self._stride, padding
+        return self._function(*operands, data_format=self._data_format, **more)
 
     def extra_repr(self) -> str:
         ones = [1] * len(self._stride)
@@ -121,7 +116,23 @@ class _Conv(_ConvNd):
 
 
 class _ConvTranspose(_ConvNd):
-    def _create(self, output_padding: Integers, weight_attr: Attr, bias_attr: Attr) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Integers,
+        stride: Integers = 1,
+        padding: Any = 0,
+        output_padding: Integers = 0,
+        dilation: Integers = 1,
+        groups: int = 1,
+        weight_attr: Attr = None,
+        bias_attr: Attr = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__()
+        window = kernel_size, stride, dilation
+        self._keep((in_channels, out_channels), window, padding, groups, data_format)
         self.output_padding = output_padding
         shape = [self._in_channels, self._out_channels // self._groups, *self._kernel_size]
         self.weight = self.create_parameter(shape, weight_attr)
@@ -132,11 +143,11 @@ class _ConvTranspose(_ConvNd):
         return self._convolve(x, self._padding, output_padding=extra, output_size=output_size)
 
 
+@for_sequences
 class Conv1D(_Conv):
     """`functional.conv1d`, with a kernel and a bias to learn."""
 
     _function = staticmethod(F.conv1d)
-    __init__ = partialmethod(_Conv.__init__, data_format="NCL")
 
 
 class Conv2D(_Conv):
@@ -168,35 +179,14 @@ class Conv1DTranspose(_ConvTranspose):
         bias_attr: Attr = None,
         data_format: str = "NCL",
     ) -> None:
-        super().__init__()
-        window = kernel_size, stride, dilation
-        self._keep((in_channels, out_channels), window, padding, groups, data_format)
-        self._create(output_padding, weight_attr, bias_attr)
+        window = kernel_size, stride, padding, output_padding, dilation, groups
+        super().__init__(in_channels, out_channels, *window, weight_attr, bias_attr, data_format)
 
 
 class Conv2DTranspose(_ConvTranspose):
     """`functional.conv2d_transpose`, with a kernel and a bias to learn."""
 
     _function = staticmethod(F.conv2d_transpose)
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Integers,
-        stride: Integers = 1,
-        padding: Any = 0,
-        output_padding: Integers = 0,
-        dilation: Integers = 1,
-        groups: int = 1,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
-        data_format: str = "NCHW",
-    ) -> None:
-        super().__init__()
-        window = kernel_size, stride, dilation
-        self._keep((in_channels, out_channels), window, padding, groups, data_format)
-        self._create(output_padding, weight_attr, bias_attr)
 
 
 class Pad2D(Layer):
@@ -222,18 +212,9 @@ class Pad2D(Layer):
         return f"padding={self._pad}, mode={self._mode}, value={self._value}"
 
 
+@for_sequences
 class Pad1D(Pad2D):
     """`Pad2D`, for sequences."""
-
-    def __init__(
-        self,
-        padding: Integers,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(padding, mode, value, data_format)
 
 
 class ZeroPad2D(Pad2D):

@@ -1,6 +1,7 @@
 """What gives a parameter its first values. The server draws them, so nothing is uploaded."""
 
 import math
+from collections.abc import Callable
 
 from opwire._graph.random_keys import KEY_SOURCE, STREAM
 from opwire._graph.tracing import Composite, Tracer
@@ -120,7 +121,18 @@ def _inverse_erf(y: Tracer) -> Tracer:
     return x * y.op("sign")
 
 
-class _Xavier(Initializer):
+class _Scaled(Initializer):
+    """Numbers around 0, whose deviation follows from the weight's shape."""
+
+    _is_uniform = False
+    _std: Callable[..., float]
+
+    def _values(self, like: Tensor) -> Tensor:
+        bound = (std := self._std(like)) * math.sqrt(3)
+        return (Uniform(-bound, bound) if self._is_uniform else Normal(std=std))._values(like)
+
+
+class _Xavier(_Scaled):
     def __init__(
         self,
         fan_in: float | None = None,
@@ -139,18 +151,14 @@ class _Xavier(Initializer):
 class XavierNormal(_Xavier):
     """Normal numbers with the variance `2 * gain**2 / (fan_in + fan_out)`."""
 
-    def _values(self, like: Tensor) -> Tensor:
-        return Normal(std=self._std(like))._values(like)
-
 
 class XavierUniform(_Xavier):
     """Uniform numbers with the variance of `XavierNormal`. It is the default for a weight."""
 
-    def _values(self, like: Tensor) -> Tensor:
-        return _uniform_with_std(self._std(like), like)
+    _is_uniform = True
 
 
-class _Kaiming(Initializer):
+class _Kaiming(_Scaled):
     def __init__(
         self,
         fan_in: float | None = None,
@@ -172,19 +180,11 @@ class _Kaiming(Initializer):
 class KaimingNormal(_Kaiming):
     """Normal numbers with the variance `gain**2 / fan_in`, for the gain of `nonlinearity`."""
 
-    def _values(self, like: Tensor) -> Tensor:
-        return Normal(std=self._std(like))._values(like)
-
 
 class KaimingUniform(_Kaiming):
     """Uniform numbers with the variance of `KaimingNormal`."""
 
-    def _values(self, like: Tensor) -> Tensor:
-        return _uniform_with_std(self._std(like), like)
-
-
-def _uniform_with_std(std: float, like: Tensor) -> Tensor:
-    return Uniform(-std * math.sqrt(3), std * math.sqrt(3))._values(like)
+    _is_uniform = True
 
 
 def _fans(weight: Tensor) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """Schedules of the learning rate. They are plain Python, and each `step()` moves one on."""
 
-import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, SupportsFloat
 
 from opwire._namespaces import export, publish
@@ -63,12 +63,23 @@ class LRScheduler:
     set_dict = set_state_dict
 
 
-class _Decay(LRScheduler):
-    def __init__(
-        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
-        self.gamma = gamma
-        super().__init__(learning_rate, last_epoch, verbose)
+@dataclass(eq=False)
+class _Declared(LRScheduler):
+    """A schedule whose arguments are the fields of a dataclass."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is int and field.name != "last_epoch":  # It counts steps, or a width.
+                _positive(field.name, getattr(self, field.name))
+        LRScheduler.__init__(self, vars(self)["learning_rate"], self.last_epoch, self.verbose)
+
+
+@dataclass(eq=False)
+class _Decay(_Declared):
+    learning_rate: float
+    gamma: float
+    last_epoch: int = -1
+    verbose: bool = False
 
 
 class ExponentialDecay(_Decay):
@@ -92,40 +103,32 @@ class InverseTimeDecay(_Decay):
         return self.base_lr / (1 + self.gamma * self.last_epoch)
 
 
-class StepDecay(_Decay):
+@dataclass(eq=False)
+class StepDecay(_Declared):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        step_size: int,
-        gamma: float = 0.1,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.step_size = _positive("step_size", step_size)
-        super().__init__(learning_rate, gamma, last_epoch, verbose)
+    learning_rate: float
+    step_size: int
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
 
 
-class MultiStepDecay(_Decay):
+@dataclass(eq=False)
+class MultiStepDecay(_Declared):
     """Multiplies the rate by `gamma` at each of the `milestones`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        milestones: Sequence[int],
-        gamma: float = 0.1,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.milestones = sorted(milestones)
-        super().__init__(learning_rate, gamma, last_epoch, verbose)
+    learning_rate: float
+    milestones: Sequence[int]
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
-        return self.base_lr * self.gamma ** bisect.bisect(self.milestones, self.last_epoch)
+        return self.base_lr * self.gamma ** sum(each <= self.last_epoch for each in self.milestones)
 
 
 class PiecewiseDecay(LRScheduler):
@@ -148,18 +151,14 @@ class PiecewiseDecay(LRScheduler):
         return next((value for end, value in pairs if self.last_epoch < end), self.values[-1])
 
 
-class LambdaDecay(LRScheduler):
+@dataclass(eq=False)
+class LambdaDecay(_Declared):
     """`learning_rate * lr_lambda(epoch)`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        lr_lambda: Callable[[int], float],
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.lr_lambda = lr_lambda
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    lr_lambda: Callable[[int], float]
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         return self.base_lr * self.lr_lambda(self.last_epoch)
@@ -172,45 +171,35 @@ class MultiplicativeDecay(LambdaDecay):
         return math.prod(map(self.lr_lambda, range(1, self.last_epoch + 1)), start=self.base_lr)
 
 
-class NoamDecay(LRScheduler):
+@dataclass(eq=False)
+class NoamDecay(_Declared):
     """Rises in a line for `warmup_steps`, and then falls as `1 / sqrt(d_model * epoch)`."""
 
-    def __init__(
-        self,
-        d_model: int,
-        warmup_steps: int,
-        learning_rate: float = 1.0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.d_model = _positive("d_model", d_model)
-        self.warmup_steps = _positive("warmup_steps", warmup_steps)
-        super().__init__(learning_rate, last_epoch, verbose)
+    d_model: int
+    warmup_steps: int
+    learning_rate: float = 1.0
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         longer = max(self.last_epoch, self.warmup_steps)
         return self.base_lr * self.last_epoch / math.sqrt(self.d_model * longer**3)
 
 
-class PolynomialDecay(LRScheduler):
+@dataclass(eq=False)
+class PolynomialDecay(_Declared):
     """Falls to `end_lr` in `decay_steps`, as a `power` of the share that is left.
 
     With `cycle`, the end then moves on by `decay_steps` each time that it is passed.
     """
 
-    def __init__(
-        self,
-        learning_rate: float,
-        decay_steps: int,
-        end_lr: float = 0.0001,
-        power: float = 1.0,
-        cycle: bool = False,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.decay_steps = _positive("decay_steps", decay_steps)
-        self.end_lr, self.power, self.cycle = end_lr, power, cycle
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    decay_steps: int
+    end_lr: float = 0.0001
+    power: float = 1.0
+    cycle: bool = False
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         cycles = max(math.ceil(self.last_epoch / self.decay_steps), 1) if self.cycle else 1
@@ -218,21 +207,16 @@ class PolynomialDecay(LRScheduler):
         return _between(self.end_lr, self.base_lr, left**self.power)
 
 
-class LinearLR(LRScheduler):
+@dataclass(eq=False)
+class LinearLR(_Declared):
     """`learning_rate`, times a factor that moves in a line for `total_steps`."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        total_steps: int,
-        start_factor: float = 1 / 3,
-        end_factor: float = 1.0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.total_steps = _positive("total_steps", total_steps)
-        self.start_factor, self.end_factor = start_factor, end_factor
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    total_steps: int
+    start_factor: float = 1 / 3
+    end_factor: float = 1.0
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         done = min(self.last_epoch / self.total_steps, 1)
@@ -277,39 +261,30 @@ class LinearWarmup(LRScheduler):
     set_dict = set_state_dict
 
 
-class CosineAnnealingDecay(LRScheduler):
+@dataclass(eq=False)
+class CosineAnnealingDecay(_Declared):
     """Falls to `eta_min` in `T_max` epochs, along half a period of a cosine."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        T_max: int,
-        eta_min: float = 0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.T_max, self.eta_min = _positive("T_max", T_max), float(eta_min)
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    T_max: int
+    eta_min: float = 0
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         return _between(self.base_lr, self.eta_min, _eased(self.last_epoch / self.T_max))
 
 
-class CosineAnnealingWarmRestarts(LRScheduler):
+@dataclass(eq=False)
+class CosineAnnealingWarmRestarts(_Declared):
     """`CosineAnnealingDecay` over `T_0` epochs, and then anew, each time `T_mult` times as long."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        T_0: int,
-        T_mult: int = 1,
-        eta_min: float = 0,
-        last_epoch: int = -1,
-        verbose: bool = False,
-    ) -> None:
-        self.T_0, self.T_mult = _positive("T_0", T_0), _positive("T_mult", T_mult)
-        self.eta_min = eta_min
-        super().__init__(learning_rate, last_epoch, verbose)
+    learning_rate: float
+    T_0: int
+    T_mult: int = 1
+    eta_min: float = 0
+    last_epoch: int = -1
+    verbose: bool = False
 
     def get_lr(self) -> float:
         epoch, length = self.last_epoch, self.T_0
@@ -352,30 +327,27 @@ class OneCycleLR(LRScheduler):
         return _between(first, last, _eased(done) if self._strategy == "cos" else done)
 
 
+@dataclass(eq=False)
 class ReduceOnPlateau(LRScheduler):
     """Multiplies the rate by `factor` when a metric has not improved for over `patience` steps."""
 
-    def __init__(
-        self,
-        learning_rate: float,
-        mode: str = "min",
-        factor: float = 0.1,
-        patience: int = 10,
-        threshold: float = 0.0001,
-        threshold_mode: str = "rel",
-        cooldown: int = 0,
-        min_lr: float = 0,
-        epsilon: float = 1e-08,
-        verbose: bool = False,
-    ) -> None:
-        self.mode = _one_of("mode", mode.lower(), "min", "max")
-        self.threshold_mode = _one_of("threshold_mode", threshold_mode.lower(), "rel", "abs")
-        self.factor, self.patience, self.threshold = factor, patience, threshold
-        self.cooldown, self.min_lr, self.epsilon = cooldown, min_lr, epsilon
+    learning_rate: float
+    mode: str = "min"
+    factor: float = 0.1
+    patience: int = 10
+    threshold: float = 0.0001
+    threshold_mode: str = "rel"
+    cooldown: int = 0
+    min_lr: float = 0
+    epsilon: float = 1e-08
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        self.mode = _one_of("mode", self.mode.lower(), "min", "max")
+        self.threshold_mode = _one_of("threshold_mode", self.threshold_mode.lower(), "rel", "abs")
         self.best: float | None = None
         self.cooldown_counter = self.num_bad_epochs = self.last_epoch = 0
-        self.base_lr = self.last_lr = float(learning_rate)
-        self.verbose = verbose
+        self.base_lr = self.last_lr = float(self.learning_rate)
 
     def state_keys(self) -> None:
         self.keys = ["cooldown_counter", "best", "num_bad_epochs", "last_epoch", "last_lr"]

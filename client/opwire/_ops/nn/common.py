@@ -8,10 +8,7 @@ from opwire._ops.nn.layouts import channel_axis
 from opwire._ops.products import matmul
 from opwire._ops.signatures import Dims, Name, Out, aliases
 from opwire._ops.stable import read_norm_order, scaled_norm
-from opwire._tensor.arguments import (
-    read_axes,
-    read_integer,
-)
+from opwire._tensor.arguments import read_axes, read_integer
 from opwire._tensor.dispatch import call, overwrite, type_of, write_out
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor

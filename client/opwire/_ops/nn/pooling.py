@@ -218,9 +218,8 @@ def avg_pool2d(
     >>> avg_pool2d(opwire.to_tensor([[[[1.0, 2.0], [3.0, 6.0]]]]), 2).tolist()
     [[[[3.0]]]]
     """
-    pool = _Pool.of(
-        Format.of("avg_pool2d", 2, data_format), kernel_size, stride, padding, ceil_mode
-    )
+    form = Format.of("avg_pool2d", 2, data_format)
+    pool = _Pool.of(form, kernel_size, stride, padding, ceil_mode)
     divisor = (
         None if divisor_override is None else read_integer(divisor_override, "divisor_override")
     )
@@ -265,9 +264,8 @@ def max_pool2d(
     >>> max_pool2d(opwire.to_tensor([[[[1.0, 2.0], [7.0, 6.0]]]]), 2, return_mask=True)[1].item()
     2
     """
-    pool = _Pool.of(
-        Format.of("max_pool2d", 2, data_format), kernel_size, stride, padding, ceil_mode
-    )
+    form = Format.of("max_pool2d", 2, data_format)
+    pool = _Pool.of(form, kernel_size, stride, padding, ceil_mode)
     return _greatest(pool.format, _max_positions, pool, x, return_mask)
 
 
