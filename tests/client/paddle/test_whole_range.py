@@ -70,6 +70,11 @@ def H(data):
         ("F.adaptive_avg_pool1d(paddle.full([1, 1, 5], 3e38), 3)", [[[3e38] * 3]]),
         ("F.interpolate(T([[[1, inf]]]), [3], None, 'linear', True)", [[[1, inf, inf]]]),
         ("F.celu(T([-1e-30]), 1e20)", [-1e-30]),
+        ("F.glu(T([2.0**100, -120]))", [2**100 * np.exp(-120)]),
+        ("F.glu(D([2.0**1000, -800]))", [2.0**1000 * np.exp(-400) * np.exp(-400)]),
+        ("F.swiglu(T([-120, -inf]), T([2.0**100, 1]))", [-120 * np.exp(-120) * 2**100, 0]),
+        ("F.smooth_l1_loss(T([3e38, 0]), T([-3e38, 0]))", 3e38),
+        ("F.cross_entropy(T([[3e38, -3e38], [0, -999]]), T([1, 0]))", 3e38),
         ("paddle.assign(42)", [42]),
     ],
 )

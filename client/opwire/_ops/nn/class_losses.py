@@ -130,15 +130,16 @@ def _picked(axis: int, x: Tracer, classes: Tracer) -> Tracer:
 
 
 def _cross_entropy(axis: int, x: Tracer, classes: Tracer) -> Tracer:
-    difference, _, log_total = _shifted(axis, x)
-    return where(classes < 0, False, log_total - _picked(axis, difference, classes))
+    """It is in float64, since the mean may fit the dtype although a sample's loss does not."""
+    top, _, log_total = _shifted(axis, x)
+    return where(classes < 0, False, log_total + (top.double() - _picked(axis, x, classes)))
 
 
 def _shifted(axis: int, x: Tracer) -> tuple[Tracer, Tracer, Tracer]:
-    """The logits less their maximum, the `exp` of that, and the logarithm of its sum."""
-    wide = x.widen()
-    difference, power = shifted_exp(wide, wide.op("max", axis=axis, keepdim=True).detach())
-    return difference, power, log_of_sum(difference, power, (axis,))
+    """The greatest logit, the `exp` of each logit less that, and the logarithm of their sum."""
+    top = x.widen().op("max", axis=axis, keepdim=True).detach()
+    difference, power = shifted_exp(x.widen(), top)
+    return top, power, log_of_sum(difference, power, (axis,))
 
 
 def _cross_entropy_vjp(
@@ -151,9 +152,9 @@ def _cross_entropy_vjp(
 def _cross_entropy_gradient(axis: int, x: Tracer, classes: Tracer, seed: Tracer) -> Tracer:
     """The softmax, less 1 at the class. `expm1` keeps the digits of that where it is near 0."""
     _, power, log_total = _shifted(axis, x)
-    at_class = (-_cross_entropy(axis, x, classes)).op("expm1")
+    at_class = (-_cross_entropy(axis, x, classes)).op("expm1").cast(power.dtype)
     slope = where(_is_class(axis, x, classes), at_class, power * (-log_total).op("exp"))
-    return where(classes < 0, False, slope * seed).cast(x.dtype)
+    return where(classes < 0, False, slope * seed.cast(power.dtype)).cast(x.dtype)
 
 
 def _chances(

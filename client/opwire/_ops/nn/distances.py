@@ -29,16 +29,18 @@ def smooth_l1_loss(
     """
     if not delta > 0:
         raise InvalidArgumentError(f"smooth_l1_loss: delta is {delta}; expected a number above 0")
-    parameters = _huber, _read_reduction(reduction), False
     numbers = float(delta), 1.0 if is_huber else 1 / delta
-    composite = Composite(_weighted, parameters, label="smooth_l1_loss")
+    composite = Composite(_huber, (_read_reduction(reduction),), label="smooth_l1_loss")
     return call(composite, checked(input, "input"), label, *numbers)
 
 
-def _huber(x: Tracer, label: Tracer, delta: Tracer, factor: Tracer) -> Tracer:
-    error = x.widen() - label
+def _huber(reduction: str, x: Tracer, label: Tracer, delta: Tracer, factor: Tracer) -> Tracer:
+    """It is in float64, since the mean may fit the dtype although a sample's loss does not."""
+    error, dtype = x.double() - label, (x.widen() - label).dtype
     near = where(error.op("abs") <= delta, error, error.op("sign") * delta)
-    return near * factor * (error - near * 0.5)
+    losses = near * factor * (error - near * 0.5)
+    result = losses if reduction == "none" else losses.op(reduction)
+    return result.cast(x.inexact_dtype if dtype.itemsize <= 4 else dtype)
 
 
 @aliases(target="label")

@@ -112,7 +112,15 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: Name = None) -> Tensor:
 
 
 def _gated(op: str, gates: Tracer, values: Tracer) -> Tracer:
-    return (gates.widen().op(op) * values).cast(gates.inexact_dtype)
+    """Far below 0 the sigmoid is an exponential, which may underflow though the product fits.
+
+    So there it is taken of half the gate, and multiplied in twice.
+    """
+    wide = gates.widen()
+    is_far = (wide < -80) & (wide > -2000)
+    gate = where(is_far, wide * 0.5, wide).op(op)
+    rest = gate if op == "sigmoid" else gate * 4 / where(is_far, wide, 1)
+    return (gate * values * where(is_far, rest, 1)).cast(gates.inexact_dtype)
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: Name = None) -> Tensor:
