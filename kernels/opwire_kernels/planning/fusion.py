@@ -9,6 +9,7 @@ bytes, and emits groups early to keep the peak near the eager one.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opwire_core import pacing
 from opwire_core.graph import Node, Shape, ancestors
@@ -24,11 +25,20 @@ MAX_EXCESS_BYTES = 6 << 20
 """What the open groups together may hold, beyond what eager execution would."""
 
 
+class _Key(NamedTuple):
+    shape: Shape
+    is_ready: bool
+    """Whether it has single numbers that need no other work, such as a gradient's seed.
+
+    They have groups of their own, so that they don't wait for the loss.
+    """
+
+
 @dataclass(eq=False)
 class _Group:
     """Elementwise nodes of one shape, which more may still join."""
 
-    shape: Shape
+    key: _Key
     nodes: list[Node] = field(default_factory=list)
     inputs: set[Node] = field(default_factory=set)
     followers: list[Node] = field(default_factory=list)
@@ -79,9 +89,10 @@ class _Scheduler:
         self._uses = uses
         """For each buffer, the uses that are still to be visited. Being an output is one."""
         self._done: list[list[Node]] = []
-        self._open: dict[Shape, _Group] = {}
+        self._open: dict[_Key, _Group] = {}
         self._waits_in: dict[Node, _Group] = {}
         self._readers: defaultdict[Node, set[_Group]] = defaultdict(set)
+        self._ready: set[Node] = set()
         self._excess = 0
         """The sum of the open groups' positive excesses."""
 
@@ -111,10 +122,14 @@ class _Scheduler:
     def _group_for(self, node: Node) -> _Group | None:
         """The group that a node waits in, if any. The other groups that it reads are emitted."""
         if isinstance(node.op, Elementwise):
+            buffers = map(storage, node.args)
+            if node.size == 1 and all(is_leaf(each) or each in self._ready for each in buffers):
+                self._ready.add(node)
+            key = _Key(node.shape, node in self._ready)
             for arg in node.args:
-                if not isinstance(arg.op, Elementwise) or arg.shape != node.shape:
+                if not isinstance(arg.op, Elementwise) or (arg.shape, arg in self._ready) != key:
                     self._require(arg)
-            return self._open.setdefault(node.shape, _Group(node.shape))
+            return self._open.setdefault(key, _Group(key))
         for arg in node.args[node.op is not lowered :]:
             self._require(arg)
         return None if node.op is lowered else self._waits_in.get(storage(node.args[0]))
@@ -128,7 +143,7 @@ class _Scheduler:
         self._uses[buffer] -= 1
         if not self._uses[buffer]:  # eager execution would free it here
             for group in [home] if home else self._readers.pop(buffer, ()):
-                if self._open.get(group.shape) is group:
+                if self._open.get(group.key) is group:
                     self._charge(group, _bytes(buffer))
 
     def _charge(self, group: _Group, nbytes: int) -> None:
@@ -151,6 +166,6 @@ class _Scheduler:
     def _close(self, group: _Group) -> None:
         self._done.extend(group.in_order())
         self._excess -= max(group.excess, 0)
-        del self._open[group.shape]
+        del self._open[group.key]
         for node in group.nodes + group.followers:
             del self._waits_in[node]

@@ -121,7 +121,7 @@ def fuse_rows(
             if _is_small(call.outputs) and not (is_related or must_wait or _chain_from(call)):
                 done.append(call)
                 continue
-            if is_related and chain.can_postpone(call):
+            if (is_related and chain.can_postpone(call)) or (must_wait and _is_single(call)):
                 chain.postponed.append(call)
                 chain.awaited.update(call.outputs)
                 continue
@@ -129,6 +129,10 @@ def fuse_rows(
         if not (chain := _chain_from(call)):
             done.append(call)
     return done + chain.tasks(readers, results, supports) if chain else done
+
+
+def _is_single(call: TaskCall) -> bool:
+    return isinstance(call.task, Region) and call.task.size == 1
 
 
 def _is_small(nodes: Sequence[Node]) -> bool:

@@ -65,10 +65,11 @@ def test_rows_of_any_length_are_right(rng, shape):
 
 def test_the_mean_of_a_loss_waits_so_that_its_gradient_joins_the_task(rng):
     steps = [*SOFTMAX[:4], step("log", "total", out="losses"), step("mean", "losses", out="loss")]
-    program = [*steps, step("grad", "loss", "e", out="de"), step("multiply", "de", "e", out="dx")]
-    program = program, inputs_for(rng, (300, 300)), ["loss", "dx"]
-    assert kinds_of_task(*program)[-2:] == [Rows, Region]
-    assert fused.prepare(*program).executable.plan.launches[-1].task.size == 300
+    steps += step("multiply", "loss", "half", out="halved"), step("grad", "halved", "e", out="de")
+    inputs = inputs_for(rng, (300, 300)) | {"half": 0.5}
+    program = [*steps, step("multiply", "de", "e", out="dx")], inputs, ["halved", "dx"]
+    tasks = [launch.task for launch in fused.prepare(*program).executable.plan.launches]
+    assert [task.size for task in tasks[list(map(type, tasks)).index(Rows) + 1 :]] == [300, 1]
     assert_same_bits(fused.execute(*program), unfused.execute(*program))
 
 
