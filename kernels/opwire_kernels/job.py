@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,6 +52,8 @@ class Executable:
     """The order in memory of the axes of these inputs."""
     fetch: Sequence[str]
     last_duration: float = field(default=math.inf, init=False)
+    plan_ahead: Callable[[], object] | None = field(default=None, init=False)
+    """Quickly gets a plan ready for the lengths that a loop's next call is likely to have."""
 
     def __post_init__(self) -> None:
         outputs, count = self.plan.outputs, len(self.fetch)

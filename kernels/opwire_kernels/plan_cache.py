@@ -7,9 +7,12 @@ Replaying that run's `ShapeEnv` gives the plan for any lengths that lead to the 
 """
 
 import itertools
+import math
 import operator
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -34,6 +37,9 @@ CACHE_BYTES = 128 << 20
 """Three quarters are for plans. The rest is for recent replays, which are cheap to make again."""
 MAX_VARIANTS = 12
 """The most symbolic plans that a family keeps."""
+QUICK_SECONDS, QUICK_LAUNCHES = 0.005, 4096
+"""A replay is quick if the last took no longer than this, and a new layout of memory could not take
+much longer. Any thread may hold Python's lock for about as long."""
 _CODE_BYTES = 64 << 10
 """The bytes charged for each instruction whose machine code only this plan may be keeping alive."""
 _ENV_ENTRY_BYTES = 384
@@ -53,15 +59,35 @@ class _SymbolicPlan:
     lengths: Lengths
     latest: Executable
     env_bytes: int
+    last_duration: float = math.inf
+    recent: tuple[Lengths, ...] = ()
+    """The lengths of the last three replays."""
+
+    @property
+    def is_quick(self) -> bool:
+        launches = len(self.latest.plan.launches)
+        return self.last_duration <= QUICK_SECONDS and launches <= QUICK_LAUNCHES
+
+    @property
+    def next_lengths(self) -> Lengths | None:
+        """The lengths that come next if they keep growing by even steps, as a cache's do."""
+        if len(recent := self.recent) < 3 or _extrapolated(*recent[:2]) != recent[2]:
+            return None
+        return _extrapolated(*recent[1:]) if all(map(operator.le, *recent[1:])) else None
 
     def executable_for(self, lengths: Lengths) -> Executable | None:
-        symbols = [lengths[position] for position in self.symbols]
+        started, symbols = time.thread_time(), [lengths[position] for position in self.symbols]
         if self.expected((*self.lengths, *symbols)) != lengths:
             return None
         if (values := self.env.replay(symbols)) is None:
             return None
-        self.latest = self.latest.resized(values[self.place])
-        return self.latest
+        made = self.latest = self.latest.resized(values[self.place])
+        self.last_duration, self.recent = time.thread_time() - started, (*self.recent[-2:], lengths)
+        return made
+
+
+def _extrapolated(earlier: Lengths, later: Lengths) -> Lengths:
+    return tuple(map(operator.sub, map(operator.add, later, later), earlier))
 
 
 class _Family(NamedTuple):
@@ -100,13 +126,11 @@ class PlanCache:
         *,
         if_ready: bool,
     ) -> Executable | None:
-        """With `if_ready`, gives None rather than do work that grows with the program."""
+        """With `if_ready`, gives None rather than do work that may take long."""
         inputs, lengths = _signature(program, stored)
         keep = tuple([name for name, _ in program.keep]) if program.keep else ()
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
-        found: Executable | None = self._plans.get((key, lengths)) or self._replayed.get(
-            (key, lengths)
-        )
+        found = self._find(key, lengths, if_quick=if_ready)
         if found is None and not if_ready:
             found = self._make(key, program, inputs, lengths, backend)
         if found and found.ranges and not found.takes(program.inputs):
@@ -116,6 +140,20 @@ class PlanCache:
             planned = _plan(program, inputs, lengths, backend.supports)
             return _executable(program, *planned, backend, 0)
         return found
+
+    def _find(self, key: object, lengths: Lengths, *, if_quick: bool) -> Executable | None:
+        """An executable that is cached, or that a replay gives."""
+        found: Executable | None = self._plans.get((key, lengths))
+        if found := found or self._replayed.get((key, lengths)):
+            return found
+        family: _Family | None = self._plans.get(key)
+        for variant in family.variants if family else ():
+            if (variant.is_quick or not if_quick) and (made := variant.executable_for(lengths)):
+                if following := variant.next_lengths:
+                    made.plan_ahead = partial(self._find, key, following, if_quick=True)
+                self._replayed.add((key, lengths), made, made.nbytes)
+                return made
+        return None
 
     def _make(
         self,
@@ -133,17 +171,12 @@ class PlanCache:
             self._plans.add((key, lengths), made, made.nbytes)
             self._plans.add(key, _Family(lengths, (None,) * len(lengths)), key_bytes)
             return made
-        for variant in family.variants:
-            if replayed := variant.executable_for(lengths):
-                made = replayed
-                break
-        else:
-            family = family.having_seen(lengths)
-            variant = _plan_symbolically(program, inputs, family, backend, key)
-            variants = (variant, *family.variants[: MAX_VARIANTS - 1])
-            nbytes = sum(each.latest.nbytes + each.env_bytes for each in variants)
-            self._plans.add(key, family._replace(variants=variants), nbytes)
-            made = replace(variant.latest, nbytes=variant.latest.nbytes + variant.env_bytes)
+        family = family.having_seen(lengths)
+        variant = _plan_symbolically(program, inputs, family, backend, key)
+        variants = (variant, *family.variants[: MAX_VARIANTS - 1])
+        nbytes = sum(each.latest.nbytes + each.env_bytes for each in variants)
+        self._plans.add(key, family._replace(variants=variants), nbytes)
+        made = replace(variant.latest, nbytes=variant.latest.nbytes + variant.env_bytes)
         self._replayed.add((key, lengths), made, made.nbytes)
         return made
 

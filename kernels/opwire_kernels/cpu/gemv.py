@@ -3,6 +3,7 @@
 import operator
 
 from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch, store
@@ -35,8 +36,11 @@ def sum_of_rows(target: Target, product: Product) -> None:
             ) -> None:
                 total = number(0, dtype)
                 for at, weight in enumerate(weights):
-                    line = y.read(dtype, y.at(at * spacing, column), lanes, left)
-                    total = multiply_add(target, weight, line, total)
+                    address = y.at(at * spacing, column)
+                    # The stream's next row, which the CPU's own prefetcher would find late.
+                    for offset in range(0, lanes * product.y.itemsize, CACHE_LINE):
+                        prefetch(address + y.row_step + offset)
+                    total = multiply_add(target, weight, y.read(dtype, address, lanes, left), total)
                 active = None if left is None else ActiveLanes(0, left)
                 address = unit.out.at(row, column)
                 store(address, load(dtype, address, lanes, active) + total, lanes, active)

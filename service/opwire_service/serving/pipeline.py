@@ -102,6 +102,7 @@ class _InFlight:
         self._cancellation = Cancellation(pipeline.settings.timeout, caller)
         self._watch = Stopwatch()
         self._memory = pipeline.admission.admit(caller.tenant, self._cancellation)
+        self._plan_ahead: Callable[[], object] | None = None
 
     async def serve(self) -> Reply:
         try:
@@ -116,13 +117,19 @@ class _InFlight:
         reply.headers["Server-Timing"] = self._watch.header()
         memory, caller, size = self._memory, self._caller, reply.size
         timeout = self._pipeline.settings.timeout
+        loop, plan_ahead = asyncio.get_running_loop(), self._plan_ahead
 
         def expect_read(count: int) -> None:
             memory.due = time.monotonic() + timeout * count / size
 
+        def close() -> None:
+            memory.release()
+            if plan_ahead:  # while the caller records its next step
+                loop.call_soon(plan_ahead)
+
         self._pipeline.admission.keep_for_reply(memory, size)
         memory.preempt = lambda reason: caller.abort()
-        reply.on_write, reply.on_close = expect_read, memory.release
+        reply.on_write, reply.on_close = expect_read, close
         return reply
 
     async def _reply(self) -> Reply:
@@ -130,6 +137,7 @@ class _InFlight:
         request, buffers, check_filled = await self._decode()
         self._watch.lap("decode")
         job = await self._plan(request.program)
+        self._plan_ahead = job.executable.plan_ahead
         self._watch.lap("plan")
         fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
         numbers = footprints.json_numbers(self._format.written_as_json(fetched))

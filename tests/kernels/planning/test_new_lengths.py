@@ -1,6 +1,7 @@
 """A plan outlives a change of lengths, and gives the bits that a fresh plan would."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -77,6 +78,28 @@ def test_a_growing_cache_is_planned_twice_and_compiled_once(rng, plans, monkeypa
     for t in range(22, 99):
         target.execute(*decoding(rng, t))
     assert len(plans) == 2
+
+
+@pytest.mark.parametrize(
+    ("lengths", "following"), [((22, 24, 26), 28), ((22, 24, 27), None), ((26, 24, 22), None)]
+)
+def test_lengths_that_grow_evenly_can_be_planned_ahead(rng, monkeypatch, lengths, following):
+    monkeypatch.setattr(plan_cache, "QUICK_SECONDS", math.inf)
+    target = EngineTarget(BACKEND)
+    *_, job = (target.prepare(*decoding(rng, t)) for t in (18, 20, *lengths))
+    if following is None:
+        assert job.executable.plan_ahead is None
+    else:
+        ahead = job.executable.plan_ahead()
+        assert target.prepare(*decoding(rng, following)).executable is ahead
+        assert_as_if_fresh(target, decoding(rng, following))
+
+
+def test_a_replay_that_may_take_long_is_not_made_ahead(rng, monkeypatch):
+    monkeypatch.setattr(plan_cache, "QUICK_LAUNCHES", 2)
+    target = EngineTarget(BACKEND)
+    *_, job = (target.prepare(*decoding(rng, t)) for t in range(20, 25))
+    assert job.executable.plan_ahead() is None
 
 
 def test_a_new_batch_size_and_a_new_sequence_length_need_no_plan(rng, plans):

@@ -1,12 +1,15 @@
 """Templates, donations and hashed uploads, as a plain HTTP caller uses them."""
 
 import hashlib
+import math
 
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
 from opwire_core import calls
+from opwire_core.symbolic import ShapeEnv
+from opwire_kernels import plan_cache
 from opwire_service.api.app import create_app
 from opwire_service.serving import pipeline
 from opwire_service.settings import Settings
@@ -54,6 +57,19 @@ def test_a_loop_names_its_template_and_gives_up_its_cache(http):
         template = reply["template"]
     assert http.get("/v1/tensors/t4-c").json()["tensor"]["data"] == [0, 1, 2, 3, 4]
     assert http.post("/v1/calls", json=body).json()["missing"] == ["t3-c"]
+
+
+def test_a_server_plans_a_growing_loops_next_lengths_between_its_calls(monkeypatch):
+    replayed, replay = [], ShapeEnv.replay
+    monkeypatch.setattr(plan_cache, "QUICK_SECONDS", math.inf)
+    monkeypatch.setattr(ShapeEnv, "replay", lambda env, ns: replayed.append(ns) or replay(env, ns))
+    with serving() as http:
+        for length in range(3, 10):
+            body = {"template": ROLL, "inputs": {"x": [*range(length)]}, "parameters": {"n": 1}}
+            rolled = http.post("/v1/calls", json=body).json()["outputs"]["y"]["data"]
+            assert rolled == [length - 1, *range(length - 1)]
+        http.get("/healthz")
+        assert replayed == [[length] for length in range(5, 11)]
 
 
 def test_a_name_follows_from_the_content_and_means_nothing_to_another_key(http):
