@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from opwire_core.collector import fewer_collections
 from opwire_core.dtypes import Array, Number, from_numpy
 from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
@@ -75,6 +76,7 @@ class _SymbolicPlan:
             return None
         return _extrapolated(*recent[1:]) if all(map(operator.le, *recent[1:])) else None
 
+    @fewer_collections()
     def executable_for(self, lengths: Lengths) -> Executable | None:
         started, symbols = time.thread_time(), [lengths[position] for position in self.symbols]
         if self.expected((*self.lengths, *symbols)) != lengths:

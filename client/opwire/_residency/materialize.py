@@ -11,6 +11,7 @@ from opwire._graph.traversal import toposort
 from opwire._graph.values import Generated, LazyValue, this_thread
 from opwire._residency.connection import IS_OPTIONAL, current
 from opwire._residency.recovery import compute_despite_losses
+from opwire_core.collector import fewer_collections
 from opwire_core.contexts import assigned
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -46,7 +47,8 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
         _compute_on_host(value)
     try:
         if wanted := {v for v in values if v.array is None and not isinstance(v, _LOCAL)}:
-            _read(wanted)
+            with fewer_collections():
+                _read(wanted)
     except OpwireError as error:
         raise error.with_traceback(None) from None
     except KeyboardInterrupt as interrupt:
