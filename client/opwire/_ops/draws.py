@@ -86,17 +86,18 @@ def _sample_like(distribution: Composite, like: Tracer, *operands: Tracer) -> Tr
 def _positions(trace: Trace, shape: Shape) -> Tracer:
     """0, 1, 2 and so on, as the sum of two short ranges, which fuses where one long range can't.
 
-    It has `shape`, unless only another shape of that size can be cut in two near the middle.
+    It has `shape`, unless only another shape of that size can be cut in two that are short. The cut
+    is as late as can be, so that a new batch size or sequence length seldom changes the steps.
     """
     if UNKNOWN in shape:
         return trace.arange(UNKNOWN).op("reshape", shape=shape)
     size = math.prod(shape)
 
-    def longer_range(axis: int) -> int:
-        return max(math.prod(shape[:axis]), math.prod(shape[axis:]))
+    def makes_short_ranges(axis: int) -> bool:
+        return max(math.prod(shape[:axis]), math.prod(shape[axis:])) <= max(_SMALL, size // 16)
 
-    cut = min(range(len(shape) + 1), key=longer_range)
-    if longer_range(cut) > max(_SMALL, size // 16):
+    cut = next(filter(makes_short_ranges, reversed(range(len(shape) or 1))), None)
+    if cut is None:
         columns = math.gcd(size, 2**10 * 3 * 5 * 7)
         shape, cut = (size // columns, columns), 1
     outer, inner = shape[:cut], shape[cut:]

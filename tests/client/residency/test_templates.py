@@ -110,6 +110,12 @@ def test_a_new_length_is_not_planned(step, monkeypatch, programs):
     assert all(isinstance(each["template"], str) for each in programs[4:])
 
 
+def test_dropout_has_one_structure_for_any_batch_size_and_sequence_length():
+    shapes = [(8, 4, 59, 59), (6, 4, 5, 5), (2, 4, 300, 300), (64, 4, 17, 17), (1, 4, 128, 128)]
+    ops = [opwire.nn.functional.dropout(opwire.ones(shape))._handle.value.op for shape in shapes]
+    assert len({op.form.skeleton for op in ops}) == 1
+
+
 def test_a_template_too_large_for_the_table_costs_no_result(monkeypatch):
     monkeypatch.setattr(embedded, "_templates", Lru(0))
     assert [(opwire.to_tensor(n) + 1).item() for n in range(3)] == [1, 2, 3]

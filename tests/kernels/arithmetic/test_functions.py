@@ -43,8 +43,9 @@ def test_a_function_is_within_4_ulp_around_its_seams_and_among_subnormals(cpu, o
 
 @pytest.mark.parametrize(("far", "degree", "bound"), [(15, 10, 2**-25), (39, 23, 2**-54)])
 def test_the_polynomial_of_the_normal_tail_is_within_half_an_ulp(far, degree, bound):
-    coefficients = gaussians._tail_coefficients(far, degree)[::-1]
+    coefficients = gaussians._tail_coefficients(far, degree)
     with mpmath.workprec(100):
         for a in (far * share**2 for share in mpmath.linspace(0, 1, 200)):
             flattened = 2 * (1 + a) * mpmath.exp(a * a / 2) * mpmath.ncdf(-a)
-            assert abs(1 + mpmath.polyval(coefficients, (a - 4) / (a + 4)) - flattened) < bound
+            terms = (c * ((a - 4) / (a + 4)) ** k for k, c in enumerate(coefficients))
+            assert abs(1 + sum(terms) - flattened) < bound
