@@ -153,8 +153,8 @@ class Tensor(Methods, Conversions, Operators, Gradients):
         return self
 
     def copy_(self, other: Tensor, blocking: bool = True) -> Tensor:
-        """Take the elements of `other`, which are broadcast and cast."""
-        self[...] = checked(other, "other")
+        """Take the elements of `other`, which are broadcast and cast. No gradient follows them."""
+        self.detach()[...] = checked(other, "other").detach()
         return self
 
     def zero_(self) -> Tensor:

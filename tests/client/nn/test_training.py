@@ -143,3 +143,11 @@ def test_a_huge_gradient_is_clipped_and_not_zeroed():
 def test_a_pickled_model_gives_the_same_results():
     net, (x, _) = nn.Sequential(*new_net(), nn.LeakyReLU(0.5)).eval(), batch()
     assert pickle.loads(pickle.dumps(net))(x).tolist() == net(x).tolist()
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_target_network_takes_its_weights_by_copy_and_passes_no_gradient_back(is_frozen):
+    online, target = nn.Parameter([3.0]), nn.Parameter([0.0], not is_frozen)
+    target.copy_(online, False)
+    (online * target).sum().backward()
+    assert (online.grad.tolist(), target.stop_gradient, target.is_leaf) == ([3], is_frozen, True)
