@@ -23,10 +23,10 @@ class Parameter(Tensor):
 
     regularizer: WeightDecayRegularizer | None = None
     need_clip = True
-    _name: str | None = None
 
     def __init__(self, data: object, requires_grad: bool = True) -> None:
         self._start(to_tensor(data)._contents)
+        self._name = unique_name.generate("_eager_param_base")
         self.optimize_attr = {"learning_rate": 1.0}
         self.stop_gradient = not requires_grad
 
@@ -37,7 +37,6 @@ class Parameter(Tensor):
     @property
     def name(self) -> str:
         """A name such as `linear_0.w_0`, under which an optimiser saves its state."""
-        self._name = self._name or unique_name.generate("_eager_param_base")
         return self._name
 
     @name.setter

@@ -1,6 +1,7 @@
 """What a training loop costs, and what it survives."""
 
 import copy
+import io
 import pickle
 
 import numpy as np
@@ -151,3 +152,20 @@ def test_a_target_network_takes_its_weights_by_copy_and_passes_no_gradient_back(
     target.copy_(online, False)
     (online * target).sum().backward()
     assert (online.grad.tolist(), target.stop_gradient, target.is_leaf) == ([3], is_frozen, True)
+
+
+def test_bare_parameters_resume_with_their_own_state_whatever_order_they_are_saved_in():
+    def build():
+        net = nn.ParameterList([nn.Parameter([0.0]), nn.Parameter([0.0])])
+        return net, optimizer.Momentum(1, parameters=[net[1], net[0]])
+
+    with paddle.utils.unique_name.guard():
+        net, momentum = build()
+        (net[0] + 2 * net[1]).backward()
+        momentum.step()
+        paddle.save(net.state_dict(), io.BytesIO())
+        saved = momentum.state_dict()
+    with paddle.utils.unique_name.guard():
+        _, resumed = build()
+        resumed.set_state_dict(saved)
+    assert state(resumed) == state(momentum) == [[2], [1]]
