@@ -11,6 +11,7 @@ from opwire._ops.creation import to_tensor
 from opwire._ops.grad_mode import no_grad
 from opwire._ops.join_split import stack
 from opwire._tensor.tensor import Tensor, fetch
+from opwire._tensor.undo import atomic
 from opwire.amp._casting import auto_cast
 from opwire_core.errors import InvalidArgumentError
 
@@ -69,7 +70,8 @@ class GradScaler:
         if optimizer in self._overflows:
             raise InvalidArgumentError("unscale_: the gradients are unscaled; call update() first")
         gradients = [x.grad for x in optimizer._parameter_list if x.grad is not None]
-        with no_grad(), auto_cast(enable=False):
+        # If the batch turns out to be bad, the loop may never reach `update`.
+        with no_grad(), auto_cast(enable=False), atomic(lambda: self._forget(optimizer)):
             for each in gradients:
                 each.set_value(
                     each.to("float64" if each.dtype == "float64" else "float32") / self._scale
@@ -93,8 +95,11 @@ class GradScaler:
             optimizer._skip = None
         self._stepped.add(optimizer)
         if not self._use_dynamic_loss_scaling:  # Paddle asks for no `update` then.
-            self._stepped.remove(optimizer)
-            del self._overflows[optimizer]
+            self._forget(optimizer)
+
+    def _forget(self, optimizer: Any) -> None:
+        self._stepped.discard(optimizer)
+        self._overflows.pop(optimizer, None)
 
     def update(self) -> None:
         """Adjust the scale to how the latest steps went."""

@@ -1,5 +1,6 @@
 """What a training loop costs, and what it survives."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -169,3 +170,20 @@ def test_bare_parameters_resume_with_their_own_state_whatever_order_they_are_sav
         _, resumed = build()
         resumed.set_state_dict(saved)
     assert state(resumed) == state(momentum) == [[2], [1]]
+
+
+@pytest.mark.parametrize("steps_first", [False, True])
+def test_a_scaler_goes_on_after_a_bad_batch_that_shows_before_its_update(steps_first):
+    w, scaler = nn.Parameter(paddle.ones([2])), amp.GradScaler()
+    sgd = optimizer.SGD(0.25, [w])
+    for count in 1, 5, 1:
+        with contextlib.suppress(IndexError):
+            loss = w[paddle.ones([count]).sum().astype("int64")]
+            scaler.scale(loss).backward()
+            (scaler.step if steps_first else scaler.unscale_)(sgd)
+            loss.item()
+            if not steps_first:
+                scaler.step(sgd)
+            scaler.update()
+        sgd.clear_grad()
+    assert w.tolist() == [1, 0.5]
