@@ -1,7 +1,6 @@
 """What all optimisers share: groups of parameters, clipping, penalties, and their state."""
 
-from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from opwire._graph.tracing import Composite, Tracer
@@ -21,7 +20,7 @@ Rate = float | LRScheduler
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]] | None
 Decay = float | WeightDecayRegularizer | None
 Clip = Callable[[list[tuple[Tensor, Tensor]]], list[tuple[Tensor, Tensor]]] | None
-Group = MutableMapping[str, Any]
+Group = Mapping[str, Any]
 
 
 class Optimizer:
@@ -30,7 +29,8 @@ class Optimizer:
     Args:
         learning_rate: A number, or a schedule of `optimizer.lr`.
         parameters: Tensors, or groups. A group is a dict with its tensors under "params", and any
-            options of its own. Its "learning_rate" multiplies the optimiser's.
+            options of its own. Its "learning_rate" multiplies the optimiser's, in place of any
+            `ParamAttr`'s.
         weight_decay: A penalty of `regularizer`, or the coefficient of `L2Decay`.
         grad_clip: One of `nn.ClipGradByGlobalNorm` and its kin. It acts on each group apart.
     """
@@ -56,16 +56,27 @@ class Optimizer:
         self._learning_rate = (
             learning_rate if isinstance(learning_rate, LRScheduler) else float(learning_rate)
         )
-        self._grad_clip, self._name = grad_clip, name
-        self._defaults: dict[str, Any] = {"weight_decay": weight_decay, "grad_clip": grad_clip}
-        self._groups: list[Group] = []
+        self._name = name
+        self._set_options(weight_decay=weight_decay, grad_clip=grad_clip)
+        self._given_groups: list[Group] = []
         self._parameter_list: list[Tensor] = []
         self._states: dict[int, State] = {}
         """Each parameter's state, by its place in `_parameter_list`."""
         self._recorded: dict[Hashable, Tensor] = {}
         given: list[Any] = list(parameters)
-        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
+        is_grouped = given and isinstance(given[0], dict)
+        for group in given if is_grouped else [{"params": given, "learning_rate": None}]:
             self._add_param_group(group)
+
+    def _set_options(self, **options: object) -> None:
+        """As in Paddle, each is an attribute such as `_momentum`, which scripts schedule."""
+        vars(self).update({f"_{name}": option for name, option in options.items()})
+
+    @property
+    def _groups(self) -> list[Group]:
+        """Each group's own options, and the optimiser's present ones for the rest."""
+        options = {name.removeprefix("_"): option for name, option in vars(self).items()}
+        return [{**options, **group} for group in self._given_groups]
 
     def _add_param_group(self, group: Mapping[str, Any]) -> None:
         tensors = [group["params"]] if isinstance(group["params"], Tensor) else [*group["params"]]
@@ -76,7 +87,7 @@ class Optimizer:
         tensors = list({id(x): x for x in tensors}.values())
         if not {*map(id, tensors)}.isdisjoint(map(id, self._parameter_list)):
             raise InvalidArgumentError("parameters: a tensor is in more than one group")
-        self._groups.append(ChainMap({**group, "params": tensors}, self._defaults))
+        self._given_groups.append({"learning_rate": 1.0, **group, "params": tensors})
         self._parameter_list += tensors
 
     # The rate
@@ -123,7 +134,8 @@ class Optimizer:
         if penalty := getattr(x, "regularizer", None) or self._penalty(group):
             gradient = penalty._add_slope(gradient, weight)
         own_rate = getattr(x, "optimize_attr", {}).get("learning_rate", 1.0)
-        rate = self.get_lr() * group.get("learning_rate", own_rate)
+        factor = group["learning_rate"]
+        rate = self.get_lr() * (own_rate if factor is None else factor)
         new_weight, new_state = self._update(x, weight, gradient, state, group, rate)
         writes = [(weight, new_weight), *((state[name], new) for name, new in new_state.items())]
         if self._skip is not None:

@@ -63,7 +63,7 @@ class Momentum(Optimizer):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._multi_precision = multi_precision
-        self._defaults.update(
+        self._set_options(
             momentum=momentum, use_nesterov=use_nesterov, rescale_grad=rescale_grad
         )
 
@@ -88,7 +88,8 @@ class Adam(Optimizer):
     """`weight -= rate * m / (sqrt(v) + epsilon)`.
 
     `m` and `v` are moving averages of the gradient and of its square, corrected for their start
-    at 0. With `amsgrad`, `v` is the greatest so far. Gradients are dense, so `lazy_mode` is idle.
+    at 0. With `amsgrad`, `v` is the greatest so far. With `lazy_mode`, a row of a `sparse`
+    embedding is left alone, with its averages, while its gradient is zero.
     """
 
     def __init__(
@@ -107,8 +108,8 @@ class Adam(Optimizer):
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        self._multi_precision, self._amsgrad = multi_precision, amsgrad
-        self._defaults.update(beta1=float(beta1), beta2=float(beta2), epsilon=float(epsilon))
+        self._multi_precision, self._amsgrad, self._lazy_mode = multi_precision, amsgrad, lazy_mode
+        self._set_options(beta1=float(beta1), beta2=float(beta2), epsilon=float(epsilon))
         for group in self._groups:
             if not (0 <= group["beta1"] < 1 and 0 <= group["beta2"] < 1 and group["epsilon"] >= 0):
                 raise InvalidArgumentError(
@@ -121,6 +122,13 @@ class Adam(Optimizer):
 
     def _counters(self, group: Group) -> dict[str, float]:
         return {"beta1_pow_acc": group["beta1"], "beta2_pow_acc": group["beta2"]}
+
+    def _writes(self, place: int, gradient: Tensor, group: Group) -> list[tuple[Tensor, Tensor]]:
+        writes = super()._writes(place, gradient, group)
+        if not (group["lazy_mode"] and getattr(self._parameter_list[place], "_is_sparse", False)):
+            return writes
+        is_used = (gradient != 0).any(1, keepdim=True)
+        return [(old, is_used.where(new, old) if old.ndim else new) for old, new in writes]
 
     def _update(
         self, x: Tensor, weight: Tensor, gradient: Tensor, state: State, group: Group, rate: float
@@ -218,7 +226,7 @@ class RMSProp(Optimizer):
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        self._defaults.update(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
+        self._set_options(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
 
     def _moments(self, group: Group) -> list[str]:
         return ["momentum", "mean_square", "mean_grad"]

@@ -187,3 +187,34 @@ def test_a_scaler_goes_on_after_a_bad_batch_that_shows_before_its_update(steps_f
             scaler.update()
         sgd.clear_grad()
     assert w.tolist() == [1, 0.5]
+
+
+def test_an_option_that_a_script_changes_acts_on_the_next_step():
+    w = nn.Parameter([8.0])
+    momentum = optimizer.Momentum(1, 0.9, [w])
+    momentum._grad_clip, momentum._momentum = nn.ClipGradByValue(1), 0.5
+    for _ in range(2):
+        (3 * w).backward()
+        momentum.step()
+    assert w.item() == 8 - 1 - 1.5
+
+
+@pytest.mark.parametrize(("group", "moved"), [(None, 4), ({}, 1), ({"learning_rate": 2}, 2)])
+def test_a_groups_rate_replaces_a_parameters_own(group, moved):
+    attr = paddle.ParamAttr(learning_rate=4)
+    w = paddle.create_parameter([1], "float32", attr=attr, is_bias=True)
+    w.sum().backward()
+    optimizer.SGD(1, [w if group is None else {"params": [w], **group}]).step()
+    assert w.item() == -moved
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_lazy_mode_leaves_the_unused_rows_of_a_sparse_embedding_alone(sparse):
+    table, first_rows = nn.Embedding(2, 3, sparse=sparse), []
+    adam = optimizer.Adam(0.1, parameters=table.parameters(), lazy_mode=True)
+    for row in 0, 1:
+        table(paddle.to_tensor([row])).sum().backward()
+        adam.step()
+        adam.clear_grad()
+        first_rows.append(table.weight[0].tolist())
+    assert (first_rows[0] == first_rows[1]) == sparse

@@ -26,7 +26,7 @@ def embedding(
     """The rows of `weight` at the integers `x`. `padding_idx` gives zeros, and has no gradient.
 
     With `max_norm`, the rows that are looked up are first scaled down to that norm, in place. The
-    gradient is dense, whatever `sparse` says.
+    gradient is dense, so `sparse` only marks `weight` for the `lazy_mode` of `Adam`.
 
     >>> embedding(opwire.to_tensor([1, 0]), opwire.to_tensor([[1.0], [2.0]])).tolist()
     [[2.0], [1.0]]
@@ -40,6 +40,8 @@ def embedding(
         raise InvalidArgumentError(f"embedding: padding_idx is {padding_idx}, for {count} rows")
     if scale_grad_by_freq:
         raise InvalidArgumentError("embedding: opwire leaves out scale_grad_by_freq")
+    if sparse:
+        vars(weight)["_is_sparse"] = True
     if max_norm:
         with no_grad():
             rows = embedding(x, weight)
