@@ -13,7 +13,7 @@ from opwire._tensor.tensor import Tensor
 from opwire.nn import functional as F
 from opwire.nn._layer import Layer
 from opwire.nn._parameter import Attr
-from opwire.nn._stateless import Stateless
+from opwire.nn._stateless import PublicOptions
 from opwire_core.errors import InvalidShapeError
 
 
@@ -144,7 +144,7 @@ class Dropout(Layer):
         return f"p={self.p}, axis={self.axis}, mode={self.mode}, inplace={self.inplace}"
 
 
-class Dropout2D(Stateless, function=F.dropout2d): ...
+class Dropout2D(PublicOptions, function=F.dropout2d): ...
 
 
 class Flatten(Layer):

@@ -17,17 +17,26 @@ class Stateless(Layer):
     The function's first `inputs` parameters belong to `forward`, and the others to `__init__`.
     Where Paddle's layer has fewer of those, or another order, `options` names them. A function
     that takes `training` gets the layer's.
+
+    Scripts read and change an option by the attribute that Paddle keeps it in. That is `_prefix`
+    and its name, unless a keyword such as `kernel_size="ksize"` gives another.
     """
 
     _function: Callable[..., Any]
-    _options: tuple[str, ...]
+    _options: dict[str, str]
+    """The attribute of each option."""
+    _prefix = "_"
     _takes_training: bool
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__()
 
     def __init_subclass__(
-        cls, function: Callable[..., Any] | None = None, inputs: int = 1, options: str = ""
+        cls,
+        function: Callable[..., Any] | None = None,
+        inputs: int = 1,
+        options: str = "",
+        **attributes: str,
     ) -> None:
         if function is None:  # It is a user's subclass.
             return
@@ -44,26 +53,32 @@ class Stateless(Layer):
                 raise TypeError(f"{cls.__name__}(): {error}") from None
             given.apply_defaults()
             Layer.__init__(self)
-            for name in names:
-                setattr(self, f"_{name}", given.arguments[name])
+            for name, attribute in cls._options.items():
+                setattr(self, attribute, given.arguments[name])
 
         vars(__init__)["__signature__"] = signature
         __init__.__module__ = cls.__module__
-        cls._options = tuple(name for name in names if name != "name")
+        cls._options = {x: attributes.get(x, cls._prefix + x) for x in names if x != "name"}
         cls._takes_training = "training" in taken
         cls.__doc__ = cls.__doc__ or f"`functional.{function.__name__}`, as a layer."
         for name, member in ("__init__", __init__), ("_function", staticmethod(function)):
             setattr(cls, name, member)
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
-        for name in self._options:
-            keywords[name] = getattr(self, f"_{name}")
+        for name, attribute in self._options.items():
+            keywords[name] = getattr(self, attribute)
         if self._takes_training:
             keywords["training"] = self.training
         return self._function(*inputs, **keywords)
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, f'_{name}')}" for name in self._options)
+        return ", ".join(f"{name}={getattr(self, x)}" for name, x in self._options.items())
+
+
+class PublicOptions(Stateless):
+    """For the layers whose attributes have no underscore in Paddle."""
+
+    _prefix = ""
 
 
 def for_sequences(layer: F) -> F:

@@ -13,7 +13,7 @@ from opwire._tensor.tensor import Tensor
 from opwire.nn import functional as F
 from opwire.nn._layer import Layer
 from opwire.nn._parameter import Attr
-from opwire.nn._stateless import Stateless, for_sequences
+from opwire.nn._stateless import PublicOptions, Stateless, for_sequences
 from opwire.nn.initializer import Normal
 from opwire_core.errors import InvalidArgumentError, show
 
@@ -201,15 +201,15 @@ class Pad2D(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self._pad = _for_each_axis(padding, 2 * (len(data_format) - 2))
-        self._mode, self._value, self._data_format = mode, value, data_format
+        self.padding = _for_each_axis(padding, 2 * (len(data_format) - 2))
+        self._mode, self.value, self._data_format = mode, value, data_format
 
     @aliases(input="x")
     def forward(self, x: Tensor) -> Tensor:
-        return F.pad(x, self._pad, self._mode, self._value, self._data_format)
+        return F.pad(x, self.padding, self._mode, self.value, self._data_format)
 
     def extra_repr(self) -> str:
-        return f"padding={self._pad}, mode={self._mode}, value={self._value}"
+        return f"padding={self.padding}, mode={self._mode}, value={self.value}"
 
 
 @for_sequences
@@ -227,14 +227,15 @@ class ZeroPad2D(Pad2D):
 
 
 # fmt: off
-class AdaptiveAvgPool1D(Stateless, function=F.adaptive_avg_pool1d): ...
+class AdaptiveAvgPool1D(PublicOptions, function=F.adaptive_avg_pool1d): ...
 class AdaptiveAvgPool2D(Stateless, function=F.adaptive_avg_pool2d): ...
-class AdaptiveMaxPool1D(Stateless, function=F.adaptive_max_pool1d): ...
+class AdaptiveMaxPool1D(PublicOptions, function=F.adaptive_max_pool1d): ...
 class AdaptiveMaxPool2D(Stateless, function=F.adaptive_max_pool2d): ...
-class AvgPool1D(Stateless, function=F.avg_pool1d): ...
-class AvgPool2D(Stateless, function=F.avg_pool2d): ...
-class MaxPool1D(Stateless, function=F.max_pool1d): ...
-class MaxPool2D(Stateless, function=F.max_pool2d): ...
+class AvgPool1D(PublicOptions, function=F.avg_pool1d): ...
+class AvgPool2D(PublicOptions, function=F.avg_pool2d, kernel_size="ksize",
+                divisor_override="divisor"): ...
+class MaxPool1D(PublicOptions, function=F.max_pool1d): ...
+class MaxPool2D(PublicOptions, function=F.max_pool2d, kernel_size="ksize"): ...
 class ChannelShuffle(Stateless, function=F.channel_shuffle): ...
 class PixelShuffle(Stateless, function=F.pixel_shuffle): ...
 class PixelUnshuffle(Stateless, function=F.pixel_unshuffle): ...
@@ -242,12 +243,12 @@ class PixelUnshuffle(Stateless, function=F.pixel_unshuffle): ...
 
 
 class Unfold(
-    Stateless, function=F.unfold, options="kernel_sizes dilations paddings strides name"
+    PublicOptions, function=F.unfold, options="kernel_sizes dilations paddings strides name"
 ): ...
 
 
 class Upsample(
-    Stateless,
+    PublicOptions,
     function=F.interpolate,
     options="size scale_factor mode align_corners align_mode data_format "
     "recompute_scale_factor name",
