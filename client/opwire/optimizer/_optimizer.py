@@ -75,7 +75,7 @@ class Optimizer:
     @property
     def _groups(self) -> list[Group]:
         """Each group's own options, and the optimiser's present ones for the rest."""
-        options = {name.removeprefix("_"): option for name, option in vars(self).items()}
+        options = {name[1:]: option for name, option in vars(self).items() if name[0] == "_"}
         return [{**options, **group} for group in self._given_groups]
 
     def _add_param_group(self, group: Mapping[str, Any]) -> None:

@@ -63,9 +63,7 @@ class Momentum(Optimizer):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._multi_precision = multi_precision
-        self._set_options(
-            momentum=momentum, use_nesterov=use_nesterov, rescale_grad=rescale_grad
-        )
+        self._set_options(momentum=momentum, use_nesterov=use_nesterov, rescale_grad=rescale_grad)
 
     def _moments(self, group: Group) -> list[str]:
         return ["velocity"]
