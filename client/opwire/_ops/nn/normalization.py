@@ -138,7 +138,8 @@ def batch_norm(
     """Standardise each channel: by the batch's statistics while `training`, or the running ones.
 
     A batch's statistics also update the running ones, to `momentum * old + (1 - momentum) * new`.
-    As in Paddle, the variance is the biased one. `use_global_stats` overrides `training`.
+    As in Paddle, the variance is the biased one, and a batch with one element for each channel is
+    passed through, since it has no spread. `use_global_stats` overrides `training`.
     """
     axis = _channels("batch_norm", x, data_format)
     axes = tuple(each for each in range(x.ndim) if each != axis)
@@ -148,6 +149,8 @@ def batch_norm(
         statistics = running_mean.detach(), running_var.detach()
         composite = Composite(_by_running_statistics, (spec,), label="batch_norm")
         return call(composite, x, *statistics, float(epsilon), *terms.values())
+    if all(x.shape[each] == 1 for each in axes):
+        return x.clone()
     result = _record("batch_norm", x, axes, (axis,), epsilon, weight, bias)
     with no_grad():
         updated = [
