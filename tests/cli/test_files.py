@@ -173,6 +173,8 @@ def test_headings_pick_columns():
         ("rate\nabout 2\n3\n4", "line 2, column 'rate': 'about 2' is not"),
         ("about 2\n3\n4", "line 1, column 1: 'about 2' is not"),
         ("rate\nunknown\n3\n4", "line 2, column 'rate': 'unknown' is not"),
+        ("rate\nn.a.\n3\n4", "line 2, column 'rate': 'n.a.' is not"),
+        ("rate\nNot measured\n3\n4", "line 2, column 'rate': 'Not measured' is not"),
         ("rate\nmaybe 2\n3\n4", "line 2: 'maybe 2' may be a value"),
         ("a,b\nsay 1,or 2\n3,4", "line 2: 'say 1, or 2' may be a value"),
         ("0,1,2\n1.5,,1e-05\n", "line 1: these may be pandas's names"),

@@ -12,7 +12,8 @@ Rows = dict[int, list[str]]
 """The cells of each row, by its line number."""
 
 _HEADING = re.compile(
-    r"(?!(#?n/?a|null|none|nil|missing|unknown|tbd|#\S+[!?]|(?-i:[A-Z]{3}) ?[-\d.,]+)$)"
+    r"(?!(#?n/?a|n\. ?[ad]\.?|null|none|nil|missing|unknown|pending|tb[acd]|no data|not \w+)$)"
+    r"(?!(#\S+[!?]|(?-i:[A-Z]{3}) ?[-\d.,]+)$)"
     r"(?!(about|approx\w*|around|roughly|over|under|\w+ than|at \w+st|up to)\W+[\d.,]+$)"
     r"[#%'(\[\s]*([^\W\d]|\ufffd)",
     re.I,
