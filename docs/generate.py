@@ -28,6 +28,7 @@ SUBMODULES = (
     "optimizer.lr",
     "regularizer",
     "io",
+    "metric",
     "utils.unique_name",
     "paddle",
 )

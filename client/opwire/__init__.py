@@ -12,6 +12,7 @@ from opwire import device as device
 from opwire import io as io
 from opwire import jit as jit
 from opwire import linalg as linalg
+from opwire import metric as metric
 from opwire import nn as nn
 from opwire import optimizer as optimizer
 from opwire import regularizer as regularizer

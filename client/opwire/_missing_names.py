@@ -14,7 +14,7 @@ _LEFT_OUT = {
     "unique elements": "unique unique_consecutive",
     "recurrent layers": "RNN BiRNN SimpleRNN LSTM GRU SimpleRNNCell LSTMCell GRUCell RNNCellBase",
     "sparse tensors": "sparse",
-    "Model.fit": "Model callbacks metric hapi",
+    "Model.fit": "Model callbacks hapi",
     "distributed training": "distributed DataParallel DistributedBatchSampler",
     "Paddle's own data sets and models": "vision audio text dataset hub",
     "experimental names and distributions": "incubate distribution",
@@ -34,6 +34,8 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
         return AttributeError(message)
     if owner == "opwire" and name in ("jax", "torch"):
         return AttributeError(f"{message} until you import opwire.{name}")
+    if owner == "opwire.jit" and name in ("save", "load"):
+        return AttributeError(f"{message}: {left_out('exported programs')}; {name} a state_dict")
     if homes := [module for module, names in PUBLISHED.items() if name in names]:
         return AttributeError(f"{message}; use {min(homes, key=len)}.{name}")
     if owner == "opwire" and hasattr(vars(sys.modules["opwire"]).get("Tensor"), name):

@@ -44,6 +44,7 @@ def through_public_paths(thing):
         opwire.optimizer,
         opwire.optimizer.lr,
         opwire.io,
+        opwire.metric,
         opwire.regularizer,
     ],
 )

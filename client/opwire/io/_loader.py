@@ -90,7 +90,7 @@ class DataLoader:
         else:
             turns = zip(cycle(self._workers()), self.batch_sampler)
             batches = (each.run(self._batch, each.dataset, chosen) for each, chosen in turns)
-        return (_with_tensors(batch, self._place) for batch in batches)
+        return _Epoch(self, (_with_tensors(batch, self._place) for batch in batches))
 
     __call__ = __iter__
 
@@ -119,6 +119,19 @@ class DataLoader:
         if self.batch_size:
             return (self.collate_fn or _collate)(samples)
         return self.collate_fn(samples[0]) if self.collate_fn else samples[0]
+
+
+class _Epoch(Iterator[Any]):
+    """One pass over a loader. As in Paddle, it has the loader's length."""
+
+    def __init__(self, loader: DataLoader, batches: Iterator[Any]) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
 
 
 class _Worker:

@@ -231,6 +231,11 @@ class SyncBatchNorm(_BatchNormBase):
     ) -> None:
         super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format)
 
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """The layer itself, since its batch norms see the whole batch already."""
+        return layer
+
 
 class BatchNorm(_BatchNormBase):
     """Paddle's older batch norm, for any number of axes. `act` names an activation to follow it."""

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import opwire
 from opwire._missing_names import FAMILIES, PUBLISHED, left_out
+from opwire.io._loader import _collate
 from opwire.nn._transformer import _convert_attention_mask, _for_each
 from opwire.paddle import _one_process
 from opwire.paddle._one_process import giving
@@ -15,7 +16,7 @@ from opwire_core.errors import InvalidArgumentError
 
 _INTERNALS = "base", "common_ops_import", "core", "framework", "pir"
 """These also hold many of the public names."""
-ATTRIBUTES = *_INTERNALS, "_C_ops", "distributed", "incubate", "metric", "utils.download"
+ATTRIBUTES = *_INTERNALS, "_C_ops", "distributed", "incubate", "utils.download"
 """Code names these without importing them."""
 _OTHERS = "dataset", "fft", "inference", "io.dataloader", "profiler", "text", "vision"
 PACKAGES = tuple(f"paddle.{name}." for name in (*ATTRIBUTES, *_OTHERS))
@@ -26,6 +27,7 @@ _NAMES = {
     "in_dygraph_mode": opwire.in_dynamic_mode,
     "convert_dtype": lambda dtype: opwire.empty([], dtype).dtype.name,
     "is_url": lambda path: path.startswith(("http://", "https://")),
+    "default_collate_fn": _collate,
     "swiglu": opwire.nn.functional.swiglu,
 }
 
@@ -73,11 +75,18 @@ def _map_structure(func: Callable[..., object], *structure: Any) -> object:
 
 
 _TO = opwire.nn.Layer.to  # ppdiffusers replaces it with a call of `_to_impl`.
-_UNUSED = "float8_e5m2 float8_e4m3fn nn.decode nn.HookRemoveHelper nn.utils.weight_norm"
+_UNUSED = (
+    "float8_e5m2 float8_e4m3fn nn.decode nn.HookRemoveHelper nn.utils.weight_norm "
+    "metric.Auc metric.Precision metric.Recall"
+)
 LOOSE_NAMES: dict[str, Any] = {
     **{path: StandIn(f"paddle.{path}") for path in _UNUSED.split()},
     **giving(False, "nn.in_declarative_mode device.is_compiled_with_custom_device"),
     **giving(None, "disable_signal_handler"),
+    "metric.Metric": type("Metric", (), {}),
+    "device.cuda": SimpleNamespace(
+        device_count=lambda: int(opwire.is_compiled_with_cuda()), **giving(None, "empty_cache")
+    ),
     "DataParallel": _one_process.DataParallel,
     "io.DistributedBatchSampler": _one_process.DistributedBatchSampler,
     "nn.Layer._helper": SimpleNamespace(get_default_dtype=opwire.get_default_dtype),

@@ -77,6 +77,37 @@ def cross_entropy(
     return _reduce("cross_entropy", input, losses, label, weight, reduction, *options)
 
 
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Each sample's `cross_entropy`, with an axis of length 1 in place of the classes.
+
+    >>> softmax_with_cross_entropy(opwire.to_tensor([[0.0, 99.0]]), opwire.to_tensor([0])).tolist()
+    [[99.0]]
+    """
+    losses = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    losses = losses if losses.ndim == logits.ndim else losses.unsqueeze(axis)
+    return (losses, logits.softmax(axis)) if return_softmax else losses
+
+
+def label_smooth(
+    label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: Name = None
+) -> Tensor:
+    """One-hot labels, with the share `epsilon` spread over the classes: evenly, or by `prior_dist`.
+
+    >>> label_smooth(opwire.to_tensor([1.0, 0.0]), epsilon=0.5).tolist()
+    [0.75, 0.25]
+    """
+    count = checked(label, "label").shape[-1]
+    return label * (1 - epsilon) + epsilon * (1 / count if prior_dist is None else prior_dist)
+
+
 @aliases(target="label")
 def nll_loss(
     input: Tensor,

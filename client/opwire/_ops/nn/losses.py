@@ -15,6 +15,15 @@ from opwire_core.ops.partial_shapes import fits
 _Reduction = Literal["mean", "sum", "none"]
 
 
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """`mse_loss` of each element.
+
+    >>> square_error_cost(opwire.to_tensor([3.0]), opwire.ones([1])).tolist()
+    [4.0]
+    """
+    return mse_loss(input, label, "none")
+
+
 @aliases(target="label")
 def binary_cross_entropy(
     input: Tensor,
