@@ -41,6 +41,9 @@ class Accuracy:
     1.0
     """
 
+    _totals: Any
+    _count: int
+
     def __init__(self, topk: Sequence[int] = (1,), name: Name = None) -> None:
         self.topk, self._name = topk, name or "acc"
         self.reset()
