@@ -23,6 +23,7 @@ from opwire._tensor.methods import Methods
 from opwire._tensor.operators import Operators
 from opwire._tensor.reading import elements_as_text
 from opwire._tensor.reads import read
+from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.recycling import CLIENT_MEMORY
 
@@ -49,7 +50,7 @@ class Tensor(Methods, Conversions, Operators, Gradients):
     @property
     def shape(self) -> list[int]:
         """The lengths. In a static graph, -1 is one that the feed decides."""
-        return list(self._type.shape)
+        return Size(self._type.shape)
 
     @property
     def ndim(self) -> int:
