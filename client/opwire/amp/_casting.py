@@ -11,7 +11,7 @@ from opwire._graph.tracing import Composite
 from opwire._namespaces import export
 from opwire._tensor.data_types import DTypeLike, read_dtype
 from opwire._tensor.dispatch import AUTO_CAST
-from opwire.nn._norms import _BatchNormBase
+from opwire.nn._norms import _BatchNormBase, _InstanceNormBase
 from opwire_core import dtypes
 from opwire_core.contexts import assigned
 from opwire_core.dtypes import DType, Number
@@ -116,7 +116,7 @@ def decorate(
             raise InvalidArgumentError("decorate: opwire leaves out save_dtype and master_grad")
         low, excluded = _read_low_dtype(dtype), _listed(excluded_layers)
         kinds = tuple(each for each in excluded if isinstance(each, type))
-        norms = (nn.LayerNorm, nn.InstanceNorm2D) if low is dtypes.float16 else ()
+        norms = (nn.LayerNorm, _InstanceNormBase) if low is dtypes.float16 else ()
         layers = [layer for model in _listed(models) for layer in model.sublayers(True)]
         tops = (
             x for x in layers if x in excluded or isinstance(x, (*kinds, *norms, _BatchNormBase))

@@ -11,19 +11,25 @@ from opwire_core.errors import InvalidDTypeError
 
 
 class _List(Layer):
-    """Members of one kind, named by their positions."""
+    """Members of one kind, named by their positions. None may hold a place."""
 
     _kind: type[Any] = Layer
 
+    def _entries(self) -> list[tuple[str, Any]]:
+        named = vars(self).items()
+        return [
+            (n, x) for n, x in named if isinstance(x, self._kind) or (x is None and n.isdigit())
+        ]
+
     def __iter__(self) -> Iterator[Any]:
-        return (member for _, member in self._members(self._kind))
+        return (member for _, member in self._entries())
 
     def __len__(self) -> int:
-        return len(self._members(self._kind))
+        return len(self._entries())
 
     def __getitem__(self, index: Any) -> Any:
         """By position, slice or name."""
-        members: list[tuple[str, Any]] = self._members(self._kind)
+        members = self._entries()
         if isinstance(index, str):
             return dict(members)[index]
         if isinstance(index, slice):
@@ -31,13 +37,13 @@ class _List(Layer):
         return members[index][1]
 
     def __setitem__(self, index: int | str, member: Any) -> None:
-        name = index if isinstance(index, str) else self._members(self._kind)[index][0]
+        name = index if isinstance(index, str) else self._entries()[index][0]
         self._add(name, self._checked(member), self._kind)
 
     def __delitem__(self, index: Any) -> None:
         if isinstance(index, str):
             return delattr(self, index)
-        members: list[tuple[str, Any]] = self._members(self._kind)
+        members = self._entries()
         del members[index]
         return self._refill(members)
 
@@ -57,16 +63,19 @@ class _List(Layer):
             self.append(member)
         return self
 
+    def __iadd__(self, sublayers: Iterable[Any]) -> Self:
+        return self.extend(sublayers)
+
     @aliases(module="sublayer")
     def insert(self, index: int, sublayer: Any) -> Self:
         """Add a member before the one at `index`."""
-        members: list[tuple[str, Any]] = self._members(self._kind)
+        members = self._entries()
         members.insert(index, (str(index), self._checked(sublayer)))
         self._refill(members)
         return self
 
     def _checked(self, member: Any) -> Any:
-        if not isinstance(member, self._kind):
+        if not isinstance(member, self._kind | None):
             raise InvalidDTypeError(
                 f"expected a {self._kind.__name__}, got {type(member).__name__}"
             )
@@ -74,7 +83,7 @@ class _List(Layer):
 
     def _refill(self, members: list[tuple[str, Any]]) -> None:
         """Hold just these. Those that had a number for a name are numbered anew."""
-        for name, _ in self._members(self._kind):
+        for name, _ in self._entries():
             delattr(self, name)
         for position, (name, member) in enumerate(members):
             self[str(position) if name.lstrip("-").isdigit() else name] = member
@@ -103,7 +112,7 @@ class ParameterList(_List):
         self.extend(parameters or ())
 
 
-class Sequential(LayerList):
+class Sequential(_List):
     """Layers that are applied in turn. They may be given with names, as pairs or in a dict.
 
     >>> Sequential(opwire.nn.ReLU(), opwire.nn.Sigmoid())(opwire.to_tensor([-3.0])).tolist()

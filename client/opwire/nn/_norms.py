@@ -136,11 +136,7 @@ class GroupNorm(_Norm):
         return F.group_norm(input, self._num_groups, self._epsilon, *affine, self._data_format)
 
 
-class InstanceNorm2D(_Norm):
-    """`functional.instance_norm` of images. As in Paddle, its weight is called `scale`."""
-
-    _ranks: tuple[int, ...] = (4,)
-
+class _InstanceNormBase(_Norm):
     def __init__(
         self,
         num_features: int,
@@ -161,8 +157,14 @@ class InstanceNorm2D(_Norm):
         return F.instance_norm(*tensors, eps=self._epsilon, data_format=self._data_format)
 
 
+class InstanceNorm2D(_InstanceNormBase):
+    """`functional.instance_norm` of images. As in Paddle, its weight is called `scale`."""
+
+    _ranks = (4,)
+
+
 @for_sequences
-class InstanceNorm1D(InstanceNorm2D):
+class InstanceNorm1D(_InstanceNormBase):
     """`InstanceNorm2D`, for sequences."""
 
     _ranks = 2, 3

@@ -91,7 +91,7 @@ def dropout(
         )
     upscales, shape = mode == "upscale_in_train", type_of(x).shape
     if not p or (upscales and not training):
-        return x
+        return x.clone() if p and axis is None and not inplace else x  # as in Paddle
     if training:
         named = read_axes(axis, "dropout") or range(len(shape))
         axes = frozenset(normalize_axis(each, len(shape), "dropout: axis") for each in named)
