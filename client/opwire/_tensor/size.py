@@ -19,7 +19,7 @@ class Size(list[int]):
         found = list.__getitem__(self, index)
         return Size(found) if type(index) is slice else found
 
-    def __add__(self, other: Iterable[Any]) -> "Size":
+    def __add__(self, other: Iterable[Any]) -> Any:
         return Size([*self, *other])
 
     def __radd__(self, other: Iterable[Any]) -> "Size":

@@ -16,9 +16,10 @@ class _List(Layer):
     _kind: type[Any] = Layer
 
     def _entries(self) -> list[tuple[str, Any]]:
-        named = vars(self).items()
         return [
-            (n, x) for n, x in named if isinstance(x, self._kind) or (x is None and n.isdigit())
+            (name, x)
+            for name, x in vars(self).items()
+            if isinstance(x, self._kind) or (x is None and name.isdigit())
         ]
 
     def __iter__(self) -> Iterator[Any]:
