@@ -23,6 +23,7 @@ from opwire._tensor.methods import Methods
 from opwire._tensor.operators import Operators
 from opwire._tensor.reading import elements_as_text
 from opwire._tensor.reads import read
+from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
 from opwire_core.recycling import CLIENT_MEMORY
 
@@ -49,7 +50,7 @@ class Tensor(Methods, Conversions, Operators, Gradients):
     @property
     def shape(self) -> list[int]:
         """The lengths. In a static graph, -1 is one that the feed decides."""
-        return list(self._type.shape)
+        return Size(self._type.shape)
 
     @property
     def ndim(self) -> int:
@@ -153,8 +154,8 @@ class Tensor(Methods, Conversions, Operators, Gradients):
         return self
 
     def copy_(self, other: Tensor, blocking: bool = True) -> Tensor:
-        """Take the elements of `other`, which are broadcast and cast."""
-        self[...] = checked(other, "other")
+        """Take the elements of `other`, which are broadcast and cast. No gradient follows them."""
+        self.detach()[...] = checked(other, "other").detach()
         return self
 
     def zero_(self) -> Tensor:

@@ -1,6 +1,8 @@
 """What a training loop costs, and what it survives."""
 
+import contextlib
 import copy
+import io
 import pickle
 
 import numpy as np
@@ -143,3 +145,76 @@ def test_a_huge_gradient_is_clipped_and_not_zeroed():
 def test_a_pickled_model_gives_the_same_results():
     net, (x, _) = nn.Sequential(*new_net(), nn.LeakyReLU(0.5)).eval(), batch()
     assert pickle.loads(pickle.dumps(net))(x).tolist() == net(x).tolist()
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_target_network_takes_its_weights_by_copy_and_passes_no_gradient_back(is_frozen):
+    online, target = nn.Parameter([3.0]), nn.Parameter([0.0], not is_frozen)
+    target.copy_(online, False)
+    (online * target).sum().backward()
+    assert (online.grad.tolist(), target.stop_gradient, target.is_leaf) == ([3], is_frozen, True)
+
+
+def test_bare_parameters_resume_with_their_own_state_whatever_order_they_are_saved_in():
+    def build():
+        net = nn.ParameterList([nn.Parameter([0.0]), nn.Parameter([0.0])])
+        return net, optimizer.Momentum(1, parameters=[net[1], net[0]])
+
+    with paddle.utils.unique_name.guard():
+        net, momentum = build()
+        (net[0] + 2 * net[1]).backward()
+        momentum.step()
+        paddle.save(net.state_dict(), io.BytesIO())
+        saved = momentum.state_dict()
+    with paddle.utils.unique_name.guard():
+        _, resumed = build()
+        resumed.set_state_dict(saved)
+    assert state(resumed) == state(momentum) == [[2], [1]]
+
+
+@pytest.mark.parametrize("steps_first", [False, True])
+def test_a_scaler_goes_on_after_a_bad_batch_that_shows_before_its_update(steps_first):
+    w, scaler = nn.Parameter(paddle.ones([2])), amp.GradScaler()
+    sgd = optimizer.SGD(0.25, [w])
+    for count in 1, 5, 1:
+        with contextlib.suppress(IndexError):
+            loss = w[paddle.ones([count]).sum().astype("int64")]
+            scaler.scale(loss).backward()
+            (scaler.step if steps_first else scaler.unscale_)(sgd)
+            loss.item()
+            if not steps_first:
+                scaler.step(sgd)
+            scaler.update()
+        sgd.clear_grad()
+    assert w.tolist() == [1, 0.5]
+
+
+def test_an_option_that_a_script_changes_acts_on_the_next_step():
+    w = nn.Parameter([8.0])
+    momentum = optimizer.Momentum(1, 0.9, [w])
+    momentum._grad_clip, momentum._momentum = nn.ClipGradByValue(1), 0.5
+    for _ in range(2):
+        (3 * w).backward()
+        momentum.step()
+    assert w.item() == 8 - 1 - 1.5
+
+
+@pytest.mark.parametrize(("group", "moved"), [(None, 4), ({}, 1), ({"learning_rate": 2}, 2)])
+def test_a_groups_rate_replaces_a_parameters_own(group, moved):
+    attr = paddle.ParamAttr(learning_rate=4)
+    w = paddle.create_parameter([1], "float32", attr=attr, is_bias=True)
+    w.sum().backward()
+    optimizer.SGD(1, [w if group is None else {"params": [w], **group}]).step()
+    assert w.item() == -moved
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_lazy_mode_leaves_the_unused_rows_of_a_sparse_embedding_alone(sparse):
+    table, first_rows = nn.Embedding(2, 3, sparse=sparse), []
+    adam = optimizer.Adam(0.1, parameters=table.parameters(), lazy_mode=True)
+    for row in 0, 1:
+        table(paddle.to_tensor([row])).sum().backward()
+        adam.step()
+        adam.clear_grad()
+        first_rows.append(table.weight[0].tolist())
+    assert (first_rows[0] == first_rows[1]) == sparse
