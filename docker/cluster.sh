@@ -34,4 +34,7 @@ trap stop EXIT
 trap 'exit 0' INT TERM
 
 echo "HAProxy serves http://$PROXY_BIND, over $count servers"
+# It serves for as long as HAProxy and any one server run. Bash's kill succeeds if any of them does.
+while kill -0 "$proxy" 2>/dev/null && kill -0 "${servers[@]}" 2>/dev/null; do sleep 0.5; done
+if kill -0 "$proxy" 2>/dev/null; then echo "every server has stopped" >&2; exit 1; fi
 wait "$proxy"

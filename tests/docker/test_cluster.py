@@ -156,7 +156,8 @@ def test_the_script_gives_each_server_a_gpu_of_its_own(tmp_path, variables, expe
     """The three programs that it runs are stand-ins here."""
     for name, text in {
         "nvidia-smi": "printf 'GPU-a\\nGPU-b\\nGPU-c\\n'",
-        "opwire": f'echo "$CUDA_VISIBLE_DEVICES $OPWIRE_SHARED_BY" > {tmp_path}/port$5',
+        "opwire": f'echo "$CUDA_VISIBLE_DEVICES $OPWIRE_SHARED_BY" > {tmp_path}/port$5\n'
+        "exec sleep 60",
         "haproxy": f"until [ $(cat {tmp_path}/port* | wc -l) = 3 ]; do sleep 0.05; done",
     }.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
@@ -166,6 +167,15 @@ def test_the_script_gives_each_server_a_gpu_of_its_own(tmp_path, variables, expe
     subprocess.run(command, env=variables, check=True, timeout=60)
     started = [(tmp_path / f"port{n}").read_text().split() for n in (1, 2, 3)]
     assert started == [[gpu, "3"] for gpu in expected]
+
+
+def test_the_script_fails_if_no_server_can_start():
+    find_haproxy()
+    command = CONFIG.with_name("cluster.sh"), "false", str(free_ports(3))
+    variables = clean_environment(REPLICAS="2")
+    done = subprocess.run(command, env=variables, capture_output=True, timeout=60)
+    assert done.returncode == 1
+    assert b"every server has stopped" in done.stderr
 
 
 def test_the_script_of_make_cluster_starts_it_all_and_stops_it_all():

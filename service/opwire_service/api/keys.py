@@ -73,7 +73,9 @@ def _read(file: Path) -> bytes | str:
 def _parse(content: bytes, taken: Collection[str]) -> dict[bytes, str | int]:
     """An error names the line and never quotes it, since any word in it may be a key."""
     names: dict[bytes, str | int] = {}
-    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
+    # Files that were joined may each have begun with a byte-order mark.
+    text = content.decode(errors="replace").replace("\ufeff", "")
+    for number, line in enumerate(text.splitlines(), 1):
         if not (words := line.split()) or words[0].startswith("#"):
             continue
         name, key = words[0], words[-1]
@@ -83,6 +85,10 @@ def _parse(content: bytes, taken: Collection[str]) -> dict[bytes, str | int]:
             fault = f"expected two words, a name and a key, but got {len(words)}"
         elif not re.fullmatch(KEY_PATTERN, key):
             fault = "a key must be printable ASCII, with no commas"
+        elif key.startswith("#"):
+            fault = "a key can't start with #; to turn a line off, put the # before its name"
+        elif key[0] == key[-1] in "\"'":
+            fault = "write the key with no quotes around it"
         elif name in taken:
             fault = "the name is also the number of a key from --api-key or OPWIRE_API_KEY"
         elif names.setdefault(_digest(key.encode()), name) != name:

@@ -20,6 +20,8 @@ BAD = {
     "# nobody\n\n": "no keys",
     "secret\n": "line 1: expected two words",
     "ann a\nbob secret # mine\n": "line 2: expected two words",
+    "ann #secret\n": "line 1: a key can't start with #",
+    'ann "secret"\n': "line 1: write the key with no quotes",
     "ann secret,2\n": "line 1: a key must be printable ASCII",
     "ann secret\nbob secret\n": "line 2: an earlier line",
     "ann secret".encode("utf-16").decode("latin-1"): "line 1: it is not UTF-8",
@@ -44,6 +46,11 @@ def caller(server, key):
 def status(server, key, path="/v1/info"):
     with caller(server, key) as http:
         return http.get(path).status_code
+
+
+def test_files_that_were_joined_with_their_byte_order_marks_are_read_alike(file):
+    file.write_bytes(b"".join(x.encode("utf-8-sig") for x in ("ann a\n", "#old o\n", "bob b\n")))
+    assert Keys(Settings(key_file=file)).owners == {"ann", "bob"}
 
 
 def test_a_file_as_an_editor_saves_it_is_read_beside_the_listed_keys(file):
