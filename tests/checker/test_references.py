@@ -290,6 +290,58 @@ def test_a_numpy_reference_gives_its_gradient_by_differences():
         check(np.exp, reference=np.exp, backward=np.multiply, inputs=(np.ones(4097),))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("inner", [np.float32, np.float64])
+def test_differences_suit_a_numpy_reference_that_casts_or_is_steep(dtype, inner):
+    def normed(x):
+        y = x.astype(inner) - x.astype(inner).mean()
+        return y, 1 / np.sqrt(y.var() + 1e-5)
+
+    def reference(x):
+        return np.multiply(*normed(x)).astype(x.dtype)
+
+    def backward(g, x, share=1):
+        (y, r), g = normed(x), g.astype(inner)
+        return (r * (g - g.mean() - share * y * r * r * (g * y).mean())).astype(x.dtype)
+
+    options = {"reference": reference, "inputs": (np.ones(6, dtype),)}
+    assert_correct(reference, backward=backward, **options)
+    share = 0.99 if dtype is np.float32 else 0.5
+    first_wrong(reference, backward=partial(backward, share=share), **options)
+
+
+def test_an_unstable_numpy_sort_may_break_ties_in_any_way_but_not_repeat_an_index():
+    def last_first(x):
+        return x.shape[-1] - 1 - np.argsort(x[:, ::-1], stable=True)
+
+    def by_lookup(x):  # Every tie gets the index of the first.
+        return (np.sort(x)[..., None] == x[:, None]).argmax(-1)
+
+    def least_two(x):
+        chosen = np.argpartition(np.where(x > 0, x, 2 * x), 2)[:, :2]
+        return np.take_along_axis(chosen, np.take_along_axis(x, chosen, 1).argsort(), 1)
+
+    inputs = (np.ones((3, 9), np.float32),)
+    assert_correct(last_first, reference=np.argsort, inputs=inputs)
+    assert_correct(lambda x: last_first(x)[:, :2], reference=least_two, inputs=inputs)
+    first_wrong(last_first, reference=partial(np.argsort, kind="stable"), inputs=inputs)
+    first_wrong(by_lookup, reference=np.argsort, inputs=inputs)
+    first_wrong(
+        lambda x: torch.from_numpy(by_lookup(x.numpy())),
+        reference=lambda x: x.argsort(),
+        inputs=(torch.ones(3, 9),),
+    )
+
+
+def test_a_kernel_may_be_more_exact_than_pytorchs_binary_cross_entropy():
+    assert_correct(
+        lambda x, y: (tf.softplus(x.float()) - x.float() * y).to(x.dtype),
+        reference=partial(tf.binary_cross_entropy_with_logits, reduction="none"),
+        inputs=(torch.ones(4, 8, dtype=torch.bfloat16),) * 2,
+        ranges={"x": (-80, -50), "y": (0, 0)},
+    )
+
+
 def test_a_numpy_kernel_takes_float8_and_one_that_moves_data_must_be_exact():
     a, b = np.ones((3, 5), ml_dtypes.float8_e4m3fn), np.ones((5, 2), np.float32)
     options = {"reference": lambda a, b: a.astype(b.dtype) @ b, "inputs": (a, b)}
@@ -322,3 +374,27 @@ def test_a_jax_reference_takes_labels_and_gives_several_outputs(dtype):
     assert report.ok, report
     assert "backward" in report.worst[dtype]
     assert "out0" in first_wrong(jax.jit(partial(kernel, least=1)), **options).message
+
+
+@pytest.mark.full_sweep
+def test_a_backward_pass_may_read_its_rounded_output_beside_a_jax_reference_that_casts():
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+
+    def weights(q, k):
+        scores = q.astype("float32") @ k.astype("float32").mT / 8**0.5
+        return jax.nn.softmax(jax.numpy.where(np.tri(q.shape[-2]), scores, -np.inf))
+
+    @jax.jit
+    def reference(q, k, v):
+        return (weights(q, k) @ v.astype("float32")).astype(v.dtype)
+
+    @jax.jit
+    def backward(g, q, k, v, share=1):
+        out = jax.lax.reduce_precision(weights(q, k) @ v.astype("float32"), 8, 7)
+        g = g.astype("float32")
+        slopes = weights(q, k) * (g @ v.mT - share * (g * out).sum(-1, keepdims=True)) / 8**0.5
+        return (slopes @ k).astype(q.dtype), (slopes.mT @ q).astype(k.dtype), None
+
+    options = {"reference": reference, "inputs": [jax.numpy.ones((1, 2, 5, 8), "bfloat16")] * 3}
+    assert_correct(reference, backward=backward, **options)
+    first_wrong(reference, backward=partial(backward, share=0.9), **options)

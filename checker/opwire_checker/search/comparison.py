@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opwire_checker.formats import COMPLEX, Array, Format, widened
+from opwire_checker.formats import COMPLEX, Array, Format, format_of, widened
 from opwire_checker.search.expectation import MARGIN, Expectation, finite
 from opwire_checker.search.kernel import same
 
@@ -48,6 +48,20 @@ class Comparison:
         at = self.missed[where]
         self.plain[at], self.missed = self.error[at] / 2, self.missed[~where]
 
+    def miss_repeats(self) -> None:
+        """A sort or a top-k may give ties in any order, but may not give one index twice.
+
+        A result is taken for such indices if its rows have no repeats even for equal operands.
+        """
+        if self.format.inexact or not self.shape or not self.error.any():
+            return
+        rows, want = _has_repeats(self.got.reshape(self.shape)), self._want.seeded(())
+        if rows.any() and not _has_repeats(self.value.reshape(self.shape)).any():
+            level = [np.ones_like(x) if format_of(x).inexact else x for x in want.case.operands]
+            if not _has_repeats(want.at(level)[self.index]).any():
+                at = np.flatnonzero(rows[..., None] & (self.error > 0).reshape(self.shape))
+                self.plain[at], self.missed = 0, np.union1d(self.missed, at)
+
     def allowed(self, at: Any) -> Any:
         plain = self.plain[at]
         if not self.format.inexact:
@@ -65,6 +79,10 @@ class Comparison:
             terms = self.plain[at] / (4 * want.eps)
             format = min(format, want.precision, key=lambda each: each.digits)
         return format.ulp(np.fmax(self.size[at], terms)) * np.ones(np.shape(terms))
+
+
+def _has_repeats(x: Array) -> Array:
+    return np.asarray((np.diff(np.sort(x)) == 0).any(-1))
 
 
 def _errors(got: Array, value: Array, rest: Array, format: Format) -> Array:

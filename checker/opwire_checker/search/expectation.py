@@ -18,7 +18,7 @@ from opwire_core.errors import InvalidArgumentError
 MARGIN = 4
 """How many times a plain implementation's error is allowed."""
 NOISY_RUNS = 16
-_UNBOUNDED = 1e290
+UNBOUNDED = 1e290
 
 
 class UnfitError(InvalidArgumentError):
@@ -118,7 +118,7 @@ class Expectation(ABC):
         for seed in range(NOISY_RUNS):
             # Noise that makes a number NaN or infinite leaves no bound on a finite error.
             moves = self.moves(self.noisy(Noise(seed, boost)))
-            yield [np.fmin(each, _UNBOUNDED) for each in moves]
+            yield [np.fmin(each, UNBOUNDED) for each in moves]
         # A value within the margin of a threshold may fall on either side of it, and the result
         # then jumps. Noise as wide as the margin, in both directions, finds those jumps.
         for seed in range(NOISY_RUNS):

@@ -3,14 +3,16 @@
 import importlib
 import math
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from opwire_checker.formats import BY_NUMPY, Array
+from opwire_checker.search.expectation import Noise, jittered
+from opwire_checker.search.ties import shuffling
 from opwire_core.errors import InvalidArgumentError, show, suggest
 
 Function = Callable[..., Any]
@@ -40,6 +42,21 @@ class NumPy:
     def __init__(self, device: Any) -> None:
         self.library: Any = importlib.import_module(self.module)
         self.device = device
+        self._noise: Noise | None = None
+        self._eps = 0.0
+
+    @contextmanager
+    def loosely(self, noise: Noise, eps: float) -> Iterator[None]:
+        """A context in which a function takes the liberties that another implementation may.
+
+        NumPy's unstable sorts put ties in any order. What JAX saves for a backward pass is off by
+        up to `eps` of itself, as flash attention's saved output is.
+        """
+        self._noise, self._eps = noise, eps
+        try:
+            yield
+        finally:
+            self._noise = None
 
     def holding(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         """A context in which the library has the dtypes of these arrays."""
@@ -48,7 +65,7 @@ class NumPy:
     def from_numpy(self, array: Array) -> Any:
         if self.device not in (None, "cpu"):
             raise ValueError("NumPy has only 'cpu'")
-        return array.copy()
+        return shuffling(array.copy(), self._noise) if self._noise else array.copy()
 
     def is_array(self, value: object) -> bool:
         scalars = (np.generic,) if self.library is np else ()
@@ -182,27 +199,37 @@ class Jax(NumPy):
     def pullback(self, function: Function, varying: Sequence[int]) -> Pullback:
         jax = self.library
 
-        def run(operands: Sequence[Any], seeds: Sequence[Any]) -> Any:
+        def first_pass(operands: Sequence[Any]) -> Any:
             def forward(*leaves: Any) -> Any:
                 given = dict(enumerate(operands)) | dict(zip(varying, leaves, strict=True))
                 outputs = function(*given.values())
                 return [x for x in outputs if jax.numpy.issubdtype(x.dtype, np.inexact)], outputs
 
-            floats, back, outputs = jax.vjp(
-                forward, *(operands[at] for at in varying), has_aux=True
-            )
-            return outputs, back([g.astype(x.dtype) for g, x in zip(seeds, floats, strict=True)])
+            return jax.vjp(forward, *(operands[at] for at in varying), has_aux=True)
+
+        def second_pass(floats: Sequence[Any], back: Any, seeds: Sequence[Any]) -> Any:
+            return back([g.astype(x.dtype) for g, x in zip(seeds, floats, strict=True)])
+
+        def run(first: Function, second: Function, operands: Any, seeds: Any) -> Any:
+            floats, back, outputs = first(operands)
+            # The leaves of `back` are the arrays that the first pass has saved.
+            return outputs, second(floats, jax.tree.map(self._saved, back), seeds)
 
         # One compilation for each shape is several times quicker than one for each primitive.
-        compiled = jax.jit(run)
+        compiled = jax.jit(first_pass), jax.jit(second_pass)
 
         def quickest(operands: Sequence[Any], seeds: Sequence[Any]) -> Any:
             try:
-                return compiled(operands, seeds)
+                return run(*compiled, operands, seeds)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-                return run(operands, seeds)  # the function branches on its data
+                return run(first_pass, second_pass, operands, seeds)  # It branches on its data.
 
         return quickest
+
+    def _saved(self, x: Any) -> Any:
+        if not (self._noise and self.is_array(x) and x.dtype in (np.float32, np.float64)):
+            return x
+        return self.from_numpy(*jittered([np.asarray(x)], self._noise, self._eps))
 
     def spell(self, values: str, dtype: str) -> str:
         return f"jnp.array({values}, jnp.{dtype})"

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from opwire_checker.formats import Array, Format, format_of, widened
 from opwire_checker.patterns import is_moderate
 from opwire_checker.search.comparison import Comparison
 from opwire_checker.search.excuses import Excuses
-from opwire_checker.search.expectation import MARGIN, Expectation, finite
+from opwire_checker.search.expectation import MARGIN, Expectation, UnfitError, finite
 from opwire_checker.search.kernel import UNCHECKED, Kernel, MisbehavedError, same
 from opwire_checker.search.regrouping import Regrouping
 
@@ -203,6 +204,9 @@ class _Trial:
             ):
                 break
         for each in results:
+            if want.is_fused:
+                with suppress(UnfitError):  # The function may refuse equal operands.
+                    each.miss_repeats()
             counted = (each.size >= each.format.smallest_normal) | (each.value == 0)
             for kind, at in sort(each):
                 self.outcome.faults.append(

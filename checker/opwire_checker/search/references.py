@@ -13,6 +13,7 @@ from opwire_checker.formats import BY_NUMPY, Array, Format, format_of, widened
 from opwire_checker.search.attributes import named_by
 from opwire_checker.search.expectation import (
     NOISY_RUNS,
+    UNBOUNDED,
     Expectation,
     Noise,
     Output,
@@ -26,6 +27,8 @@ from opwire_checker.search.kernel import Kernel, MisbehavedError
 
 MOST_DIFFERENCED = 4096
 """Elements in all the operands of a NumPy reference, whose gradient takes two calls for each."""
+_LEAST_STEP = 2.0**-20
+"""The share of itself by which an element moves for a difference, if the function keeps doubles."""
 
 
 class Reference:
@@ -37,6 +40,8 @@ class Reference:
         """Whether it has yet had a rounding error. A function that only moves data has none."""
         self.casts: list[Format] = []
         self.steps = 1
+        self.grain: float | None = None
+        """The eps that a NumPy function computes with on doubles. It is wider if it casts them."""
         self._kind: type[_Whole] | None = None
 
     def __call__(self, case: Case) -> Expectation:
@@ -102,11 +107,15 @@ class _Whole(Expectation):
             return self._run(x.astype(own.dtype) for x, own in pairs)
 
     def noisy(self, noise: Noise) -> list[Array]:
-        if not self._reference.rounds:
-            return self.values
-        arrays = jittered([widened(x) for x in self.case.arrays], noise, self.eps)
-        count = len(self.case.operands)
-        return list(jittered(self.seeded(arrays[count:]).at(arrays[:count]), noise, self.eps))
+        eps, count = self.eps * self._reference.rounds, len(self.case.operands)
+        arrays = jittered([widened(x) for x in self.case.arrays], noise, eps)
+        moved, operands = self.seeded(arrays[count:]), arrays[:count]
+        try:
+            with self._reference.function.framework.loosely(noise, eps / 2):
+                results = moved._run(operands)
+        except UnfitError:  # It takes no doubles, or only plain arrays.
+            results = moved.at(operands)
+        return list(jittered(results, noise, eps))
 
     @cached_property
     def _own(self) -> list[Array]:
@@ -202,23 +211,53 @@ class _Differenced(_Whole):
             limit = f"real operands of at most {MOST_DIFFERENCED} elements in all"
             raise UnfitError.of("reference", self.case, f"in NumPy, its gradient needs {limit}")
 
-        def flat() -> Array:
-            outputs = function.outputs(self.case.attrs, *(x.copy() for x in xs))
-            return np.concat([x.ravel() for x in outputs if format_of(np.asarray(x)).inexact])
+        seed = np.concat([widened(g).ravel() for g in self.case.seeds])
+        middle, grain = self._flat(xs), self._grain(xs)
+        # A short step gives the slope. A long one shows how far it can be trusted, and the kinks
+        # that the kernel's own rounding may cross.
+        short = max(grain**0.5, _LEAST_STEP)
+        long = max(self.eps, short * (8 if short > _LEAST_STEP else 1))
 
-        seed, middle = np.concat([widened(g).ravel() for g in self.case.seeds]), flat()
+        def slopes(x: Array, at: tuple[int, ...], step: float) -> Array:
+            """Of each output's term, upward and downward."""
+            old, found = x[at], []
+            for signed in (step, -step):
+                x[at] = old + signed
+                found.append(np.where((y := self._flat(xs)) == middle, 0, y - middle) / signed)
+            x[at] = old
+            return np.asarray(seed * found)
+
         gradients, errors = ([np.zeros(x.shape) for x in varying] for _ in range(2))
+        rounding = grain * np.abs(seed * finite(middle)).max(initial=0) / short
         for x, gradient, error in zip(varying, gradients, errors, strict=True):
             typical = np.median(np.abs(finite(x))) if x.size else 0
             for at in np.ndindex(x.shape):
-                old, slopes = x[at], []
-                step = max(self.eps, 2.0**-20) * (abs(finite(old)) or typical or 2.0**-20)
-                for signed in (step, -step):
-                    x[at] = old + signed
-                    slopes.append(seed * np.where((y := flat()) == middle, 0, y - middle) / signed)
-                x[at], (up, down) = old, slopes
-                gradient[at] = (up + down).sum() / 2
-                terms = np.abs(up) + np.abs(seed) * (up != 0)
-                rounding = 2.0**-52 * np.abs(seed * finite(middle)).max(initial=0) / step
-                error[at] = np.abs(up - down).sum() / 2 + self.eps * terms.sum() + rounding
+                size = abs(finite(x[at])) or typical or _LEAST_STEP
+                near = slopes(x, at, short * size)
+                far = slopes(x, at, long * size) if long > short else near
+                gradient[at] = near.sum() / 2
+                terms = np.abs(near[0]) + np.abs(seed) * (near[0] != 0)
+                bend = np.abs(near - far[::-1]).sum(1).max() / 2
+                error[at] = bend + self.eps * terms.sum() + rounding / size
+                if short > _LEAST_STEP and np.abs(near).sum() > 2 * np.abs(far).sum():
+                    error[at] = UNBOUNDED  # A shorter step still might find any steeper slope.
         return gradients, errors
+
+    def _floats(self, operands: Sequence[Array]) -> list[Array]:
+        outputs = self._reference.function.outputs(self.case.attrs, *(x.copy() for x in operands))
+        return [x for x in map(np.asarray, outputs) if format_of(x).inexact]
+
+    def _flat(self, operands: Sequence[Array]) -> Array:
+        return np.concat([widened(x).ravel() for x in self._floats(operands)])
+
+    def _grain(self, operands: Sequence[Array]) -> float:
+        """Learnt from the first case. Over a tiny step, only float32's rounding bends a result."""
+        if not self._reference.grain:
+            down, level, up = (
+                finite(self._flat(jittered(operands, Noise(0, sign), 2.0**-22)))
+                for sign in (-1, 0, 1)
+            )
+            is_cast = np.abs(up - 2 * level + down).sum() > 2.0**-32 * np.abs(level).sum()
+            returned = (format_of(x).ulp(1) for x in self._floats(operands))
+            self._reference.grain = max(2.0**-23 * is_cast, *returned)
+        return self._reference.grain

@@ -168,7 +168,8 @@ class Search:
             tries = (100, 30, 30)[rank] if rank < SHOWN_WITH_CODE else 0
             tries //= (1 + 2 * is_slow) * (1 if fault.kind == "wrong" else 4)
             recheck = partial(self.recheck, fault, ())
-            fault = Shrinker(fault, recheck, self.inputs.operands, tries).shrunk()
+            shapes = tries // 8 if self.inputs.is_sparing and not self.inputs.op else math.inf
+            fault = Shrinker(fault, recheck, self.inputs.operands, tries).shrunk(shapes)
         # All but the first fault had only a quick look. That will do for a gross one.
         if fault.symptom in ("value", "absent") and (
             fault.kind != "wrong" or fault.severity < _GROSS / 2

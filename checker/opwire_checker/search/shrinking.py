@@ -29,8 +29,16 @@ class Shrinker:
         self._has_example = any(x.example is not None for x in operands)
         self._seen: set[object] = set()
 
-    def shrunk(self) -> Fault:
-        while self._tries and any(map(self._adopt, _smaller(self._fault, self._has_example))):
+    def shrunk(self, most_shapes: float) -> Fault:
+        """So many other shapes are tried at most, since each may cost a compilation."""
+        shapes = {_shapes(self._fault.case)}
+
+        def adopt(case: Case) -> bool:
+            if len(shapes) <= most_shapes:
+                shapes.add(_shapes(case))
+            return _shapes(case) in shapes and self._adopt(case)
+
+        while self._tries and any(map(adopt, _smaller(self._fault, self._has_example))):
             pass
         for index in range(len(self._fault.case.arrays)):
             x = self._fault.case.arrays[index]
@@ -72,6 +80,10 @@ class Shrinker:
             if is_label and any(((x >= new) & (x < old)).any() for new, old in cuts):
                 return False
         return True
+
+
+def _shapes(case: Case) -> tuple[tuple[int, ...], ...]:
+    return tuple(x.shape for x in case.operands)
 
 
 def _smaller(fault: Fault, keeps_equal_lengths: bool) -> Iterator[Case]:

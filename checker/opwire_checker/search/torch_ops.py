@@ -25,8 +25,17 @@ _EXACT = {
 _UNSTABLE = {"topk": 2, "sort": 1}
 """The ops that may put ties in any order, and the place of `dim` among their arguments."""
 _ROUNDED_ONCE = {"mul", "div", "reciprocal", "sqrt"}
+
+
+def _binary_terms(x: Any, y: Any, weight: Any = None, positive: Any = None, reduce: int = 1) -> Any:
+    """Those of `(1 - y) * x - logsigmoid(x)`. `reduce` counts none, mean and sum from 0."""
+    terms = 2 * x.clamp(max=0).abs() * (1 if weight is None else abs(weight))
+    return (terms, terms.mean(), terms.sum())[reduce]
+
+
 _TERMS: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, *_: 2 + 2 * abs(x),  # x - log(sum(exp(x)))
+    "binary_cross_entropy_with_logits": _binary_terms,
     "gelu": lambda x: 2 * abs(x),  # 1 + erf(x)
     "gelu_backward": lambda g, x: 2 * abs(g) * (1 + abs(x)),
     "silu_backward": lambda g, x: 2 * abs(g) * (1 + abs(x)) * torch.sigmoid(x),  # 1 - sigmoid(x)
@@ -136,6 +145,9 @@ class Noisy(InDoubles):
         return values, order.gather(dim, indices)
 
     def rounding(self, op: _Op, call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        if op.name in _TERMS:
+            error = _TERMS[op.name](*args) * self._half
+            return self._shifted(self._perturbed(op, call, args), error)
         if all(is_countable(x) for x in args if _is_inexact(x)):
             out = call(*args)
             return _each(
@@ -146,9 +158,6 @@ class Noisy(InDoubles):
             x, y = abs(args[0]), abs(args[1])
             error = ((x + y) * self._half).clamp_(max=x).clamp_(max=y)
             return self._shifted(call(*args), error)
-        if op.name in _TERMS:
-            error = _TERMS[op.name](*args) * self._half
-            return self._shifted(self._perturbed(op, call, args), error)
         if op.name in _ROUNDED_ONCE:
             return _each(lambda x: x.mul_(self._like(x, self._half, 1)), call(*args))
         return self._perturbed(op, call, args)
