@@ -58,6 +58,7 @@ def test_operands_are_drawn_like_the_example_and_within_their_ranges():
         ({"reference": None}, "either spec or reference"),
         ({"reference": None, "spec": torch.exp}, "goes in reference="),
         ({"reference": lambda x: x.expp()}, "reference: on float32.*expp"),
+        ({"reference": tf.dropout, "inputs": (torch.ones(64),)}, "turn dropout off"),
         ({"inputs": torch.ones(2)}, "inputs: expected a tuple"),
         ({"inputs": (1.0,)}, "none is an array"),
         ({"arrays": "jax"}, "inputs are arrays of torch"),
@@ -398,3 +399,16 @@ def test_a_backward_pass_may_read_its_rounded_output_beside_a_jax_reference_that
     options = {"reference": reference, "inputs": [jax.numpy.ones((1, 2, 5, 8), "bfloat16")] * 3}
     assert_correct(reference, backward=backward, **options)
     first_wrong(reference, backward=partial(backward, share=0.9), **options)
+
+
+def test_a_jax_key_is_passed_as_it_is_and_arrays_in_a_dict_get_a_note():
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+
+    def shifted(x, key, weights=None):
+        return x + jax.random.key_data(key)[1]
+
+    x, key = jax.numpy.ones(3), jax.random.key(7)
+    report = check(shifted, reference=shifted, inputs=(x, key), backward=False)
+    assert (report.ok, report.notes) == (True, [])
+    report = check(shifted, reference=shifted, inputs=(x, key, {"w": [x]}), backward=False)
+    assert "inside a list or a dict" in str(report)

@@ -8,8 +8,6 @@ from inspect import Parameter
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from opwire_checker.formats import BY_NUMPY, FLOAT, FORMATS, INTEGER, Array, Format, format_of
 from opwire_checker.search.frameworks import Framework, Function, dtype_name
 from opwire_checker.search.kernel import Signature, parameters
@@ -119,7 +117,7 @@ def example(
     inputs: Sequence[Any], functions: list[Function], framework: Framework, has_backward: bool
 ) -> tuple[Signature, list[Array]]:
     """The signature of an example call, and its arrays."""
-    is_array = [framework.is_array(x) and not isinstance(x, np.generic) for x in inputs]
+    is_array = list(map(framework.is_operand, inputs))
     names = list(itertools.compress(names_of(functions, len(inputs)), is_array))
     given = list(itertools.compress(inputs, is_array))
     arrays = []
@@ -132,6 +130,14 @@ def example(
         frozen = []
     constants = {at: x for at, x in enumerate(inputs) if not is_array[at]}
     return Signature(names, constants, frozen), arrays
+
+
+def holds_arrays(value: Any, framework: Framework) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return any(holds_arrays(each, framework) for each in value)
+    return framework.is_operand(value)
 
 
 def main_dtype(arrays: list[Array]) -> str:

@@ -111,6 +111,10 @@ def check(
     report = Report(
         f"{_name(kernel)} against {op or _name(function)} in {framework.module}", bool(strict)
     )
+    if arguments.holds_arrays(signature.constants, framework):
+        report.notes.append(
+            "Arrays inside a list or a dict kept their values, and no gradient in them was checked."
+        )
     with (
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore"),

@@ -71,6 +71,11 @@ class NumPy:
         scalars = (np.generic,) if self.library is np else ()
         return isinstance(value, (getattr(self.library, self.array_class), *scalars))
 
+    def is_operand(self, value: Any) -> bool:
+        """Whether the search varies this argument. A NumPy scalar and a JAX random key stay."""
+        is_array = self.is_array(value) and not isinstance(value, np.generic)
+        return is_array and not str(value.dtype).startswith("key<")
+
     def to_numpy(self, value: Any) -> Array:
         return np.array(value)
 

@@ -24,6 +24,7 @@ from opwire_checker.search.expectation import (
 )
 from opwire_checker.search.frameworks import dtype_name
 from opwire_checker.search.kernel import Kernel, MisbehavedError
+from opwire_core.errors import InvalidArgumentError
 
 MOST_DIFFERENCED = 4096
 """Elements in all the operands of a NumPy reference, whose gradient takes two calls for each."""
@@ -42,12 +43,18 @@ class Reference:
         self.steps = 1
         self.grain: float | None = None
         """The eps that a NumPy function computes with on doubles. It is wider if it casts them."""
+        self._repeats_left = 4
+        """The first few cases are run twice, to notice a function that draws random numbers."""
         self._kind: type[_Whole] | None = None
 
     def __call__(self, case: Case) -> Expectation:
         attrs = named_by(self.function.forward, case.attrs)
         case = replace(case, attrs=attrs, seeds=(), layouts={})
-        outputs = [Output(format_of(x), x.shape) for x in self.run(case)]
+        results = self.run(case)
+        if self._repeats_left:
+            self._repeats_left -= 1
+            _refuse_if_random(results, self.run(case))
+        outputs = [Output(format_of(x), x.shape) for x in results]
         self._kind = self._kind or self._find_kind(case, outputs)
         return self._kind(self, case, outputs)
 
@@ -76,6 +83,17 @@ class Reference:
             if results[index] is None:
                 results[index] = np.zeros_like(case.operands[at])
         return results
+
+
+def _refuse_if_random(first: list[Array], second: list[Array]) -> None:
+    """Such a function's own error would excuse any kernel. Sums with atomics differ far less."""
+    values = list(map(widened, first))
+    for x, moves in zip(values, distances(list(map(widened, second)), values), strict=True):
+        if (moves > np.abs(finite(x)).max(initial=0) / 8).any():
+            raise InvalidArgumentError(
+                "reference: two runs on the same input differ widely; "
+                "turn dropout off, or pass its mask as an input"
+            )
 
 
 def _modes() -> Any:
