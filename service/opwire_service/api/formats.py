@@ -7,6 +7,7 @@ from functools import lru_cache
 import orjson
 from starlette.datastructures import Headers
 
+from opwire_core.errors import MalformedRequestError
 from opwire_core.graph import Op, TensorType
 from opwire_core.limits import MAX_LIST
 from opwire_core.requests import Document, Request
@@ -15,6 +16,8 @@ from opwire_service.serving.bodies import Body
 from opwire_service.serving.formats import Decoded, Reply
 
 _QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?)")
+
+_COMPRESSIONS = {"gzip", "deflate", "br", "zstd"}
 
 
 @lru_cache(16)
@@ -45,11 +48,15 @@ class JsonOrFrame:
     def __init__(
         self, headers: Headers, read: Callable[[Document], Request], op: Op | None = None
     ) -> None:
-        self._read, self._op = read, op
+        self._read, self._op, self._headers = read, op, headers
         accept = ",".join(headers.getlist("accept"))
         self._gets_frame, self._sends_frame = _negotiate(headers.get("content-type", ""), accept)
 
     async def read_text(self, body: Body) -> bytes:
+        if (encoding := self._headers.get("content-encoding", "").lower()) in _COMPRESSIONS:
+            raise MalformedRequestError(
+                f"Content-Encoding: only /v2 takes a compressed body; send this without {encoding}"
+            )
         if self._gets_frame:
             prefix = await body.read(frames.PREFIX)
             return await body.read_json(frames.header_size(prefix, body.size))

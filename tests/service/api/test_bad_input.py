@@ -1,5 +1,6 @@
 """Each fault gets a problem document that names its cause, and the server goes on."""
 
+import gzip
 import json
 import socket
 import struct
@@ -219,3 +220,9 @@ def test_a_server_that_cannot_start_says_why_in_one_line(server, flags, words):
     assert done.returncode != 0
     assert words in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_compressed_body_is_told_that_only_v2_takes_one(http):
+    body, headers = gzip.compress(b'{"x": 1}'), {"Content-Encoding": "gzip"}
+    reply = http.post("/v1/ops/sgn", content=body, headers=headers)
+    assert_problem(reply, "malformed_request", "send this without gzip")
