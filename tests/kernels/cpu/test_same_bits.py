@@ -102,7 +102,10 @@ def test_code_for_a_lesser_x86_gives_the_same_bits(cpu, name, everything):
 def emulator(machine):
     qemu = shutil.which(f"qemu-{machine}") or pytest.skip(f"qemu-{machine} is not on PATH")
     if machine == "x86_64":
-        return [qemu, "-cpu", "Nehalem", os.path.realpath(sys.executable)], sys.path
+        # Importing NumPy runs BLAS. If the environment fixes its kernels, the CPU must run those
+        # too. `level` then hides AVX2 from LLVM, so that our vectors are still the narrow ones.
+        for_blas = ",+xsave,+avx,+avx2,+fma,level=6" if "OPENBLAS_CORETYPE" in os.environ else ""
+        return [qemu, "-cpu", f"Nehalem{for_blas}", os.path.realpath(sys.executable)], sys.path
     if not ARM_PYTHON.exists():
         pytest.skip("there is no Python for arm64 in .peers; .ci/run makes one")
     libraries = ARM_PYTHON / "aarch64-conda-linux-gnu" / "sysroot"
