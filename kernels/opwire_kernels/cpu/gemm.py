@@ -58,7 +58,8 @@ def multiply(target: Target, product: Product) -> None:
                 if not product.x_is_row_major:
                     source, row_bytes = x.transposed(), padded * size
                     x = Matrix(dtype, packed_x, size, height * size)
-                    _pack_rows(source, depth, rows, x.transposed(), row_bytes, height, lanes)
+                    narrow = min(lanes, 8)  # enough for a strip of `height`
+                    _pack_rows(source, depth, rows, x.transposed(), row_bytes, height, narrow)
                 elif product.x is not dtype:
                     source, row_bytes = x, padded * size
                     x = Matrix(dtype, packed_x, row_bytes, size)
