@@ -23,6 +23,8 @@ HEIGHT = 6
 """The rows of a tile. The last tile of a band has half as many, if that is enough."""
 PACKED_ROWS = 8 * HEIGHT
 """How many rows of `x` are packed at a time, where they can't be read in place."""
+NARROW_BYTES = 128
+"""A result whose rows are no longer than this gets strips of this width at most."""
 _UNROLL = 4
 _SLACK = 16
 """Packing stores whole vectors, which may reach so many elements past the end of a strip."""
@@ -38,9 +40,11 @@ def strip_width(target: Target, dtype: DType) -> int:
     return vectors * lanes_for(target, dtype)
 
 
-def multiply(target: Target, product: Product) -> None:
+def multiply(target: Target, product: Product, is_narrow: bool) -> None:
     dtype, size, lanes = product.dtype, product.dtype.itemsize, lanes_for(target, product.dtype)
     height, width = HEIGHT, strip_width(target, dtype)
+    if is_narrow:
+        width = min(width, NARROW_BYTES // size)
 
     for unit in units(product):
         padded = unit.step + _SLACK
@@ -81,6 +85,11 @@ def multiply(target: Target, product: Product) -> None:
                                 _tile(target, left, right, out, extent, start > 0, own)
 
 
+def _width_of(strip: Matrix) -> int:
+    assert isinstance(strip.row_step, int)
+    return strip.row_step // strip.dtype.itemsize
+
+
 def _tile(
     target: Target,
     x: Matrix,
@@ -95,7 +104,7 @@ def _tile(
     Rows past the end repeat the last row, and are not stored.
     """
     (rows, columns, depth), dtype = extent, out.dtype
-    lanes, width = lanes_for(target, dtype), strip_width(target, dtype)
+    lanes, width = lanes_for(target, dtype), _width_of(y)
     starts = [x.at(minimum(rows - 1, row), 0) for row in range(height)]
     for row in range(height):
         prefetch(out.at(row, width - 1))
@@ -131,7 +140,7 @@ def sum_products(
     Term `k + ahead` of a row lies `offset_of(k, ahead)` bytes after the address in `rows`.
     """
     dtype, lanes = strip.dtype, lanes_for(target, strip.dtype)
-    columns = range(0, strip_width(target, dtype), lanes)
+    columns = range(0, _width_of(strip), lanes)
     sums = [[Variable(number(0, dtype), lanes) for _ in columns] for _ in rows]
     whole = depth & -_UNROLL
     for start, stop, step in (0, whole, _UNROLL), (whole, depth, 1):

@@ -9,6 +9,7 @@ import math
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_kernels.cpu import gemm, gemv
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.product_units import Operand, Product, table_for
 from opwire_kernels.tasks import Matmul
@@ -68,7 +69,8 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int, threads: int) -
     height = max(height, min(rows, MIN_HEIGHT))
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
     scratch = gemm.scratch_elements(step, width) * dtype.itemsize
-    return _loop((gemm.multiply, product), x, y, dtype, height, width, step, scratch)
+    spec = gemm.multiply, product, columns * dtype.itemsize <= gemm.NARROW_BYTES
+    return _loop(spec, x, y, dtype, height, width, step, scratch)
 
 
 def _by_vectors(x: Operand, y: Operand, dtype: DType, units: int, threads: int) -> Loop:
@@ -89,7 +91,7 @@ def _by_vectors(x: Operand, y: Operand, dtype: DType, units: int, threads: int) 
 
 
 def _loop(
-    spec: tuple[object, Product],
+    spec: KernelSpec,
     x: Operand,
     y: Operand,
     dtype: DType,
