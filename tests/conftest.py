@@ -5,12 +5,13 @@ import httpx
 import pytest
 
 import opwire
-from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu import CpuBackend, executor
 from tests.servers import Server
 from tests.targets import EngineTarget
 
 for variable in ("OPWIRE_URL", "OPWIRE_API_KEY"):
     os.environ.pop(variable, None)
+executor.WAKING_WORK >>= 2  # so that tensors of a size that tests can afford are shared by threads
 
 
 @pytest.fixture(scope="session")

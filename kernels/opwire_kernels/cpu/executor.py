@@ -22,8 +22,11 @@ from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.tasks import Task
 
-WAKING_WORK = 1 << 20
-"""A plan wakes the workers only if the loops that they could share have this much `Loop.work`."""
+WAKING_WORK = 1 << 22
+"""A plan wakes the workers only if the loops that they could share have this much `Loop.work`.
+
+Less would be done sooner than the workers stop spinning, on cores that the caller may need.
+"""
 
 _BYTE = np.dtype(np.uint8)
 
