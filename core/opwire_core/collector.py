@@ -13,8 +13,8 @@ def fewer_collections() -> Iterator[None]:
     """For work that makes thousands of objects, and no cycles to speak of.
 
     Any object that lives through two collections counts towards a full one, which walks the whole
-    heap. Those would take a tenth to a quarter of a model's step. Only the thread that has raised
-    the threshold puts it back, and a program's own higher one, or 0 for none, is left alone.
+    heap. Full collections can take a quarter of a model's step. Only the thread that has raised the
+    threshold puts it back, and a program's own higher one, or 0 for none, is left alone.
     """
     before = gc.get_threshold()[0]
     if not 0 < before < PATIENT_THRESHOLD:

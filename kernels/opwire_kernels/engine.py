@@ -65,7 +65,7 @@ class Engine:
     ) -> Job | None:
         """Check and plan a program, and refuse it if it could never fit. No data is read.
 
-        Planning can take long. With `if_planned`, a program for which it might gives None.
+        Planning can take long. With `if_planned`, it gives None rather than plan at length.
         """
         backend = self._backend(program.device)
         refs, peak_bytes = {}, 0

@@ -39,8 +39,9 @@ CACHE_BYTES = 128 << 20
 MAX_VARIANTS = 12
 """The most symbolic plans that a family keeps."""
 QUICK_SECONDS, QUICK_LAUNCHES = 0.005, 4096
-"""A replay is quick if the last took no longer than this, and a new layout of memory could not take
-much longer. Any thread may hold Python's lock for about as long."""
+"""A server's event loop may do a replay itself if the last took no more than these seconds, which
+is how long any thread may hold Python's lock. The launches bound the time to lay memory out anew.
+"""
 _CODE_BYTES = 64 << 10
 """The bytes charged for each instruction whose machine code only this plan may be keeping alive."""
 _ENV_ENTRY_BYTES = 384
@@ -89,6 +90,7 @@ class _SymbolicPlan:
 
 
 def _extrapolated(earlier: Lengths, later: Lengths) -> Lengths:
+    """The lengths after one more such step: `later + (later - earlier)`."""
     return tuple(map(operator.sub, map(operator.add, later, later), earlier))
 
 

@@ -25,7 +25,8 @@ from opwire_kernels.tasks import Task
 WAKING_WORK = 1 << 22
 """A plan wakes the workers only if the loops that they could share have this much `Loop.work`.
 
-Less would be done sooner than the workers stop spinning, on cores that the caller may need.
+After a loop a worker spins for a while, on a core that a client on this machine may need. For less
+work, that costs more than the worker saves.
 """
 
 _BYTE = np.dtype(np.uint8)

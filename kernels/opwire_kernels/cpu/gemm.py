@@ -62,8 +62,8 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                 if not product.x_is_row_major:
                     source, row_bytes = x.transposed(), padded * size
                     x = Matrix(dtype, packed_x, size, height * size)
-                    narrow = min(lanes, 8)  # enough for a strip of `height`
-                    _pack_rows(source, depth, rows, x.transposed(), row_bytes, height, narrow)
+                    x_lanes = min(lanes, 8)  # a wider vector would mostly be stored over again
+                    _pack_rows(source, depth, rows, x.transposed(), row_bytes, height, x_lanes)
                 elif product.x is not dtype:
                     source, row_bytes = x, padded * size
                     x = Matrix(dtype, packed_x, row_bytes, size)
@@ -82,12 +82,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                         is_short = rows - row <= height // 2
                         for needed, own in (~is_short, height), (is_short, height // 2):
                             with when(needed):
-                                _tile(target, left, right, out, extent, start > 0, own)
-
-
-def _width_of(strip: Matrix) -> int:
-    assert isinstance(strip.row_step, int)
-    return strip.row_step // strip.dtype.itemsize
+                                _tile(target, left, right, out, extent, start > 0, own, width)
 
 
 def _tile(
@@ -98,17 +93,18 @@ def _tile(
     extent: tuple[Value, Value, Value],
     adds: Value,
     height: int,
+    width: int,
 ) -> None:
     """Store `x @ y` in a tile of `out`, or add it.
 
     Rows past the end repeat the last row, and are not stored.
     """
     (rows, columns, depth), dtype = extent, out.dtype
-    lanes, width = lanes_for(target, dtype), _width_of(y)
+    lanes, step = lanes_for(target, dtype), x.column_step
     starts = [x.at(minimum(rows - 1, row), 0) for row in range(height)]
     for row in range(height):
         prefetch(out.at(row, width - 1))
-    sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * x.column_step, y, depth)
+    sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * step, y, depth, width)
 
     def write(row: int, is_whole: bool) -> None:
         for vector, total in enumerate(sums[row]):
@@ -134,13 +130,14 @@ def sum_products(
     offset_of: Callable[[Value, int], Value],
     strip: Matrix,
     depth: Value,
+    width: int,
 ) -> list[list[Variable[Element]]]:
     """The sums of a tile, in registers: for each row of `x`, the vectors across a packed strip.
 
     Term `k + ahead` of a row lies `offset_of(k, ahead)` bytes after the address in `rows`.
     """
     dtype, lanes = strip.dtype, lanes_for(target, strip.dtype)
-    columns = range(0, _width_of(strip), lanes)
+    columns = range(0, width, lanes)
     sums = [[Variable(number(0, dtype), lanes) for _ in columns] for _ in rows]
     whole = depth & -_UNROLL
     for start, stop, step in (0, whole, _UNROLL), (whole, depth, 1):

@@ -48,12 +48,13 @@ class JsonOrFrame:
     def __init__(
         self, headers: Headers, read: Callable[[Document], Request], op: Op | None = None
     ) -> None:
-        self._read, self._op, self._headers = read, op, headers
+        self._read, self._op = read, op
+        self._encoding = headers.get("content-encoding", "").lower()
         accept = ",".join(headers.getlist("accept"))
         self._gets_frame, self._sends_frame = _negotiate(headers.get("content-type", ""), accept)
 
     async def read_text(self, body: Body) -> bytes:
-        if (encoding := self._headers.get("content-encoding", "").lower()) in _COMPRESSIONS:
+        if (encoding := self._encoding) in _COMPRESSIONS:
             raise MalformedRequestError(
                 f"Content-Encoding: only /v2 takes a compressed body; send this without {encoding}"
             )

@@ -134,7 +134,7 @@ def _multiply(target: Target, dtype: DType) -> None:
                 ]
                 for column in loop(0, columns, width):
                     strip = packed._replace(address=packed.address + column * column_bytes)
-                    totals = sum_products(target, starts, tap_at, strip, terms)
+                    totals = sum_products(target, starts, tap_at, strip, terms, width)
                     _store_tile(totals, sums.from_(row, column), lanes, adds=start > 0)
         results.tabulate(result_table, top, rows)
         corner = out + group * out_group_step + left * filter_step
