@@ -59,6 +59,21 @@ class Access(NamedTuple):
         """Whether every element of the view is the same element of the buffer."""
         return not any(stride and length != 1 for length, stride, _ in self.axes)
 
+    def keeps_to_rows(self, rows: int, size: int) -> bool:
+        """Whether row `r` of this coalesced view lies in row `r` of a buffer of `size` elements.
+
+        Both are seen as so many rows.
+        """
+        if rows == 1 or not self.axes:
+            return rows == 1
+        (length, stride, shift), *inner = self.axes
+        if shift or length % rows or length * stride != size:
+            return False
+        # The first row starts the buffer, so it is enough that it doesn't reach into the second.
+        first_row = Axis(length // rows, stride), *inner
+        last = self.offset + sum((n - 1) * step for n, step, _ in first_row if step > 0)
+        return last < size // rows
+
     def with_axes(self, axes: Iterable[Axis]) -> "Access":
         return Access(tuple(axes), self.offset)
 

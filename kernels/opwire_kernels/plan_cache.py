@@ -323,7 +323,7 @@ def _weigh(plan: Plan) -> int:
 
 def _weigh_task(task: Task) -> int:
     if isinstance(task, Rows):
-        return sum(_weigh_task(stage.region) for stage in task.stages)
+        return sum(_weigh_task(stage.task) for stage in task.stages)
     if not isinstance(task, Region):
         return 4096 * (len(task.moves) if isinstance(task, Copy) else 2)
     inputs, instructions, outputs = task.formula

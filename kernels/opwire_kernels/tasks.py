@@ -102,36 +102,6 @@ class Region:
         ]
 
 
-class RowStage(NamedTuple):
-    region: Region
-    inputs: tuple[int, ...]
-    """The value of the `Rows` task that each input of the region reads."""
-
-
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """Regions that run in turn, where row `r` of each needs only row `r` of the earlier ones.
-
-    So a back end can take a few rows through all the stages, and keep the values between them in
-    its cache or its registers. The results must have the bits of running the regions one by one.
-
-    Values are numbered: first the task's `inputs`, then the outputs of each stage in order. A stage
-    has `rows * length` elements, or one for each row. It may read an input through any access. It
-    reads an earlier stage's value contiguously, or else repeats each element along a row (with one
-    row, that input is uniform). It may reduce each row, or each column; no stage reads the result
-    of a column.
-
-    This task is optional.
-    """
-
-    rows: int
-    length: int
-    inputs: int
-    stages: tuple[RowStage, ...]
-    outputs: tuple[int, ...]
-    """The values that go to buffers, in ascending order."""
-
-
 class Move(NamedTuple):
     """Two coalesced accesses of one size. The target has no shifts, and repeats no element."""
 
@@ -146,6 +116,44 @@ class Copy:
     dtype: DType
     size: int
     moves: tuple[Move, ...]
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        """How it reads each input."""
+        return tuple(move.source for move in self.moves)
+
+    @property
+    def outputs(self) -> list[tuple[DType, int]]:
+        return [(self.dtype, self.size)]
+
+
+class RowStage(NamedTuple):
+    task: Region | Copy
+    inputs: tuple[int, ...]
+    """The value of the `Rows` task that each of its inputs is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Tasks that run in turn, where row `r` of each needs only row `r` of the earlier ones.
+
+    So a back end can take a few rows through all the stages, and keep the values between them in
+    its cache or its registers. The results must have the bits of running the regions one by one.
+
+    Values are numbered: first the task's `inputs`, then the outputs of each stage in order. A stage
+    has up to `length` elements in each row. It may read an input through any access. Its accesses
+    to earlier stages' values, and a copy's targets, keep to their rows. A stage of `rows * length`
+    elements may reduce each row, or each column; no stage reads the result of a column.
+
+    This task is optional.
+    """
+
+    rows: int
+    length: int
+    inputs: int
+    stages: tuple[RowStage, ...]
+    outputs: tuple[int, ...]
+    """The values that go to buffers, in ascending order."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,14 +22,21 @@ def copy_kernel(task: Copy, inputs: int | None = None) -> Kernel:
 
 
 def _loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
+    size = move.source.size
+    span = min(max(TILE, elements_to_transpose(move.source, dtype)), size)
+    tiles = TileLoop(Tiling.flat(size, span))
+    add_copy(tiles, dtype, move, Pointer(input), Pointer(out))
+    return tiles.finish(2 * size * dtype.itemsize)
+
+
+def add_copy(tiles: TileLoop, dtype: DType, move: Move, input: Pointer, out: Pointer) -> None:
+    """Add the stages of one move. If both its ends are strided, it goes through scratch memory."""
     (source, target), size = move, dtype.itemsize
-    span = min(max(TILE, elements_to_transpose(source, dtype)), source.size)
-    tiles = TileLoop(Tiling.flat(source.size, span))
     if target.is_contiguous:
-        add_move(tiles, dtype, Pointer(out, target.offset * size), Pointer(input), source)
+        add_move(tiles, dtype, out.plus(target.offset * size), input, source)
+    elif source.is_contiguous:
+        add_move(tiles, dtype, input.plus(source.offset * size), out, target, writes=True)
     else:
-        flat = Pointer(input, source.offset * size)
-        if not source.is_contiguous:
-            add_move(tiles, dtype, flat := tiles.temporary(size), Pointer(input), source)
-        add_move(tiles, dtype, flat, Pointer(out), target, writes=True)
-    return tiles.finish(2 * source.size * size)
+        add_move(tiles, dtype, flat := tiles.temporary(size), input, source)
+        add_move(tiles, dtype, flat, out, target, writes=True)
+        tiles.release(flat)

@@ -1,6 +1,6 @@
 """A region as one loop over tiles: bring the operands, do the arithmetic, store or reduce.
 
-The regions of a `Rows` task share one such loop, whose tiles are a few whole rows.
+The stages of a `Rows` task share one such loop, whose tiles are a few whole rows.
 """
 
 from collections import defaultdict
@@ -14,14 +14,14 @@ from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
-from opwire_kernels.cpu import moves, reductions
+from opwire_kernels.cpu import copies, moves, reductions
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula
-from opwire_kernels.tasks import Guard, Reduce, Region, Rows
+from opwire_kernels.tasks import FUSED_SIZE, Copy, Guard, Reduce, Region, Rows
 
 TILE = 2 * reductions.CHUNK
 """The elements of a tile, where tiles pass through scratch memory."""
@@ -84,10 +84,10 @@ def region_kernel(region: Region) -> Kernel:
 
 def is_worth_fusing(task: Rows) -> bool:
     return (
-        task.stages[0].region.is_fused
+        max(stage.task.size for stage in task.stages) >= FUSED_SIZE
         and LONG_ROW <= task.length <= MAX_FUSED_ROW
         and _rows_tiling(task).units >= MIN_FUSED_UNITS
-        and not any(_transposed_tile(stage.region) for stage in task.stages)
+        and not any(_transposed_tile(stage.task) for stage in task.stages)
     )
 
 
@@ -95,9 +95,9 @@ def rows_kernel(task: Rows) -> Kernel:
     builder = _KernelBuilder(task.inputs, _rows_tiling(task), rows=task.rows)
     values = list(map(Pointer, range(task.inputs)))
     last_read = {value: index for index, stage in enumerate(task.stages) for value in stage.inputs}
-    for index, (region, inputs) in enumerate(task.stages):
-        is_stored = [len(values) + k in task.outputs for k in range(len(region.reductions))]
-        values += builder.add(region, [values[value] for value in inputs], is_stored)
+    for index, (own, inputs) in enumerate(task.stages):
+        is_stored = [len(values) + k in task.outputs for k in range(len(own.outputs))]
+        values += builder.add(own, [values[value] for value in inputs], is_stored)
         for value in set(inputs):
             if last_read[value] == index:
                 builder.tiles.release(values[value])
@@ -107,8 +107,8 @@ def rows_kernel(task: Rows) -> Kernel:
 def _rows_tiling(task: Rows) -> Tiling:
     """Where columns are reduced too, a unit is the band of rows that makes one chunk of those."""
     span = band = max(ROWS_TILE // task.length, 1)
-    for stage in task.stages:
-        for reduce in stage.region.reductions:
+    for own, _ in task.stages:
+        for reduce in own.reductions if isinstance(own, Region) else ():
             if reduce and reduce.layout.inner > 1:
                 band = reductions.chunk_length(reduce.layout)
     return Tiling(1, task.rows, 1, band, 1, min(span, band))
@@ -128,7 +128,7 @@ class _Values:
 
 
 class _KernelBuilder:
-    """Adds regions to one loop over tiles. Its items are elements, or else so many `rows`."""
+    """Adds tasks to one loop over tiles. Its items are elements, or else so many `rows`."""
 
     def __init__(self, inputs: int, tiling: Tiling, rows: int | None = None) -> None:
         self.tiles = TileLoop(tiling)
@@ -140,18 +140,33 @@ class _KernelBuilder:
         self._writing_stage: dict[int, int] = {}
 
     def add(
-        self, region: Region, sources: Sequence[Pointer], is_stored: Sequence[bool]
+        self, task: Region | Copy, sources: Sequence[Pointer], is_stored: Sequence[bool]
     ) -> list[Pointer]:
-        """Add a region's stages. Gives its outputs, each in a buffer if it `is_stored`."""
-        tiles, items = self.tiles, self._rows or region.size
-        tiles.scale = region.size // items
-        values = self._bring_inputs(region, sources)
+        """Add a task's stages. Gives its outputs, each in a buffer if it `is_stored`."""
+        items = self._rows or task.size
         results = [
             self._allocate(dtype, size)
             if stored
-            else tiles.temporary(dtype.itemsize, size // items)
-            for (dtype, size), stored in zip(region.outputs, is_stored, strict=True)
+            else self.tiles.temporary(dtype.itemsize, size // items)
+            for (dtype, size), stored in zip(task.outputs, is_stored, strict=True)
         ]
+        if isinstance(task, Region):
+            self._add_region(task, sources, results, task.size // items)
+            return results
+        for source, move in zip(sources, task.moves, strict=True):
+            self.tiles.scale = move.source.size // items
+            copies.add_copy(self.tiles, task.dtype, move, source, *results)
+            self._reads[source.buffer].add((move.source, task.dtype.itemsize))
+            self._last_reading_stage[source.buffer] = self.tiles.stages
+            self._work += move.source.size * task.dtype.itemsize
+        return results
+
+    def _add_region(
+        self, region: Region, sources: Sequence[Pointer], results: Sequence[Pointer], scale: int
+    ) -> None:
+        tiles = self.tiles
+        tiles.scale = scale
+        values = self._bring_inputs(region, sources)
         outputs = list(zip(values.formula.outputs, region.reductions, results, strict=True))
         values.places.update((value, result) for value, reduce, result in outputs if not reduce)
         self._add_arithmetic(region, values)
@@ -160,10 +175,9 @@ class _KernelBuilder:
                 dtype, source = values.formula.dtype_of(value), values.places[value]
                 self._add_reduction(reduce, dtype, source, result)
                 self._last_reading_stage[source.buffer] = tiles.stages
-                tiles.scale = region.size // items
+                tiles.scale = scale
         for value in values.temporaries:
             tiles.release(values.places[value])
-        return results
 
     def finish(self) -> Kernel:
         kernel = self._kernel
@@ -282,9 +296,11 @@ def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
     return width, {value: own.axes for value, own in views.items() if own.axes[1].length == width}
 
 
-def _transposed_tile(region: Region) -> int:
-    """The elements that a tile needs for the region's transposed inputs. 0 if it has none."""
-    pairs = zip(region.accesses, region.formula.inputs, strict=True)
+def _transposed_tile(task: Region | Copy) -> int:
+    """The elements that a tile needs for the task's transposed inputs. 0 if it has none."""
+    if isinstance(task, Copy):
+        return max(moves.elements_to_transpose(own, task.dtype) for own in task.accesses)
+    pairs = zip(task.accesses, task.formula.inputs, strict=True)
     return max(moves.elements_to_transpose(own, each.dtype) if own else 0 for own, each in pairs)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, Kind, int64
-from opwire_kernels.access import Access
+from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cuda.addressing import Sizes, Table, reach_of
 from opwire_kernels.cuda.commands import CommandList
@@ -22,7 +22,7 @@ from opwire_kernels.cuda.sizes import WARP
 from opwire_kernels.cuda.teams import RUN, Accumulators, Reduction, Sharing, share_of_row
 from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.language import minimum, when, where
-from opwire_kernels.tasks import AxisLayout, Reduce, Rows
+from opwire_kernels.tasks import AxisLayout, Reduce, Region, Rows
 
 
 class _Read(NamedTuple):
@@ -58,11 +58,14 @@ class _SweepForm(NamedTuple):
 
 
 def supports_rows(task: Rows) -> bool:
-    layout, regions = AxisLayout(task.rows, task.length, 1), [stage.region for stage in task.stages]
+    layout = AxisLayout(task.rows, task.length, 1)
+    regions = [own for own, _ in task.stages if isinstance(own, Region)]
     reductions = [each for region in regions for each in region.reductions if each]
     ways, team = Sharing.of(layout)
     return (
         ways == team
+        and len(regions) == len(task.stages)
+        and _keeps_elements_in_place(task)
         and all(each.layout == layout for each in reductions)
         and not any(region.guards for region in regions)
         # A complex product depends on the order of its factors, so a team would not agree on it.
@@ -73,12 +76,25 @@ def supports_rows(task: Rows) -> bool:
     )
 
 
+def _keeps_elements_in_place(task: Rows) -> bool:
+    """Whether each thread needs only its own elements of earlier stages, and their rows' values."""
+    rows, whole = task.rows, task.rows * task.length
+    repeated = Access((Axis(rows, 1), Axis(task.length, 0))).coalesced()
+    sizes = [size for stage in task.stages for _, size in stage.task.outputs]
+    return all(own.size in (rows, whole) for own, _ in task.stages) and all(
+        access == Access.flat(size) or (size == rows and access == repeated)
+        for own, values in task.stages
+        for value, access in zip(values, own.accesses, strict=True)
+        if value >= task.inputs and (size := sizes[value - task.inputs])
+    )
+
+
 def write_rows(commands: CommandList, task: Rows) -> None:
     sweeps, (_, team) = _sweeps(task), Sharing.of(AxisLayout(task.rows, task.length, 1))
     whole = Access.dense((task.rows * task.length,))
     accesses = [read.access for sweep in sweeps for read in sweep.loads if read.access]
     table = Table(max(map(reach_of, [whole, *accesses])))
-    types = [each for stage in task.stages for each in stage.region.outputs]
+    types = [each for stage in task.stages for each in stage.task.outputs]
     outputs = {value: commands.output(*types[value - task.inputs]) for value in task.outputs}
     inputs, forms, arguments = commands.inputs(task.inputs), [], []
     for formula, loads, in_registers, makes, reductions, is_per_row in sweeps:
@@ -116,6 +132,7 @@ def _sweeps(task: Rows) -> list[_Sweep]:
     """The node of each value that has a whole row of elements."""
     sweeps, first_made = [], task.inputs
     for region, values in task.stages:
+        assert isinstance(region, Region)
         own = []
         for read in map(_Read, values, region.formula.inputs, region.accesses):
             if read.value >= task.inputs:

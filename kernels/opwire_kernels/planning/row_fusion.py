@@ -1,7 +1,8 @@
-"""Joining neighbouring regions into one `Rows` task, where each row depends on that row alone.
+"""Joining neighbouring tasks into one `Rows` task, where each row depends on that row alone.
 
 A reduction ends a region, so a softmax is several: the maximum; the exponential and its sum; the
-quotient. Run in turn on a few rows at a time, they pass over memory once.
+quotient. A `concat` ends one too, as in a rotary embedding. Run in turn on a few rows at a time,
+such tasks pass over memory once.
 """
 
 from collections import defaultdict
@@ -10,10 +11,10 @@ from collections.abc import Container, Mapping, Sequence
 from opwire_core import pacing
 from opwire_core.graph import Node
 from opwire_core.symbolic import hint
-from opwire_kernels.access import Access, Axis
+from opwire_kernels.access import Access
 from opwire_kernels.planning.lowering import TaskCall
 from opwire_kernels.plans import Supports
-from opwire_kernels.tasks import AxisLayout, Region, Rows, RowStage
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Region, Rows, RowStage
 
 MAX_STAGES = 16
 MAX_INPUTS = 32
@@ -23,7 +24,7 @@ SMALL_BYTES = 1 << 20
 
 
 class _Chain:
-    """Regions that can run row by row. The first reduces rows of `length` elements."""
+    """Calls that can run row by row. One of the first reduces or joins rows of `length` elements."""
 
     def __init__(self, rows: int, length: int) -> None:
         self.rows, self.length = rows, length
@@ -36,23 +37,29 @@ class _Chain:
         """The results of the postponed calls, which run after the chain."""
 
     def add(self, call: TaskCall) -> None:
-        assert isinstance(call.task, Region)
         self.calls.append(call)
         self.inputs.update((node, None) for node in call.inputs if node not in self.made)
-        for node, reduce in zip(call.outputs, call.task.reductions, strict=True):
+        reductions = call.task.reductions if isinstance(call.task, Region) else [None]
+        for node, reduce in zip(call.outputs, reductions, strict=True):
             self.made[node] = reduce is None or reduce.layout.inner == 1
 
     def takes(self, call: TaskCall) -> bool:
         """Whether this can be the next stage, by the rules of `Rows`."""
-        region, rows, length = call.task, self.rows, self.length
-        if not isinstance(region, Region) or region.size not in (rows, rows * length):
+        task, rows, length = call.task, self.rows, self.length
+        if isinstance(task, Region):
+            layouts = AxisLayout(rows, length, 1), AxisLayout(1, rows, length)
+            writes_rows = all(each.layout in layouts for each in task.reductions if each)
+        elif isinstance(task, Copy):
+            writes_rows = _joins_rows(task, rows)
+        else:
             return False
-        layouts = AxisLayout(rows, length, 1), AxisLayout(1, rows, length)
-        reads = zip(call.inputs, region.accesses, strict=True)
+        reads = zip(call.inputs, task.accesses, strict=True)
         return (
-            len(self.calls) < MAX_STAGES
+            writes_rows
+            and task.size <= rows * length
+            and task.size % rows == 0
+            and len(self.calls) < MAX_STAGES
             and len(self.inputs) < MAX_INPUTS
-            and all(each.layout in layouts for each in region.reductions if each)
             and all(self._is_local(node, access) for node, access in reads if node in self.made)
         )
 
@@ -64,25 +71,27 @@ class _Chain:
 
     def _is_local(self, node: Node, access: Access | None) -> bool:
         """Whether each row that is computed reads only the same row of the node."""
-        local = [Access.flat(node.size)]
-        if node.size == self.rows:
-            local.append(Access((Axis(self.rows, 1), Axis(self.length, 0))).coalesced())
-        return self.made[node] and access in local
+        return self.made[node] and bool(access and access.keeps_to_rows(self.rows, node.size))
 
     def tasks(
         self, readers: Mapping[Node, set[int]], results: Container[Node], supports: Supports
     ) -> list[TaskCall]:
         """Cut the chain into tasks. Each is the longest prefix that the back end supports."""
+
+        def fused(calls: Sequence[TaskCall]) -> TaskCall | None:
+            part = _Chain(self.rows, self.length)
+            for call in calls:
+                part.add(call)
+            call = part._fused(readers, results)
+            return call if supports(call.task) else None
+
         done, pending = [], self.calls
         while pending:
-            for count in range(len(pending), 1, -1):
-                part = _Chain(self.rows, self.length)
-                for call in pending[:count]:
-                    part.add(call)
-                if supports((call := part._fused(readers, results)).task):
-                    break
-            else:
-                count, call = 1, pending[0]
+            count, call = 1, pending[0]
+            # A back end that refuses the first two would refuse more.
+            if len(pending) > 1 and (pair := fused(pending[:2])):
+                longer = ((n, fused(pending[:n])) for n in range(len(pending), 2, -1))
+                count, call = next(((n, each) for n, each in longer if each), (2, pair))
             done.append(call)
             pending = pending[count:]
         return done + self.postponed
@@ -92,9 +101,9 @@ class _Chain:
         own = set(map(id, self.calls))
         stored = [node for node in self.made if node in results or not readers[node] <= own]
         stages = tuple(
-            RowStage(region, tuple(map(number, inputs)))
-            for region, inputs, _ in self.calls
-            if isinstance(region, Region)
+            RowStage(task, tuple(map(number, inputs)))
+            for task, inputs, _ in self.calls
+            if isinstance(task, Region | Copy)
         )
         task = Rows(self.rows, self.length, len(self.inputs), stages, tuple(map(number, stored)))
         return TaskCall(task, list(self.inputs), stored)
@@ -128,6 +137,14 @@ def fuse_rows(
             done += chain.tasks(readers, results, supports)
         if not (chain := _chain_from(call)):
             done.append(call)
+        elif isinstance(call.task, Copy) and done and done[-1].outputs[0] in call.inputs:
+            longer = _Chain(chain.rows, chain.length)  # with the call that makes one of the parts
+            if longer.takes(done[-1]):
+                longer.add(done[-1])
+                if longer.takes(call):
+                    longer.add(call)
+                    chain = longer
+                    done.pop()
     return done + chain.tasks(readers, results, supports) if chain else done
 
 
@@ -140,11 +157,21 @@ def _is_small(nodes: Sequence[Node]) -> bool:
 
 
 def _chain_from(call: TaskCall) -> _Chain | None:
-    """A chain that starts with this call, if it reduces rows."""
-    if isinstance(call.task, Region):
-        for reduce in filter(None, call.task.reductions):
-            if reduce.layout.inner == 1 and reduce.layout.length > 1:
-                chain = _Chain(*reduce.layout[:2])
-                chain.add(call)
-                return chain
-    return None
+    """A chain that starts with this call, if it reduces rows, or joins many."""
+    task, chain = call.task, None
+    if isinstance(task, Region):
+        layouts = (each.layout for each in task.reductions if each)
+        chain = next((_Chain(*x[:2]) for x in layouts if x.inner == 1 and x.length > 1), None)
+    elif isinstance(task, Copy) and task.size >= FUSED_SIZE and task.moves[-1].target.axes:
+        rows = task.moves[-1].target.axes[0].length
+        chain = _Chain(rows, task.size // rows) if _joins_rows(task, rows) else None
+    if chain:
+        chain.add(call)
+    return chain
+
+
+def _joins_rows(task: Copy, rows: int) -> bool:
+    """Whether it fills each row with parts. One that overwrites is better done in place."""
+    targets = [move.target for move in task.moves]
+    are_parts = len(targets) > 1 and sum(each.size for each in targets) == task.size
+    return are_parts and all(each.keeps_to_rows(rows, task.size) for each in targets)

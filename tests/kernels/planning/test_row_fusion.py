@@ -80,6 +80,51 @@ def test_a_value_that_is_read_across_rows_ends_the_task(rng):
     assert_same_bits(fused.execute(*program), unfused.execute(*program))
 
 
+def cut(x, start, stop, out, by=1):
+    return step("slice", x, out=out, axes=[-1], starts=[start], stops=[stop], steps=[by])
+
+
+@pytest.mark.parametrize(("shape", "at"), [((5, 300, 64), 32), ((1001, 77), 30)], ids=str)
+def test_a_rotary_embedding_and_its_gradient_are_one_task(rng, shape, at):
+    steps = [
+        cut("x", at, shape[-1], "back"),
+        step("multiply", "back", "minus", out="turned"),
+        cut("x", 0, at, "front"),
+        step("concat", "turned", "front", out="both", axis=-1),
+        step("multiply", "both", "w", out="scaled"),
+        step("add", "x", "scaled", out="y"),
+        step("grad", "y", "x", "g", out="dx"),
+    ]
+    program = steps, inputs_for(rng, shape) | {"minus": -1}, ["y", "dx"]
+    assert kinds_of_task(*program) == [Rows]
+    assert_same_bits(fused.execute(*program), unfused.execute(*program))
+
+
+@pytest.mark.parametrize("seed", sampled(range(40), 5))
+def test_random_parts_of_rows_are_joined_with_the_same_bits(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(270, 270), (7, 300, 33), (70, 1030)][seed % 3]
+    steps, names, width = [step("exp", "x", out="v")], ["g", "v"], shape[-1]
+    for n in range(8):
+        x, y, at = names[-1], str(rng.choice(names)), int(rng.integers(1, width))
+        moved = {
+            "roll": [step("roll", x, out=f"a{n}", shifts=at, axis=int(rng.choice([-1, -1, 0])))],
+            "flip": [cut(x, -1, -width - 1, f"a{n}", by=-1)],
+            "sum": [step("sum", x, out=f"a{n}", **ALONG_ROWS)],
+            "concat": [
+                cut(x, at, width, f"b{n}"),
+                step("sgn", f"b{n}", out=f"c{n}"),
+                cut(y, 0, at, f"d{n}"),
+                step("concat", *rng.permutation([f"c{n}", f"d{n}"]).tolist(), out=f"a{n}", axis=-1),
+            ],
+        }
+        steps += *moved[rng.choice([*moved, "concat"])], step("add", f"a{n}", y, out=f"v{n}")
+        names.append(f"v{n}")
+    fetch = [each["out"] for each in steps[:-1] if rng.random() < 0.1] + names[-1:]
+    program = steps, inputs_for(rng, shape, ["float32", "float64"][seed % 2]), fetch
+    assert_same_bits(fused.execute(*program), unfused.execute(*program))
+
+
 def test_a_division_by_zero_names_its_step():
     steps = [
         step("max", "x", out="top", **ALONG_ROWS),
