@@ -255,6 +255,14 @@ class Conv:
     slides: Slides
     is_batch_inside: bool
     """Whether the result's batch axis comes after its groups and filters, and not first."""
+    skips_padding: bool
+    """Whether a tap in the padding is no term. A zero differs where a weight is not finite."""
+
+    @property
+    def has_padding(self) -> bool:
+        """Whether some tap may lie outside `x`."""
+        pairs = zip(self.x.axes[3:], self.slides, strict=True)
+        return any(slide.padding or slide.reach > axis.length for axis, slide in pairs)
 
     @property
     def out(self) -> Access:

@@ -113,7 +113,7 @@ def test_nothing_is_unpickled():
     "saved",
     [
         b"1.5,-2\n0.25,4000",
-        b"\xef\xbb\xbfa,b\r\n1.5,-2\r\n,\r\n\r\n0.25,4000\r\n,\r\n",
+        b"\xef\xbb\xbfa,b\r\n1.5,-2\r\n\r\n0.25,4000\r\n\r\n",
         b"H\xf6he;\xc4ra\r1,5;-2\r0,25;4000\r",
         "a\tb\n1.5\t\N{MINUS SIGN}2\n0.25\t4E+03\n".encode("utf-16"),
         b'sep=,\nMy table,,\n"a; b",c,\n"1,5", -2,\n"0,25",4000,\n',
@@ -134,7 +134,10 @@ def test_a_csv_as_a_spreadsheet_saves_it_reads_as_a_clean_one(saved):
     [
         ('rate\n2.0\n""\n3.0', ["x.csv"], [2, np.nan, 3]),
         ('""\n2.0\n\n \n""\n', ["x.csv"], [np.nan, 2, np.nan]),
-        ("a,b\n,2\n3,\n,\n", ["x.csv"], [[np.nan, 2], [3, np.nan]]),
+        ("a,b\n,2\n3,\n", ["x.csv"], [[np.nan, 2], [3, np.nan]]),
+        ("a,b\n1.0,2.0\n,\n3.0,4.0\n", ["x.csv"], [[1, 2], [np.nan] * 2, [3, 4]]),
+        ("1\t\n\t\n3\t4\n", ["x.csv"], [[1, np.nan], [np.nan] * 2, [3, 4]]),
+        ("Title;\n;\na;b\n1;2\n;\n3;4\n", ["x.csv:b"], [2, np.nan, 4]),
         ("a\tb\n1\t2\n3\t\n", ["x.csv:b"], [2, np.nan]),
         ("Report 7\nrate\n3\n4", ["x.csv"], [3, 4]),
         ("Report\n\nSensor 1\n3\n4", ["x.csv"], [3, 4]),
@@ -169,7 +172,9 @@ def test_headings_pick_columns():
     ("saved", "cause"),
     [
         ("1,2\n3\n", "line 2: ['3'] has too few cells"),
-        ("1,\n,\n3,4\n", "line 2: this may be an empty line or a row of NaN"),
+        ("a,b\n,\n3,4\n", "line 2: this may be an empty line or a row of NaN"),
+        (",\n3,4\n", "line 1: this may be an empty line or a row of NaN"),
+        ("a,b\n3,4\n,\n,\n", "line 3: this may be an empty line or a row of NaN"),
         ("rate\nabout 2\n3\n4", "line 2, column 'rate': 'about 2' is not"),
         ("about 2\n3\n4", "line 1, column 1: 'about 2' is not"),
         ("rate\nunknown\n3\n4", "line 2, column 'rate': 'unknown' is not"),

@@ -47,6 +47,20 @@ def check_conv(target, shape, filters, window, groups=1, dtype="float32", **step
     np.testing.assert_array_equal(found["weight"], dw)
 
 
+def check_infinite_weights(target, channels, dtype, **steps):
+    """In the gradient in `x`, an infinite or NaN weight reaches only the places of its own tap."""
+    rng = np.random.default_rng(0)
+    x, weight = (integers(rng, s, dtype) for s in [(2, 2 * channels, 5, 6), (4, channels, 3, 3)])
+    weight[0, 0, 0, 0], weight[3, -1, 2, 1], weight[1, 1, 0, 2] = np.inf, -np.inf, np.nan
+    places = windows_of(np.arange(x.size).reshape(x.shape), (3, 3), **steps, fill=x.size)
+    g = np.abs(integers(rng, (2, 4, *places.shape[2:4]), dtype)) + 1
+    terms = g.reshape(2, 2, 2, 1, *g.shape[2:], 1, 1) * weight.reshape(2, 2, -1, 1, 1, 3, 3)
+    dx = np.bincount(places.ravel(), terms.sum(2).ravel(), x.size + 1)[:-1].reshape(x.shape)
+    attrs = {name: list(each) for name, each in steps.items()}
+    found = target.backward("conv2d", x, weight, grad_out=g, groups=2, **attrs)
+    np.testing.assert_array_equal(found["x"], dx)
+
+
 def random_conv(seed, longest):
     """Arguments for `check_conv`."""
     rng = np.random.default_rng(seed)

@@ -27,15 +27,14 @@ def read_table(text: str, columns: str | None, header: bool | None, takes_nan: b
     rows, comments, delimiter = _parse(text)
     names, body = _split_heading(rows, comments, True if columns else header)
     picked = _pick(names, body, columns)
-    # Bare delimiters are how a spreadsheet writes an empty line, and how pandas writes all NaN.
-    filled = {line: cells for line, cells in body.items() if any(cells) or len(cells) == 1}
-    has_gaps = any(cells[at : at + 1] == [""] for cells in filled.values() for at in picked)
+    # Bare delimiters are how pandas writes all NaN, and how a spreadsheet pads a table's ends.
+    filled = [line for line, cells in body.items() if any(cells) or len(cells) == 1]
     for line, cells in body.items():
-        if line not in filled and has_gaps and min(filled) < line < max(filled):
+        if not filled[0] <= line <= filled[-1]:
             _refuse(line, "this may be an empty line or a row of NaN; delete it, or write nan")
-        if line in filled and len(cells) <= max(picked):
+        if len(cells) <= max(picked):
             _refuse(line, f"{show(cells)} has too few cells; write nan for any that are missing")
-    table = {line: [cells[at] for at in picked] for line, cells in filled.items()}
+    table = {line: [cells[at] for at in picked] for line, cells in body.items()}
     point, numbers = _decimal_mark(table, delimiter), []
     for line, cells in table.items():
         row = [_number(cell.replace(point, ".") or "nan" * takes_nan) for cell in cells]

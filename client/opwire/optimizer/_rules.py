@@ -1,11 +1,13 @@
 """The optimisers. Each is the names of its state, and one rule for an update."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from opwire._graph.tracing import Composite, Tracer
+from opwire._graph.tracing import Composite, Tracer, where
 from opwire._namespaces import export
+from opwire._ops.creation import zeros_like
 from opwire._tensor.dispatch import call
 from opwire._tensor.tensor import Tensor
 from opwire.optimizer._optimizer import Clip, Decay, Group, Optimizer, Parameters, Rate
@@ -148,7 +150,7 @@ class Adam(Optimizer):
         power1, power2 = state["beta1_pow_acc"], state["beta2_pow_acc"]
         new = {
             "moment1": call(_AVERAGE, state["moment1"], gradient, beta1, 1 - beta1),
-            "moment2": call(_AVERAGE_SQUARE, state["moment2"], gradient, beta2, 1 - beta2),
+            "moment2": _next_square(state["moment2"], gradient, beta2),
             "beta1_pow_acc": self._once(Tracer.__mul__, power1, beta1),
             "beta2_pow_acc": self._once(Tracer.__mul__, power2, beta2),
         }
@@ -233,14 +235,19 @@ class RMSProp(Optimizer):
         self, x: Tensor, weight: Tensor, gradient: Tensor, state: State, group: Group, rate: float
     ) -> tuple[Tensor, State]:
         shares = float(group["rho"]), 1.0 - group["rho"]
-        variance = call(_AVERAGE_SQUARE, state["mean_square"], gradient, *shares)
+        variance = _next_square(state["mean_square"], gradient, shares[0])
         new = {"mean_square": variance}
         if group["centered"]:
             mean = new["mean_grad"] = call(_AVERAGE, state["mean_grad"], gradient, *shares)
-            variance = variance - mean * mean
+            variance = call(_VARIANCE, variance, mean)
         direction = gradient / (variance + group["epsilon"]).sqrt()
         new["momentum"] = call(_AVERAGE, state["momentum"], direction, group["momentum"], rate)
         return weight - new["momentum"], new
+
+
+def _next_square(old: Tensor, gradient: Tensor, share: float) -> Tensor:
+    """The moving average of squares. With no `share`, even an `old` that overflowed is dropped."""
+    return call(_AVERAGE_SQUARE, old if share else zeros_like(old), gradient, share, 1 - share)
 
 
 def _add_scaled(x: Tracer, y: Tracer, factor: Tracer) -> Tracer:
@@ -254,6 +261,11 @@ def _average(old: Tracer, new: Tracer, old_share: Tracer, new_share: Tracer) -> 
 def _average_square(old: Tracer, new: Tracer, old_share: Tracer, new_share: Tracer) -> Tracer:
     wide = new.widen()
     return old * old_share + wide * new_share * wide
+
+
+def _variance(square: Tracer, mean: Tracer) -> Tracer:
+    """Rounding never makes it negative, and a square that has overflowed never makes it NaN."""
+    return where(square < math.inf, (square - mean * mean).op("maximum", 0), square)
 
 
 def _corrected_rate(power1: Tracer, power2: Tracer, rate: Tracer) -> Tracer:
@@ -273,5 +285,6 @@ def _adam_step(
 
 _ADD_SCALED, _ADAM_STEP = Composite(_add_scaled), Composite(_adam_step)
 _AVERAGE, _AVERAGE_SQUARE = Composite(_average), Composite(_average_square)
+_VARIANCE = Composite(_variance)
 
 export(globals())

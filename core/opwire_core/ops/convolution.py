@@ -169,7 +169,7 @@ class Conv2d(_Sliding):
         return _convolved(x, weight, slides)
 
     def gradient(self, node: Node, g: Node, index: int) -> Node:
-        (x, weight), (slides, is_batch_inside) = node.args, node.attrs
+        (x, weight), (slides, is_batch_inside, skips_padding) = node.args, node.attrs
         g = transpose(g, (2, 0, 1, 3, 4)) if is_batch_inside else g
         if index == 0:
             return _transposed(g, weight, slides, x.shape[3:])
@@ -181,7 +181,8 @@ class Conv2d(_Sliding):
         if is_split:
             x, g = (reshape.view(each, (1, batch * groups, *each.shape[2:])) for each in (x, g))
         x, g = transpose(x, (2, 1, 0, 3, 4)), transpose(g, (1, 2, 0, 3, 4))
-        found = _convolved(x, g, tuple(each.swapped() for each in slides), is_batch_inside=True)
+        swapped = tuple(each.swapped() for each in slides)
+        found = _convolved(x, g, swapped, is_batch_inside=True, skips_padding=skips_padding)
         return reshape.view(found, (batch,) * is_split + weight.shape)
 
     def batch(self, result: Shape, x: Batched, weight: Batched, **attrs: Any) -> Tracer:
@@ -260,16 +261,23 @@ conv2d_transpose = public(Conv2dTranspose())
 argmax_pool2d = public(ArgmaxPool2d())
 
 
-def _convolved(x: Node, weight: Node, slides: Slides, is_batch_inside: bool = False) -> Node:
+def _convolved(
+    x: Node,
+    weight: Node,
+    slides: Slides,
+    is_batch_inside: bool = False,
+    skips_padding: bool = False,
+) -> Node:
     """The node, for `[batch, groups, channels, ...]` and `[groups, filters, channels, ...]`.
 
-    Its shape is `[batch, groups, filters, ...]`, or else `[groups, filters, batch, ...]`.
+    Its shape is `[batch, groups, filters, ...]`, or else `[groups, filters, batch, ...]`. With
+    `skips_padding`, a tap in the padding is no term, so an infinite weight makes no NaN of it.
     """
     outer = weight.shape[:2] + x.shape[:1] if is_batch_inside else x.shape[:1] + weight.shape[:2]
     shape = outer + tuple(slide.windows for slide in slides)
     if not x.size or not weight.size:
         return full(0, x.dtype, shape)
-    attrs = tuple(slide.normalized() for slide in slides), is_batch_inside
+    attrs = tuple(slide.normalized() for slide in slides), is_batch_inside, skips_padding
     return Node(conv2d, (x, weight), attrs, x.dtype, shape)
 
 
@@ -298,7 +306,7 @@ def _transposed(g: Node, weight: Node, slides: Slides, lengths: Shape) -> Node:
             own = transpose(slice_.at(weight, Box.of(weight.shape, cuts)), (0, 2, 4, 6, 1, 3, 5))
             phases = own.shape[1:4]
             own = reshape.view(own, (groups, math.prod(phases), *own.shape[4:]))
-            part = _convolved(g, own, (rows.slide, columns.slide))
+            part = _convolved(g, own, (rows.slide, columns.slide), skips_padding=True)
             part = reshape.view(part, (batch, groups, *phases, *part.shape[3:]))
             box = Box.of(out.shape, {4: rows.places, 6: columns.places})
             out = put_slice.at(out, transpose(part, (0, 1, 2, 5, 3, 6, 4)), box)

@@ -11,7 +11,7 @@ from opwire_core.dtypes import DType, int32, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cuda.addressing import Sizes, Table, reach_of
-from opwire_kernels.cuda.commands import CommandList, Gemm, Matrices
+from opwire_kernels.cuda.commands import CommandList, Gemm, Matrices, Placeholder
 from opwire_kernels.cuda.grids import Grid
 from opwire_kernels.cuda.intrinsics import Buffer, from_partner, thread_number
 from opwire_kernels.cuda.matrices import (
@@ -85,43 +85,65 @@ def _place(sizes: Sizes, window: Index, tap: Index) -> list[Value]:
     ]
 
 
+def _is_inside(sizes: Sizes, row: Value, column: Value) -> Value:
+    return (row >= 0) & (row < sizes["height"]) & (column >= 0) & (column < sizes["width"])
+
+
 def _read(sizes: Sizes, x: Buffer, index: Sequence[Value], fill: float = 0) -> Element:
     """The element at these five indices, or `fill` in the padding."""
-    (*_, row, column), height, width = index, sizes["height"], sizes["width"]
-    found = Variable(constant(fill, x.dtype))
-    with when((row >= 0) & (row < height) & (column >= 0) & (column < width)):
+    (*_, row, column), found = index, Variable(constant(fill, x.dtype))
+    with when(_is_inside(sizes, row, column)):
         axes = zip(index, ("example", "group", "channel", "row"), strict=False)
         found.value = x[sum((at * sizes[f"{a}_step"] for at, a in axes), sizes["offset"] + column)]
     return found.value
 
 
 def write_conv(commands: CommandList, task: Conv) -> None:
+    out = commands.output(task.dtype, task.out.size)
     if task.filters <= FEW_FILTERS or max(task.depth, task.out.size) >= BLAS_REACH:
-        _write_direct(commands, task)
-    else:
-        _write_by_blas(commands, task)
+        _write_direct(commands, task, out)
+        return
+    _write_by_blas(commands, task, out)
+    if task.skips_padding and task.has_padding:
+        _write_direct(commands, task, out, only_nans=True)
 
 
-def _write_direct(commands: CommandList, task: Conv) -> None:
+def _write_direct(
+    commands: CommandList, task: Conv, out: Placeholder, only_nans: bool = False
+) -> None:
+    """With `only_nans`, it redoes the sums that cuBLAS may have spoiled by multiplying padding."""
     across, size, weights = task.slides[1], task.out.size, task.x.axes[1].length * task.filters
     team = WARP if task.depth >= LONG_SUM and across.taps > across.windows else 1
     table = _table_for(task, task.filters, max(size * team, weights * task.depth))
     table.name(depth=task.depth)
-    recipe = task.dtype, team, task.is_batch_inside
-    memory, index = (*commands.inputs(2), commands.output(task.dtype, size)), table.type.dtype.numpy
-    for first, count in _pieces(size, max(REGION_PIECE_WORK // task.depth, 1 << 16)):
-        commands.begin_section((), count * task.depth / REGION_RATE)
+    recipe = task.dtype, team, task.is_batch_inside, task.skips_padding, only_nans
+    memory, index = (*commands.inputs(2), out), table.type.dtype.numpy
+    work = 1 if only_nans else task.depth
+    for first, count in _pieces(size, max(REGION_PIECE_WORK // work, 1 << 16)):
+        commands.begin_section((), count * work / REGION_RATE)
         bounds = index.type(first), index.type(first + count)
         commands.add(Grid(count * team, table, _sum_windows, *recipe).launch(*bounds, *memory))
 
 
-def _sum_windows(sizes: Sizes, dtype: DType, team: int, is_batch_inside: bool) -> None:
+def _sum_windows(
+    sizes: Sizes,
+    dtype: DType,
+    team: int,
+    is_batch_inside: bool,
+    skips_padding: bool,
+    only_nans: bool,
+) -> None:
     """Each `team` of adjacent threads makes one result."""
     first, stop = parameter(sizes.index), parameter(sizes.index)
     x, weight, out = Buffer(dtype), Buffer(dtype), Buffer(dtype, is_written=True)
     thread = thread_number(sizes.index)
     n, member = first + (thread >> team.bit_length() - 1), thread & team - 1
-    with when(n < stop):
+    is_due = Variable(n < stop)
+    if only_nans:
+        with when(is_due.value):
+            found = out[n]
+            is_due.value = found != found
+    with when(is_due.value):
         window = _index(sizes, "window", n)
         if is_batch_inside:
             rest, example = sizes.divide(window[0], "batch")
@@ -134,7 +156,10 @@ def _sum_windows(sizes: Sizes, dtype: DType, team: int, is_batch_inside: bool) -
         for k in loop(member, sizes["depth"], team):
             tap = due.value if team == 1 else _index(sizes, "tap", k)
             index = example, group, tap[0], *_place(sizes, window, tap)
-            total.value = fma(_read(sizes, x, index), weight[own + k], total.value)
+            factor = weight[own + k]
+            if skips_padding:
+                factor = where(_is_inside(sizes, *index[3:]), factor, 0)
+            total.value = fma(_read(sizes, x, index), factor, total.value)
             due.value = _after(sizes, "tap", tap)
         for bit in range(team.bit_length() - 1):
             total.value += from_partner(total.value, constant(1 << bit, int32))
@@ -142,10 +167,10 @@ def _sum_windows(sizes: Sizes, dtype: DType, team: int, is_batch_inside: bool) -
             out[n] = total.value
 
 
-def _write_by_blas(commands: CommandList, task: Conv) -> None:
+def _write_by_blas(commands: CommandList, task: Conv, out: Placeholder) -> None:
     """The result is a stack of matrices, each a group's filters times a matrix of its windows."""
     dtype, depth, rows, size = task.dtype, task.depth, task.filters, task.dtype.itemsize
-    (x, weight), out = commands.inputs(2), commands.output(dtype, task.out.size)
+    x, weight = commands.inputs(2)
     batch, groups = (axis.length for axis in task.x.axes[:2])
     stack = groups if task.is_batch_inside else batch * groups
     columns = task.out.size // (stack * rows)

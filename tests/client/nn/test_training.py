@@ -218,3 +218,46 @@ def test_lazy_mode_leaves_the_unused_rows_of_a_sparse_embedding_alone(sparse):
         adam.clear_grad()
         first_rows.append(table.weight[0].tolist())
     assert (first_rows[0] == first_rows[1]) == sparse
+
+
+def moved(rule, gradients, **options):
+    """A weight that started at 1, and the optimiser's state, after these gradients."""
+    weight = nn.Parameter(paddle.ones([1]))
+    stepper = rule(0.125, parameters=[weight], **options)
+    for gradient in gradients:
+        weight.grad = paddle.to_tensor([gradient])
+        stepper.step()
+    return weight.item(), stepper.state_dict()
+
+
+def test_adam_moves_while_its_second_moment_fits_although_the_square_does_not():
+    assert moved(optimizer.Adam, [5e20])[0] == pytest.approx(0.875)
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "moment"),
+    [
+        (optimizer.Adam, {}, "moment2_0"),
+        (optimizer.AdamW, {"weight_decay": 0, "amsgrad": True}, "moment2_0"),
+        (optimizer.RMSProp, {}, "mean_square_0"),
+        (optimizer.RMSProp, {"centered": True}, "mean_square_0"),
+    ],
+)
+def test_a_second_moment_that_cannot_fit_is_infinite_and_holds_its_weight(rule, options, moment):
+    weight, saved = moved(rule, [1e30, 1.0], **options)
+    assert weight == 1
+    assert [x.item() for name, x in saved.items() if name.endswith(moment)] == [np.inf]
+
+
+def test_an_average_with_no_memory_forgets_an_overflow():
+    assert moved(optimizer.RMSProp, [1e30, 1.0], rho=0)[0] == pytest.approx(0.875)
+    assert moved(optimizer.Adam, [1e30, 1.0], beta1=0, beta2=0)[0] == pytest.approx(0.875)
+
+
+def test_a_steady_gradient_never_has_a_negative_variance():
+    weight = nn.Parameter(paddle.ones([64]))
+    stepper = optimizer.RMSProp(0.125, rho=0.25, centered=True, parameters=[weight])
+    weight.grad = paddle.linspace(100, 200, 64)
+    for _ in range(20):
+        stepper.step()
+    assert (weight < 1).all()

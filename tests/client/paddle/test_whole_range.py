@@ -75,6 +75,12 @@ def H(data):
         ("F.swiglu(T([-120, -inf]), T([2.0**100, 1]))", [-120 * np.exp(-120) * 2**100, 0]),
         ("F.smooth_l1_loss(T([3e38, 0]), T([-3e38, 0]))", 3e38),
         ("F.cross_entropy(T([[3e38, -3e38], [0, -999]]), T([1, 0]))", 3e38),
+        ("F.kl_div(H([[-6e4]] * 2), H([[1]] * 2), 'batchmean')", 6e4),
+        ("F.kl_div(T([-2.0**100]), T([-120.0]), log_target=True)", 2**100 * np.exp(-120)),
+        ("F.smooth_l1_loss(D([1e308]), D([-1e308]), 'none', 0.25)", [5e307]),
+        ("F.nll_loss(D([[-1e-200]]), T([0]), D([1e-200]))", 1e-200),
+        ("F.nll_loss(D([[-3], [-5]]), T([0, 0]), D([1e308]))", 4),
+        ("F.nll_loss(T([[-1e30]]), T([0]), T([1e30]))", 1e30),
         ("paddle.assign(42)", [42]),
     ],
 )
@@ -130,6 +136,32 @@ def test_a_gradient_that_fits_is_right(line, at, expected, dtype):
 )
 def test_a_gradient_in_float64_fits_where_its_op_underflows_or_overflows(line, at, expected):
     test_a_gradient_that_fits_is_right(line, at, expected, "float64")
+
+
+@pytest.mark.parametrize(
+    ("line", "slopes"),
+    [
+        ("F.smooth_l1_loss(x, T([[-top, -top], [0, -999]], x.dtype)) * 2", [0.5, 0]),
+        ("F.cross_entropy(x, T([1, 0]))", [0.5, -0.5]),
+        ("F.cross_entropy(x, T([1, 0]), ignore_index=5)", [0.5, -0.5]),
+        ("F.cross_entropy(x, T([1, 0]), T([8, 8], x.dtype))", [0.5, -0.5]),
+        ("F.cross_entropy(x, T([[0, 1], [1, 0]], x.dtype), soft_label=True)", [0.5, -0.5]),
+        ("F.cross_entropy(x, T([0, 0]), label_smoothing=0.5) * 4", [0.5, -0.5]),
+        ("F.nll_loss(x[:1].expand([4, 2]), T([1] * 4))", [0, -1]),
+        ("F.kl_div(x, T([[0, 4], [0, 0]], x.dtype))", [0, -1]),
+        ("F.kl_div(x, T([[0, 2], [0, 0]], x.dtype), 'batchmean')", [0, -1]),
+        ("F.binary_cross_entropy_with_logits(x, paddle.ones_like(x), T(4, x.dtype))", [0, -1]),
+        ("F.binary_cross_entropy_with_logits(x, x * 0 + 1, pos_weight=T(4, x.dtype))", [0, -1]),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "top"), [("float32", 3e38), ("float64", 1.7e308)])
+def test_a_mean_loss_fits_where_the_loss_of_a_sample_does_not(line, slopes, dtype, top):
+    x = paddle.to_tensor([[top, -top], [0, -999]], dtype, stop_gradient=False)
+    loss = eval(line)
+    loss.backward()
+    assert loss.dtype == dtype
+    np.testing.assert_allclose(loss.item(), top, 2 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(x.grad.numpy()[0], slopes, 1e-6)
 
 
 @pytest.mark.parametrize(

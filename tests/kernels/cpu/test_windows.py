@@ -5,7 +5,13 @@ import pytest
 
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cpu.machine_code import Target, host
-from tests.kernels.windows import check_argmax_pool, check_argsort, check_conv, random_conv
+from tests.kernels.windows import (
+    check_argmax_pool,
+    check_argsort,
+    check_conv,
+    check_infinite_weights,
+    random_conv,
+)
 from tests.targets import EngineTarget
 
 SAME = {"padding": (1, 1, 1, 1)}
@@ -120,3 +126,16 @@ def test_a_pool_finds_the_first_greatest_in_every_band(cpu, stride, dtype):
 @pytest.mark.parametrize("count", [None, 1, 20, 700])
 def test_long_lines_are_sorted_stably(cpu, dtype, count):
     check_argsort(cpu, (2, 3000, 3), 1, dtype, count)
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "float64"), (9, "float32")])
+@pytest.mark.parametrize("steps", [{}, SAME, {"stride": (2, 1), "dilation": (1, 2), **SAME}])
+def test_an_infinite_weight_meets_nothing_past_the_border(cpu, channels, dtype, steps):
+    check_infinite_weights(cpu, channels, dtype, **steps)
+
+
+def test_a_transposed_convolution_multiplies_no_padding(cpu):
+    x, weight = np.float32([[[[1, 2]]]]), np.float32([[[[np.inf, 1]]]])
+    assert cpu.run("conv2d_transpose", x, weight).tolist() == [[[[np.inf, np.inf, 2]]]]
+    found = cpu.backward("conv2d_transpose", x, x, grad_out=np.float32([[[[np.inf, 1, 1]]]]))
+    assert found["weight"].tolist() == [[[[np.inf, 3]]]]

@@ -4,7 +4,13 @@ import pytest
 
 from opwire_kernels.cuda import convolution
 from opwire_kernels.cuda.writers import commands_for
-from tests.kernels.windows import check_argmax_pool, check_argsort, check_conv, random_conv
+from tests.kernels.windows import (
+    check_argmax_pool,
+    check_argsort,
+    check_conv,
+    check_infinite_weights,
+    random_conv,
+)
 
 
 @pytest.mark.parametrize(
@@ -36,3 +42,8 @@ def test_a_pool_finds_the_first_greatest(target):
 @pytest.mark.parametrize(("dtype", "count"), [("float32", None), ("int64", 5)])
 def test_lines_are_sorted_stably(target, dtype, count):
     check_argsort(target, (2, 300, 2), 1, dtype, count)
+
+
+@pytest.mark.parametrize("channels", [2, 9])
+def test_an_infinite_weight_meets_nothing_past_the_border(target, channels):
+    check_infinite_weights(target, channels, "float32", padding=(1, 0, 0, 1))

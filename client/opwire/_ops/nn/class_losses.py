@@ -1,12 +1,13 @@
 """Losses of a choice among classes."""
 
+import math
+
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
-from opwire._ops.nn.activations import log_softmax
 from opwire._ops.nn.losses import _read_reduction, _Reduction
 from opwire._ops.signatures import Name, aliases
-from opwire._ops.stable import log_of_sum, shifted_exp
+from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near, shifted_exp
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor
@@ -57,23 +58,27 @@ def cross_entropy(
     is_soft = soft_label or (label_smoothing > 0 and label.shape == input.shape)
     if not is_soft:
         label = _read_classes("cross_entropy", input, label, axis, ignore_index)
+    # Two logits may be twice the greatest float apart. So a loss that has no wider dtype to go to
+    # is halved until it has been reduced.
+    is_halved = is_soft or label_smoothing > 0 or (use_softmax and input.dtype == "float64")
     if is_soft or label_smoothing:
         if is_soft and not fits(tuple(label.shape), tuple(input.shape)):
             raise InvalidShapeError(
                 f"cross_entropy: the soft label has shape {label.shape}; expected {input.shape}"
             )
-        wide = input.to("float64" if input.dtype == "float64" else "float32")
-        logs = log_softmax(wide, axis) if use_softmax else wide.log()
+        logs = call(Composite(_half_logs, (axis, use_softmax), label="cross_entropy"), input)
         smoothing = float(label_smoothing), 1 - float(label_smoothing)
         label = call(Composite(_chances, (axis, is_soft)), logs, label, *smoothing)
         losses = call(Composite(_expected_loss, (axis,)), logs, label)
     elif use_softmax:
-        losses = call(Composite(_cross_entropy, (axis,), _cross_entropy_vjp), input, label)
+        losses = call(
+            Composite(_cross_entropy, (axis, is_halved), _cross_entropy_vjp), input, label
+        )
     else:
         losses = call(Composite(_picked, (axis,)), input, label).log().neg()
         losses = (label == _IGNORED).where(0, losses)
     counts_all = ignore_index < 0 and weight is None
-    options = axis, keeps_axis, counts_all
+    options = axis, keeps_axis, counts_all, is_halved
     return _reduce("cross_entropy", input, losses, label, weight, reduction, *options)
 
 
@@ -125,7 +130,7 @@ def nll_loss(
     axis = normalize_axis(1, checked(input, "input").ndim, "nll_loss: the axis of the classes")
     label = _read_classes("nll_loss", input, label, axis, ignore_index)
     losses = (label == _IGNORED).where(0, -call(Composite(_picked, (axis,)), input, label))
-    return _reduce("nll_loss", input, losses, label, weight, reduction, axis, False, False)
+    return _reduce("nll_loss", input, losses, label, weight, reduction, axis, False, False, False)
 
 
 def _read_classes(op: str, x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor:
@@ -160,10 +165,12 @@ def _picked(axis: int, x: Tracer, classes: Tracer) -> Tracer:
     return where(classes < 0, 1, terms.op("sum", axis=axis, keepdim=True))
 
 
-def _cross_entropy(axis: int, x: Tracer, classes: Tracer) -> Tracer:
+def _cross_entropy(axis: int, is_halved: bool, x: Tracer, classes: Tracer) -> Tracer:
     """It is in float64, since the mean may fit the dtype although a sample's loss does not."""
     top, _, log_total = _shifted(axis, x)
-    return where(classes < 0, False, log_total + (top.double() - _picked(axis, x, classes)))
+    terms = log_total, top.double(), _picked(axis, x, classes)
+    log_total, top, picked = (term * 0.5 if is_halved else term for term in terms)
+    return where(classes < 0, False, log_total + (top - picked))
 
 
 def _shifted(axis: int, x: Tracer) -> tuple[Tracer, Tracer, Tracer]:
@@ -180,12 +187,25 @@ def _cross_entropy_vjp(
     return [record(gradient, [*entry.operands(), seed], grad_enabled)]
 
 
-def _cross_entropy_gradient(axis: int, x: Tracer, classes: Tracer, seed: Tracer) -> Tracer:
+def _cross_entropy_gradient(
+    axis: int, is_halved: bool, x: Tracer, classes: Tracer, seed: Tracer
+) -> Tracer:
     """The softmax, less 1 at the class. `expm1` keeps the digits of that where it is near 0."""
     _, power, log_total = _shifted(axis, x)
-    at_class = (-_cross_entropy(axis, x, classes)).op("expm1").cast(power.dtype)
+    at_class = (-_cross_entropy(axis, False, x, classes)).op("expm1").cast(power.dtype)
     slope = where(_is_class(axis, x, classes), at_class, power * (-log_total).op("exp"))
+    seed = seed * 0.5 if is_halved else seed
     return where(classes < 0, False, slope * seed.cast(power.dtype)).cast(x.dtype)
+
+
+def _half_logs(axis: int, use_softmax: bool, x: Tracer) -> Tracer:
+    """Half the logarithm of each class's chance. Unlike the whole, it never overflows."""
+    x = x.widen()
+    if not use_softmax or 0 in x.shape:
+        return x.op("log") * 0.5
+    # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
+    top = x.op("max", axis=axis, keepdim=True)
+    return x * 0.5 - top * 0.5 - log_of_sum(*shifted_exp(x, top), (axis,)) * 0.5
 
 
 def _chances(
@@ -199,7 +219,7 @@ def _chances(
 
 def _expected_loss(axis: int, logs: Tracer, chances: Tracer) -> Tracer:
     """A class that has no chance adds nothing, also where its logarithm is infinite."""
-    is_void = ~chances & (logs.op("abs") > 3.4e38)
+    is_void = ~chances & logs.op("abs").op("equal", math.inf)
     return -(chances * where(is_void, False, logs)).op("sum", axis=axis, keepdim=True)
 
 
@@ -213,6 +233,7 @@ def _reduce(
     axis: int,
     keeps_axis: bool,
     counts_all: bool,
+    is_halved: bool,
 ) -> Tensor:
     _read_reduction(reduction)
     if weight is not None and checked(weight, "weight").size != input.shape[axis]:
@@ -220,7 +241,7 @@ def _reduce(
             f"{op}: weight has shape {weight.shape}; expected [{input.shape[axis]}], one per class"
         )
     dtype = input._type.dtype if input.is_floating_point() else dtypes.float32
-    parameters = reduction, dtype, axis, keeps_axis, counts_all
+    parameters = reduction, dtype, axis, keeps_axis, counts_all, is_halved
     weights = [] if weight is None else [weight]
     return call(Composite(_reduced, parameters, label=op), losses, label, *weights)
 
@@ -231,6 +252,7 @@ def _reduced(
     axis: int,
     keeps_axis: bool,
     counts_all: bool,
+    is_halved: bool,
     losses: Tracer,
     label: Tracer,
     *weights: Tracer,
@@ -245,11 +267,18 @@ def _reduced(
             shares = (label * along).op("sum", axis=axis, keepdim=True)
         else:
             shares = where(shares, gathering.gather((0,), weight, label), False)
-        losses = losses * shares
+    weighted = losses.double() * shares if weights else losses
     if reduction == "none":
         shape = losses.shape if keeps_axis else losses.shape[:axis] + losses.shape[axis + 1 :]
-        return losses.reshape(shape).cast(dtype)
-    if reduction == "sum" or counts_all:
-        return losses.op(reduction).cast(dtype)
-    total = shares.double().op("sum")
-    return (losses.double().op("sum") / where(~total, 1, total)).cast(dtype)
+        result = weighted.reshape(shape)
+    elif reduction == "sum" or counts_all:
+        result = weighted.op(reduction)
+    else:
+        result, total = weighted.double().op("sum"), shares.double().op("sum")
+        if dtype is dtypes.float64:
+            # Where the sums may have left the range, the shares are scaled to add up to about 1.
+            unit = power_of_two_near(total.op("minimum", 2.0**1022), 1022) * 2
+            shares = shares.double() / where(is_finite(result + total) & (total > 1), 1, unit)
+            result, total = (losses * shares).op("sum"), shares.op("sum")
+        result /= where(~total, 1, total)
+    return (result * 2 if is_halved else result).cast(dtype)

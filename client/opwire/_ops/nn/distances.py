@@ -1,7 +1,7 @@
 """How far apart two tensors are, as vectors or as distributions."""
 
 from opwire._graph.tracing import Composite, Tracer, where
-from opwire._ops.nn.losses import _read_reduction, _Reduction, _weighted
+from opwire._ops.nn.losses import _loss_dtype, _read_reduction, _reduce_in_range, _Reduction, _Scale
 from opwire._ops.signatures import Name, aliases
 from opwire._ops.stable import scaled_norm
 from opwire._tensor.arguments import read_integer
@@ -35,12 +35,13 @@ def smooth_l1_loss(
 
 
 def _huber(reduction: str, x: Tracer, label: Tracer, delta: Tracer, factor: Tracer) -> Tracer:
-    """It is in float64, since the mean may fit the dtype although a sample's loss does not."""
-    error, dtype = x.double() - label, (x.widen() - label).dtype
+    error = x.double() - label
     near = where(error.op("abs") <= delta, error, error.op("sign") * delta)
-    losses = near * factor * (error - near * 0.5)
-    result = losses if reduction == "none" else losses.op(reduction)
-    return result.cast(x.inexact_dtype if dtype.itemsize <= 4 else dtype)
+
+    def losses(scaled: _Scale) -> Tracer:
+        return near * factor * (scaled(x) - scaled(label) - scaled(near) * 0.5)
+
+    return _reduce_in_range(reduction, _loss_dtype(x, label), losses)
 
 
 @aliases(target="label")
@@ -56,22 +57,23 @@ def kl_div(
     With `log_target`, `label` has logarithms too. The reduction "batchmean" divides the sum by the
     length of the first axis.
     """
-    is_by_batch = reduction == "batchmean"
-    each = _divergence_of_logs if log_target else _divergence
-    parameters = each, "sum" if is_by_batch else _read_reduction(reduction), False
-    loss = call(Composite(_weighted, parameters, label="kl_div"), checked(input, "input"), label)
-    return loss / input.shape[0] if is_by_batch and input.ndim else loss
+    parameters = reduction if reduction == "batchmean" else _read_reduction(reduction), log_target
+    return call(Composite(_kl_div, parameters), checked(input, "input"), label)
 
 
-def _divergence(logs: Tracer, chances: Tracer) -> Tracer:
-    is_void = chances <= 0
-    safe = where(is_void, 1, chances.widen())
-    return where(is_void, False, safe * (safe.op("log") - where(is_void, False, logs.widen())))
+def _kl_div(reduction: str, log_target: bool, logs: Tracer, label: Tracer) -> Tracer:
+    def of_chances(scaled: _Scale) -> Tracer:
+        is_void = label <= 0
+        safe = where(is_void, 1, label.widen())
+        return safe * scaled(where(is_void, False, safe.op("log").double() - logs))
 
+    def of_logs(scaled: _Scale) -> Tracer:
+        # A chance may be out of range where its term is not, so its root is applied twice.
+        root = (label.widen() * 0.5).op("exp")
+        return root * (root * where(~root, False, scaled(label) - scaled(logs)))
 
-def _divergence_of_logs(logs: Tracer, label: Tracer) -> Tracer:
-    chances = label.widen().op("exp")
-    return chances * where(~chances, False, label.widen() - logs)
+    losses = of_logs if log_target else of_chances
+    return _reduce_in_range(reduction, _loss_dtype(logs, label), losses)
 
 
 @aliases(dim="axis")

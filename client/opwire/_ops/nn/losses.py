@@ -6,13 +6,17 @@ from typing import Literal
 
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, aliases
+from opwire._ops.stable import is_finite, power_of_two_near
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.tensor import Tensor
 from opwire_core import dtypes
+from opwire_core.dtypes import DType
 from opwire_core.errors import InvalidArgumentError, InvalidShapeError, show
 from opwire_core.ops.partial_shapes import fits
 
 _Reduction = Literal["mean", "sum", "none"]
+_Scale = Callable[[Tracer], Tracer]
+"""Gives a tracer in float64, times the power of two that keeps the losses in range."""
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
@@ -41,7 +45,7 @@ def binary_cross_entropy(
     return _loss(_binary_cross_entropy, reduction, weight, input, checked(label, "label"))
 
 
-def _binary_cross_entropy(p: Tracer, label: Tracer) -> Tracer:
+def _binary_cross_entropy(scaled: _Scale, p: Tracer, label: Tracer) -> Tracer:
     _check_label(p, label)
     p, label = p.widen(), label.cast(p.widen().dtype)
     # At 0 and 1 a logarithm has no slope. There Paddle's gradient is (p - label) / 1e-12.
@@ -50,7 +54,7 @@ def _binary_cross_entropy(p: Tracer, label: Tracer) -> Tracer:
     logs = inside.op("log"), (-inside).op("log1p")
     log_p, log_q = (where(each < -100, -100, each) for each in logs)
     end = (p - p.detach()) * ((p - label).detach() * 1e12) + where(~p, label, 1 - label) * 100
-    return where(at_end, end, -(label * log_p + (1 - label) * log_q))
+    return scaled(where(at_end, end, -(label * log_p + (1 - label) * log_q)))
 
 
 @aliases(input="logit", target="label")
@@ -74,7 +78,9 @@ def binary_cross_entropy_with_logits(
     return _loss(_binary_cross_entropy_with_logits, reduction, weight, logit, *others)
 
 
-def _binary_cross_entropy_with_logits(logit: Tracer, label: Tracer, *pos_weight: Tracer) -> Tracer:
+def _binary_cross_entropy_with_logits(
+    scaled: _Scale, logit: Tracer, label: Tracer, *pos_weight: Tracer
+) -> Tracer:
     _check_label(logit, label)
     x = logit.widen()
     label = label.cast(x.dtype)
@@ -83,8 +89,8 @@ def _binary_cross_entropy_with_logits(logit: Tracer, label: Tracer, *pos_weight:
     is_above = x > 0
     size = where(is_above, x, -x)
     wrong = where(is_above, 1 - label, positive)
-    shared = (-size).op("exp").op("log1p")
-    return wrong * where(~wrong & size.op("equal", math.inf), 0, size) + (
+    shared = scaled((-size).op("exp").op("log1p"))
+    return wrong * scaled(where(~wrong & size.op("equal", math.inf), 0, size)) + (
         shared * (positive + (1 - label)) if pos_weight else shared
     )
 
@@ -158,9 +164,38 @@ def _loss(
 def _weighted(
     each: Callable[..., Tracer], reduction: str, is_weighted: bool, *operands: Tracer
 ) -> Tracer:
-    losses = each(*operands[:-1]) * operands[-1] if is_weighted else each(*operands)
-    dtype = operands[0].inexact_dtype if losses.dtype.itemsize <= 4 else losses.dtype
-    return (losses if reduction == "none" else losses.op(reduction)).cast(dtype)
+    x = operands[0]
+    if not is_weighted:
+        return _reduce_in_range(reduction, x.inexact_dtype, lambda scaled: each(scaled, *operands))
+    *others, weight = operands
+    dtype = _loss_dtype(x, weight)
+    return _reduce_in_range(reduction, dtype, lambda scaled: each(scaled, *others) * weight)
+
+
+def _loss_dtype(x: Tracer, other: Tracer) -> DType:
+    """That of `x`, unless the other operand has double precision."""
+    common = (x.widen() - other).dtype
+    return x.inexact_dtype if common.itemsize <= 4 else common
+
+
+def _reduce_in_range(reduction: str, dtype: DType, losses_of: Callable[[_Scale], Tracer]) -> Tracer:
+    """The reduced losses in `dtype`, which may hold a mean although it can't hold each term.
+
+    float64 holds the terms of any narrower dtype. Where a float64 result overflows, the losses are
+    worked out again, scaled down by about their count.
+    """
+
+    def reduced(losses: Tracer) -> Tracer:
+        if reduction == "batchmean":
+            return (losses.op("mean", axis=0) if losses.rank else losses).op("sum")
+        return losses if reduction == "none" else losses.op(reduction)
+
+    losses = losses_of(Tracer.double)
+    if dtype is not dtypes.float64:
+        return reduced(losses).cast(dtype)
+    count = (losses < 0).op("bitwise_or", True).op("sum").double()
+    scale = where(is_finite(reduced(losses)), 1, 0.5 / power_of_two_near(count, 64))
+    return reduced(losses_of(lambda x: x.double() * scale)) / scale
 
 
 def _check_label(x: Tracer, label: Tracer) -> None:

@@ -29,6 +29,16 @@ def in_bytes(axes: Iterable[Axis], dtype: DType) -> list[int]:
     return [n for length, stride, _ in axes for n in (length, stride * dtype.itemsize)]
 
 
+class SlideValues(NamedTuple):
+    """A `Slide`, as a kernel reads it from its table."""
+
+    taps: Value
+    stride: Value
+    dilation: Value
+    padding: Value
+    windows: Value
+
+
 class Offsets(NamedTuple):
     """The byte offsets of the elements of three axes, in row-major order.
 

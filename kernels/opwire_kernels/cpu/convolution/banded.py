@@ -20,6 +20,7 @@ from opwire_kernels.cpu.convolution.addressing import (
     Numbers,
     Offsets,
     Padding,
+    SlideValues,
     entry,
     in_bytes,
 )
@@ -106,16 +107,6 @@ def _loop(
     )
 
 
-class _Slide(NamedTuple):
-    """A `Slide`, as the kernel reads it from its table."""
-
-    taps: Value
-    stride: Value
-    dilation: Value
-    padding: Value
-    windows: Value
-
-
 class _Band(NamedTuple):
     top: Value
     """Its first row of the result."""
@@ -139,7 +130,7 @@ class _Bands:
         self.lanes = self._copied_lanes if step <= LONGEST_STEP else 1
         numbers = Numbers(table)
         self._offset, self._height, self.plane = numbers.take(3)
-        self.down, self.across = (_Slide(*numbers.take(len(Slide._fields))) for _ in range(2))
+        self.down, self.across = (SlideValues(*numbers.take(len(Slide._fields))) for _ in range(2))
         self.padding = Padding(*numbers.take(len(Padding._fields)))
         _, self._example_step, self._groups, self._group_step = numbers.take(4)
         self.channels, self._channel_step = numbers.take(2)

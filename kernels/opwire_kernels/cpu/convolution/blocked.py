@@ -74,8 +74,7 @@ def conv_kernel(task: Conv, threads: int) -> Kernel:
 
 def _padded(kernel: Kernel, task: Conv) -> tuple[int, Access]:
     """The buffer that holds `x` with its padding, and an access to it. It may be `x` itself."""
-    pairs = zip(task.x.axes[3:], task.slides, strict=True)
-    if not any(slide.padding or slide.reach > axis.length for axis, slide in pairs):
+    if not task.has_padding:
         return 0, task.x
     (height, width), size = (slide.reach for slide in task.slides), task.dtype.itemsize
     plane = height * width + 64 // size  # A copy may overrun its plane by one vector.
