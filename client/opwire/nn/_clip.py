@@ -10,7 +10,6 @@ from opwire._ops.join_split import stack
 from opwire._ops.norms import norm
 from opwire._tensor.dispatch import call
 from opwire._tensor.tensor import Tensor
-from opwire_core import dtypes
 
 _Pairs = list[tuple[Tensor, Tensor]]
 
@@ -63,7 +62,7 @@ class ClipGradByGlobalNorm(_Clip):
 
 
 def _within_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:
-    return _scaled(gradients, limit / _total_norm(gradients, 2).clip(min=limit or math.ulp(0)))
+    return _clipped(gradients, limit, 2, math.ulp(0))[0]
 
 
 def _total_norm(gradients: Sequence[Tensor], order: float) -> Tensor:
@@ -78,12 +77,25 @@ def _sum_of_squares(x: Tracer) -> Tracer:
     return (wide * wide).op("sum")
 
 
-def _scaled(gradients: Sequence[Tensor], factor: Tensor) -> list[Tensor]:
-    return [call(Composite(_scale), each, factor) for each in gradients]
+def _clipped(
+    gradients: Sequence[Tensor], limit: float, order: float, margin: float
+) -> tuple[list[Tensor], Tensor]:
+    """The gradients times `min(limit / (norm + margin), 1)`, and that norm."""
+    total = _total_norm(gradients, order)
+    factors = [(limit / (total + margin)).clip(max=1.0)]
+    if limit < math.inf and any(each.dtype == "float64" for each in gradients):
+        # Finite gradients may have a norm past float64. They are then scaled down first.
+        is_vast, shrink = total.isinf(), 2.0**-64
+        shrunken = _total_norm([each.astype("float64") * shrink for each in gradients], order)
+        factors = [is_vast.where(shrink, 1.0), is_vast.where(limit / shrunken, factors[0])]
+    return [call(Composite(_scale), each, *factors) for each in gradients], total
 
 
-def _scale(x: Tracer, factor: Tracer) -> Tracer:
-    return (x.widen() * factor.cast(dtypes.computed_as(x.dtype))).cast(x.dtype)
+def _scale(x: Tracer, *factors: Tracer) -> Tracer:
+    wide = x.widen()
+    for factor in factors:
+        wide *= factor.cast(wide.dtype)
+    return wide.cast(x.dtype)
 
 
 export(globals())

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from opwire._namespaces import publish
 from opwire._ops.creation import zeros
 from opwire._tensor.tensor import Tensor
-from opwire.nn._clip import _scaled, _total_norm
+from opwire.nn._clip import _clipped
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
@@ -22,12 +22,11 @@ def clip_grad_norm_(
     """
     if not (gradients := _gradients(parameters)):
         return zeros([])
-    total = _total_norm(gradients, float(norm_type))
+    scaled, total = _clipped(gradients, float(max_norm), float(norm_type), 1e-6)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {total.item()}")
-    factor = (float(max_norm) / (total + 1e-6)).clip(max=1.0)
-    for gradient, scaled in zip(gradients, _scaled(gradients, factor), strict=True):
-        gradient.set_value(scaled)
+    for gradient, clipped in zip(gradients, scaled, strict=True):
+        gradient.set_value(clipped)
     return total.astype("float64" if gradients[0].dtype == "float64" else "float32")
 
 

@@ -110,7 +110,12 @@ def label_smooth(
     [0.75, 0.25]
     """
     count = checked(label, "label").shape[-1]
-    return label * (1 - epsilon) + epsilon * (1 / count if prior_dist is None else prior_dist)
+    prior = 1 / count if prior_dist is None else prior_dist
+    return call(Composite(_label_smooth), label, 1 - epsilon, epsilon * prior)
+
+
+def _label_smooth(label: Tracer, kept: Tracer, spread: Tracer) -> Tracer:
+    return (label.widen() * kept + spread).cast((label.cast(label.inexact_dtype) + spread).dtype)
 
 
 @aliases(target="label")

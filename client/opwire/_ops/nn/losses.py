@@ -125,23 +125,13 @@ def _distance(name: str, reduction: str, x: Tensor, label: Tensor) -> Tensor:
 
 
 def _errors(is_squared: bool, reduction: str, x: Tracer, label: Tracer) -> Tracer:
-    """The absolute or squared errors, reduced.
-
-    Their mean may fit the dtype although they don't. So they are in float64, and are scaled down
-    where even that could overflow.
-    """
     dtype = (x.cast(x.inexact_dtype) - label).dtype
-    x, scale = x.double(), None
-    if dtype is dtypes.float64 and reduction == "mean":
-        is_vast = ((x - label).op("abs") > 2.0**480).op("sum") > 0
-        scale = where(is_vast, 2.0**-32, 1).double()
-        x, label = x * scale, label.double() * scale
-    error = x - label
-    losses = error * error if is_squared else error.op("abs")
-    result = losses if reduction == "none" else losses.op(reduction)
-    if scale:
-        result /= scale * scale if is_squared else scale
-    return result.cast(dtype if result.dtype.kind is dtype.kind else dtypes.real_part(dtype))
+    error = x.double() - label
+
+    def losses(scaled: _Scale) -> Tracer:
+        return scaled(error) * error if is_squared else (scaled(x) - scaled(label)).op("abs")
+
+    return _reduce_in_range(reduction, dtype if is_squared else dtypes.real_part(dtype), losses)
 
 
 def _read_reduction(reduction: str) -> str:
@@ -165,6 +155,9 @@ def _weighted(
     each: Callable[..., Tracer], reduction: str, is_weighted: bool, *operands: Tracer
 ) -> Tracer:
     x = operands[0]
+    if len(operands) == 2:  # With no weight of any kind, a sample's loss fits the dtype of `x`.
+        losses = each(lambda term: term, *operands)
+        return (losses if reduction == "none" else losses.op(reduction)).cast(x.inexact_dtype)
     if not is_weighted:
         return _reduce_in_range(reduction, x.inexact_dtype, lambda scaled: each(scaled, *operands))
     *others, weight = operands

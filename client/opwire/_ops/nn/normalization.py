@@ -14,6 +14,7 @@ from opwire._graph.value_types import Axes, product
 from opwire._ops.grad_mode import no_grad
 from opwire._ops.nn.layouts import channel_axis, per_channel
 from opwire._ops.signatures import Name, aliases
+from opwire._ops.stable import power_of_two_near
 from opwire._tensor.arguments import Integers, read_shape
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.tensor import Tensor
@@ -230,14 +231,15 @@ def _reduced(op: str, x: Tracer, axes: Axes) -> Tracer:
 def _moments(axes: Axes, is_centered: bool, x: Tracer) -> tuple[Tracer, Tracer, Tracer | None]:
     """The mean, the mean square of the deviations from it, and what they were divided by first.
 
-    Only float64 needs that scale, to keep the squares from overflowing.
+    Only float64 needs that scale, to keep the deviations and their squares from overflowing.
     """
     mean, scale = _reduced("mean", x.double(), axes), None
     # `_standardized` subtracts the other way round. A value that both shared would be stored.
     deviations = mean - x if is_centered else x.double()
     if x.dtype is dtypes.float64 and 0 not in x.shape:
-        scale = deviations.op("abs").op("max", axis=axes, keepdim=True).op("maximum", 1).detach()
-        deviations = deviations / scale
+        greatest = deviations.op("abs").op("max", axis=axes, keepdim=True)
+        scale = power_of_two_near(greatest.op("maximum", 1).op("minimum", 2.0**1023), 1023)
+        deviations = mean / scale - x / scale if is_centered else x / scale
     return mean, _reduced("mean", deviations * deviations, axes), scale
 
 
@@ -245,8 +247,8 @@ def _standardized(spec: _NormSpec, x: Tracer, epsilon: Tracer) -> tuple[Tracer, 
     """`x` with mean 0 and variance 1, and the factor that made the variance so."""
     mean, mean_square, scale = _moments(spec.axes, spec.is_centered, x)
     factor = 1 / (mean_square + (epsilon / scale / scale if scale else epsilon)).op("sqrt")
-    deviations = x - mean if spec.is_centered else x
-    standard = (deviations / scale if scale else deviations) * factor
+    scaled, center = (x / scale, mean / scale) if scale else (x, mean)
+    standard = (scaled - center if spec.is_centered else scaled) * factor
     dtype = dtypes.computed_as(x.inexact_dtype)
     return standard.cast(dtype), (factor / scale if scale else factor).cast(dtype)
 
