@@ -82,12 +82,14 @@ def _clipped(
 ) -> tuple[list[Tensor], Tensor]:
     """The gradients times `min(limit / (norm + margin), 1)`, and that norm."""
     total = _total_norm(gradients, order)
-    factors = [(limit / (total + margin)).clip(max=1.0)]
+    factor, shrink = (limit / (total + margin)).clip(max=1.0), 2.0**-64
+    # A factor that could be subnormal in the gradients' dtype is applied in two steps.
+    is_tiny, rest = factor < shrink, factor / shrink
     if limit < math.inf and any(each.dtype == "float64" for each in gradients):
-        # Finite gradients may have a norm past float64. They are then scaled down first.
-        is_vast, shrink = total.isinf(), 2.0**-64
+        # The norm itself may then be past float64, so it is taken again after the first step.
         shrunken = _total_norm([each.astype("float64") * shrink for each in gradients], order)
-        factors = [is_vast.where(shrink, 1.0), is_vast.where(limit / shrunken, factors[0])]
+        rest = total.isinf().where(limit / shrunken, rest)
+    factors = is_tiny.where(shrink, 1.0), is_tiny.where(rest, factor)
     return [call(Composite(_scale), each, *factors) for each in gradients], total
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opwire._graph.tape import Handle, TapeEntry, record
-from opwire._graph.tracing import Composite, Tracer
+from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import Axes, product
 from opwire._ops.grad_mode import no_grad
 from opwire._ops.nn.layouts import channel_axis, per_channel
@@ -170,8 +170,11 @@ def _by_running_statistics(
     (axis,), wide = spec.channels, x.widen()
     weight, bias = _weight_and_bias(spec, wide, terms)
     spread = (per_channel(variance, x, axis, "running_var").double() + epsilon).op("sqrt")
-    factor = (weight / spread if weight else 1 / spread).cast(wide.dtype)
-    result = (wide - per_channel(mean, x, axis, "running_mean").cast(wide.dtype)) * factor
+    mean = per_channel(mean, x, axis, "running_mean").cast(wide.dtype)
+    # Beside a vast mean the difference could overflow, so both its terms are halved.
+    scale = where(mean.op("abs") > 2.0**100, 0.5, 1).cast(wide.dtype)
+    factor = ((weight / spread if weight else 1 / spread) / scale).cast(wide.dtype)
+    result = (wide * scale - mean * scale) * factor
     return (result + bias if bias else result).cast(x.inexact_dtype)
 
 
@@ -228,27 +231,39 @@ def _reduced(op: str, x: Tracer, axes: Axes) -> Tracer:
     return (found * product(x.shape[n] for n in after) if op == "sum" else found).cast(x.dtype)
 
 
-def _moments(axes: Axes, is_centered: bool, x: Tracer) -> tuple[Tracer, Tracer, Tracer | None]:
+def _moments(
+    axes: Axes, is_centered: bool, x: Tracer, epsilon: Tracer | float = 0
+) -> tuple[Tracer, Tracer, Tracer | None]:
     """The mean, the mean square of the deviations from it, and what they were divided by first.
 
-    Only float64 needs that scale, to keep the deviations and their squares from overflowing.
+    Only float64 needs that scale, to keep the deviations and their squares in range. It is never
+    so small that `epsilon` would overflow when it is scaled like those squares.
     """
     mean, scale = _reduced("mean", x.double(), axes), None
     # `_standardized` subtracts the other way round. A value that both shared would be stored.
     deviations = mean - x if is_centered else x.double()
     if x.dtype is dtypes.float64 and 0 not in x.shape:
         greatest = deviations.op("abs").op("max", axis=axes, keepdim=True)
-        scale = power_of_two_near(greatest.op("maximum", 1).op("minimum", 2.0**1023), 1023)
-        deviations = mean / scale - x / scale if is_centered else x / scale
+        greatest = greatest.op("maximum", x.trace.step("sqrt", epsilon))
+        scale = power_of_two_near(greatest.op("minimum", 2.0**1023), 1023)
+        deviations = _scaled_difference(mean, x, scale) if is_centered else x / scale
     return mean, _reduced("mean", deviations * deviations, axes), scale
+
+
+def _scaled_difference(x: Tracer, y: Tracer, scale: Tracer) -> Tracer:
+    """`(x - y) / scale`, scaled down before the subtraction or else up after it."""
+    down = scale.op("maximum", 1)
+    return (x / down - y / down) / (scale / down)
 
 
 def _standardized(spec: _NormSpec, x: Tracer, epsilon: Tracer) -> tuple[Tracer, Tracer]:
     """`x` with mean 0 and variance 1, and the factor that made the variance so."""
-    mean, mean_square, scale = _moments(spec.axes, spec.is_centered, x)
+    mean, mean_square, scale = _moments(spec.axes, spec.is_centered, x, epsilon)
     factor = 1 / (mean_square + (epsilon / scale / scale if scale else epsilon)).op("sqrt")
-    scaled, center = (x / scale, mean / scale) if scale else (x, mean)
-    standard = (scaled - center if spec.is_centered else scaled) * factor
+    if spec.is_centered:
+        standard = (_scaled_difference(x, mean, scale) if scale else x - mean) * factor
+    else:
+        standard = (x / scale if scale else x) * factor
     dtype = dtypes.computed_as(x.inexact_dtype)
     return standard.cast(dtype), (factor / scale if scale else factor).cast(dtype)
 

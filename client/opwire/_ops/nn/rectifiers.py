@@ -45,7 +45,12 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: Name = None) -> Te
 
 def _leaky_relu(x: Tracer, slope: Tracer) -> Tracer:
     wide = x.widen()
-    return where(wide < 0, wide * slope, wide).cast(x.inexact_dtype)
+    return where(wide < 0, _sloped(wide, slope), wide).cast(x.inexact_dtype)
+
+
+def _sloped(x: Tracer, slope: Tracer) -> Tracer:
+    """`x * slope`, but with no slope even -inf gives 0, as in `relu`."""
+    return where(x.op("equal", float("-inf")) & ~slope, False, x) * slope
 
 
 @aliases(input="x")
@@ -58,7 +63,7 @@ def _prelu(axis: int, x: Tracer, slope: Tracer) -> Tracer:
     slope = (
         slope.reshape([]) if slope.shape in ((), (1,)) else per_channel(slope, x, axis, "weight")
     )
-    return where(x > 0, x, where(x > 0, False, x.widen()) * slope).cast(x.inexact_dtype)
+    return where(x > 0, x, _sloped(where(x > 0, False, x.widen()), slope)).cast(x.inexact_dtype)
 
 
 @aliases(input="x")
