@@ -24,11 +24,11 @@ class EngineTarget:
     def execute(self, steps, inputs, fetch):
         return self.prepare(steps, inputs, fetch).run()
 
-    def prepare(self, steps, inputs, fetch):
+    def prepare(self, steps, inputs, fetch, **options):
         """The engine's job for a program, which knows its plan and its peak memory."""
         inputs = {name: _value(given) for name, given in inputs.items()}
         request = requests.read_program({"inputs": inputs, "steps": steps, "fetch": list(fetch)})
-        return self.engine.prepare(request.program)
+        return self.engine.prepare(request.program, "", **options)
 
     def _answer(self, request):
         return request.reply(self.engine.prepare(request.program).run())

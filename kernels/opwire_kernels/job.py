@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,8 +53,8 @@ class Executable:
     """The order in memory of the axes of these inputs."""
     fetch: Sequence[str]
     last_duration: float = field(default=math.inf, init=False)
-    plan_ahead: Callable[[], object] | None = field(default=None, init=False)
-    """Quickly gets a plan ready for the lengths that a loop's next call is likely to have."""
+    plan_ahead: Callable[[], None] | None = field(default=None, init=False)
+    """Quickly gets plans ready for the lengths that a loop's next calls are likely to have."""
 
     def __post_init__(self) -> None:
         outputs, count = self.plan.outputs, len(self.fetch)
@@ -80,6 +81,16 @@ class Executable:
 
     def compiled(self, check_stop: StopCheck) -> Any:
         return self.executor.compile(check_stop)
+
+    def compile_if_quick(self) -> None:
+        """Compile it for the CPU, unless that means waiting for machine code."""
+
+        def refuse_to_wait() -> None:
+            raise TimeoutError
+
+        if self.backend.device == "cpu":
+            with suppress(TimeoutError):
+                self.compiled(refuse_to_wait)
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -62,8 +62,11 @@ class _SymbolicPlan:
     latest: Executable
     env_bytes: int
     last_duration: float = math.inf
-    recent: tuple[Lengths, ...] = ()
-    """The lengths of the last three replays."""
+    last: Lengths = ()
+    step: Lengths = ()
+    """The symbols' values in the last replay, and how much they had grown since the one before."""
+    even_steps: int = 0
+    """How many times in a row they have grown by that same step again, as a cache's lengths do."""
 
     @property
     def is_quick(self) -> bool:
@@ -71,27 +74,22 @@ class _SymbolicPlan:
         return self.last_duration <= QUICK_SECONDS and launches <= QUICK_LAUNCHES
 
     @property
-    def next_lengths(self) -> Lengths | None:
-        """The lengths that come next if they keep growing by even steps, as a cache's do."""
-        if len(recent := self.recent) < 3 or _extrapolated(*recent[:2]) != recent[2]:
-            return None
-        return _extrapolated(*recent[1:]) if all(map(operator.le, *recent[1:])) else None
+    def next_lengths(self) -> Lengths:
+        return self.expected((*self.lengths, *map(operator.add, self.last, self.step)))
 
-    @fewer_collections()
     def executable_for(self, lengths: Lengths) -> Executable | None:
-        started, symbols = time.thread_time(), [lengths[position] for position in self.symbols]
+        started, symbols = time.thread_time(), tuple(map(lengths.__getitem__, self.symbols))
         if self.expected((*self.lengths, *symbols)) != lengths:
             return None
-        if (values := self.env.replay(symbols)) is None:
-            return None
-        made = self.latest = self.latest.resized(values[self.place])
-        self.last_duration, self.recent = time.thread_time() - started, (*self.recent[-2:], lengths)
+        with fewer_collections():
+            if (values := self.env.replay(symbols)) is None:
+                return None
+            made = self.latest = self.latest.resized(values[self.place])
+        step = tuple(map(operator.sub, symbols, self.last))
+        is_even = step == self.step and min(step, default=-1) >= 0
+        self.last, self.step, self.even_steps = symbols, step, (self.even_steps + 1) * is_even
+        self.last_duration = time.thread_time() - started
         return made
-
-
-def _extrapolated(earlier: Lengths, later: Lengths) -> Lengths:
-    """The lengths after one more such step: `later + (later - earlier)`."""
-    return tuple(map(operator.sub, map(operator.add, later, later), earlier))
 
 
 class _Family(NamedTuple):
@@ -153,11 +151,32 @@ class PlanCache:
         family: _Family | None = self._plans.get(key)
         for variant in family.variants if family else ():
             if (variant.is_quick or not if_quick) and (made := variant.executable_for(lengths)):
-                if following := variant.next_lengths:
-                    made.plan_ahead = partial(self._find, key, following, if_quick=True)
                 self._replayed.add((key, lengths), made, made.nbytes)
+                if variant.even_steps:
+                    made.plan_ahead = partial(self._plan_ahead, key, ref(variant), variant.last)
                 return made
         return None
+
+    def _plan_ahead(self, key: object, weak: ref[_SymbolicPlan], symbols: Lengths) -> None:
+        """Replay for the lengths that follow these, if that has not been done.
+
+        It makes several plans, since after the first the planner's code is in the CPU's cache, and
+        each takes a third of the time. But it makes no more than the loop has taken steps.
+        """
+        variant, made = weak(), None
+        if variant is None or variant.last != symbols:
+            return
+        stop = time.thread_time() + QUICK_SECONDS
+        for _ in range(variant.even_steps):
+            if not variant.is_quick or time.thread_time() + variant.last_duration > stop:
+                break
+            if not (following := variant.executable_for(lengths := variant.next_lengths)):
+                break
+            made = following
+            self._replayed.add((key, lengths), made, made.nbytes)
+            made.compile_if_quick()
+        if made:
+            made.plan_ahead = partial(self._plan_ahead, key, weak, variant.last)
 
     def _make(
         self,

@@ -24,7 +24,7 @@ SMALL_BYTES = 1 << 20
 
 
 class _Chain:
-    """Calls that can run row by row. One of the first reduces or joins rows of `length` elements."""
+    """Calls that can run row by row, from one that reduces or joins rows of `length` elements."""
 
     def __init__(self, rows: int, length: int) -> None:
         self.rows, self.length = rows, length

@@ -102,7 +102,7 @@ class _InFlight:
         self._cancellation = Cancellation(pipeline.settings.timeout, caller)
         self._watch = Stopwatch()
         self._memory = pipeline.admission.admit(caller.tenant, self._cancellation)
-        self._plan_ahead: Callable[[], object] | None = None
+        self._plan_ahead: Callable[[], None] | None = None
 
     async def serve(self) -> Reply:
         try:

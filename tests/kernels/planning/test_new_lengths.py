@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -80,26 +81,36 @@ def test_a_growing_cache_is_planned_twice_and_compiled_once(rng, plans, monkeypa
     assert len(plans) == 2
 
 
+def is_ready(target, program):
+    with patch.object(ShapeEnv, "replay", lambda *_: None):
+        return target.prepare(*program, if_planned=True) is not None
+
+
 @pytest.mark.parametrize(
-    ("lengths", "following"), [((22, 24, 26), 28), ((22, 24, 27), None), ((26, 24, 22), None)]
+    ("lengths", "following"),
+    [((22, 24, 26), [28]), ((22, 23, 24, 25), [26, 27]), ((22, 24, 27), []), ((26, 24, 22), [])],
 )
-def test_lengths_that_grow_evenly_can_be_planned_ahead(rng, monkeypatch, lengths, following):
+def test_lengths_that_grow_evenly_are_planned_ahead(rng, monkeypatch, lengths, following):
     monkeypatch.setattr(plan_cache, "QUICK_SECONDS", math.inf)
     target = EngineTarget(BACKEND)
     *_, job = (target.prepare(*decoding(rng, t)) for t in (18, 20, *lengths))
-    if following is None:
-        assert job.executable.plan_ahead is None
-    else:
-        ahead = job.executable.plan_ahead()
-        assert target.prepare(*decoding(rng, following)).executable is ahead
-        assert_as_if_fresh(target, decoding(rng, following))
+    assert bool(job.executable.plan_ahead) == bool(following)
+    for _ in following:  # however often it is asked
+        job.executable.plan_ahead()
+    assert [
+        t for t in range(max(lengths) + 1, 32) if is_ready(target, decoding(rng, t))
+    ] == following
+    for t in following:
+        assert_as_if_fresh(target, decoding(rng, t))
 
 
 def test_a_replay_that_may_take_long_is_not_made_ahead(rng, monkeypatch):
     monkeypatch.setattr(plan_cache, "QUICK_LAUNCHES", 2)
     target = EngineTarget(BACKEND)
     *_, job = (target.prepare(*decoding(rng, t)) for t in range(20, 25))
-    assert job.executable.plan_ahead() is None
+    job.executable.plan_ahead()
+    monkeypatch.undo()
+    assert not is_ready(target, decoding(rng, 25))
 
 
 def test_a_new_batch_size_and_a_new_sequence_length_need_no_plan(rng, plans):
