@@ -155,7 +155,8 @@ def test_jax_gradients_follow_its_convention_for_complex_numbers():
     assert check(lambda x, y: x * y, "multiply", backward=lambda g, x, y: (g * y, g * x), **options)
 
 
-def test_paddle_kernels_are_checked_both_ways():
+def reports_in_paddle(code):
+    """The documents of the `reports` that this code makes."""
     if not PADDLE.exists():
         pytest.skip(f"Paddle's own environment is missing: {PADDLE}")
     script = f"""
@@ -163,6 +164,17 @@ import json, sys
 sys.path += {sys.path!r}  # for opwire and what it needs, after Paddle's own packages
 import paddle
 from opwire.testing import check
+{code}
+print(json.dumps([each.document() for each in reports]))
+"""
+    packages = [str(ROOT / each) for each in ("core", "kernels", "client", "checker")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(packages)}
+    printed = subprocess.check_output([PADDLE, "-c", script], env=environment)
+    return json.loads(printed.splitlines()[-1])
+
+
+def test_paddle_kernels_are_checked_both_ways():
+    code = f"""
 kernels = [lambda x: x * x, lambda x: x * x.detach()]
 reports = [check(each, lambda x: x * x, arrays="paddle", **{SMALL!r}) for each in kernels]
 long = {{"dtypes": "float32", "shapes": [[(5,)], [(8192,)]], "attrs": {{"dim": 0}}}}
@@ -178,14 +190,43 @@ def reference(x, labels):
     return paddle.where(labels >= 0, -picked, paddle.zeros_like(picked))
 for kernel in losses, lambda x, labels: losses(x, labels, 1):
     reports.append(check(kernel, reference=reference, inputs=(x, labels)))
-print(json.dumps([each.document() for each in reports]))
 """
-    packages = [str(ROOT / each) for each in ("core", "kernels", "client", "checker")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(packages)}
-    printed = subprocess.check_output([PADDLE, "-c", script], env=environment)
-    right, wrong, scan, loss, wrong_loss = json.loads(printed.splitlines()[-1])
+    right, wrong, scan, loss, wrong_loss = reports_in_paddle(code)
     assert right["ok"]
     assert scan["ok"]
     assert (loss["ok"], wrong_loss["ok"]) == (True, False), loss["findings"]
     assert loss["worst"]["float32"].keys() == {"forward", "backward"}
     assert (wrong["ok"], wrong["findings"][0]["direction"]) == (False, "backward")
+
+
+def test_beside_a_paddle_reference_a_kernel_may_read_its_rounded_output_and_reorder_ties():
+    code = """
+from functools import partial
+def weights(q, k):
+    return paddle.nn.functional.softmax(q.float() @ k.float().mT / 8**0.5)
+def attention(q, k, v):
+    return (weights(q, k) @ v.float()).astype(v.dtype)
+def flash(g, q, k, v, share):
+    sums = share * (g.float() * attention(q, k, v).float()).sum(-1, keepdim=True)
+    slopes = weights(q, k) * (g.float() @ v.float().mT - sums) / 8**0.5
+    return (slopes @ k.float()).astype(q.dtype), (slopes.mT @ q.float()).astype(k.dtype), None
+q = paddle.ones([2, 5, 8], "bfloat16")
+q.stop_gradient = False
+beside = partial(check, attention, reference=attention, inputs=(q, q, q))
+reports = [beside(backward=partial(flash, share=share)) for share in (1, 0.9)]
+
+def last_first(x):
+    return 8 - x.flip(-1).argsort(stable=True)
+def least_two(x):
+    return x.take_along_axis(chosen := last_first(x)[:, :2], 1), chosen
+x = paddle.ones([3, 9])
+x.stop_gradient = False
+reports += [
+    check(least_two, reference=lambda x: x.topk(2, largest=False), inputs=(x,)),
+    check(last_first, reference=paddle.argsort, inputs=(x,)),
+    check(last_first, reference=lambda x: x.argsort(stable=True), inputs=(x,)),
+]
+"""
+    reports = reports_in_paddle(code)
+    assert [each["ok"] for each in reports] == [True, False, True, True, False], reports
+    assert "raised" not in str(reports)

@@ -334,6 +334,70 @@ def test_an_unstable_numpy_sort_may_break_ties_in_any_way_but_not_repeat_an_inde
     )
 
 
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x: np.asarray(x).argsort(),
+        lambda x: np.array(x.tolist(), x.dtype).argsort(),
+        lambda x: np.argsort(x.tolist()),
+    ],
+    ids=["asarray", "array", "a list"],
+)
+def test_ties_stay_free_when_a_numpy_reference_makes_a_plain_array(reference):
+    def last_first(x):
+        assert type(x) is np.ndarray
+        return 8 - x[:, ::-1].argsort(stable=True)
+
+    functions = dict(vars(np))
+    assert_correct(last_first, reference=reference, inputs=(np.ones((3, 9), np.float32),))
+    assert all(getattr(np, name) is old for name, old in functions.items())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "dtype"),
+    [
+        (
+            lambda x, y: tf.gelu(x, approximate="tanh") * y,
+            lambda x, y: x * (math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)).sigmoid() * y,
+            f32,
+        ),
+        (
+            lambda x, y: tf.binary_cross_entropy_with_logits(x, y, reduction="none"),
+            lambda x, y: -y * tf.logsigmoid(x) - (1 - y) * tf.logsigmoid(-x),
+            torch.bfloat16,
+        ),
+        (lambda x, y: x.sigmoid(), lambda x, y: 1 / (1 + (-x).exp()), f32),
+    ],
+    ids=["gelu", "binary cross-entropy", "the slope of sigmoid"],
+)
+def test_pytorchs_formula_for_a_tail_is_a_cancellation_and_not_wrong(kernel, reference, dtype):
+    inputs = leaf(dtype, 4, 33), leaf(dtype, 4, 33)
+    report = check(kernel, reference=reference, inputs=inputs, ranges={"y": (0, 1)})
+    assert (report.ok, report.findings[0].kind) == (True, "cancellation"), report
+
+
+def test_a_cancellation_needs_no_particular_framework_and_excuses_no_mistake():
+    def by_tanh(x):
+        return (1 + np.tanh(x / 2)) / 2
+
+    def sigmoid(x):
+        return 1 / (1 + np.exp(-x))
+
+    options = {"inputs": (np.ones(64, np.float32),), "ranges": {"x": (-30, 30)}}
+    for oracle in {"reference": sigmoid}, {"spec": opwire.nn.functional.sigmoid}:
+        report = check(by_tanh, **oracle, **options, strict=True)
+        assert (report.ok, report.findings[0].kind) == (False, "cancellation")
+    first_wrong(by_tanh, reference=sigmoid, ulp=8, **options)
+    first_wrong(lambda x: sigmoid(x.clip(-17)), reference=sigmoid, **options)
+    first_wrong(lambda x: sigmoid(x) * (x > -11), reference=sigmoid, **options)
+    first_wrong(lambda x: np.exp(x) * (x > -20), reference=np.exp, **options)
+    first_wrong(
+        lambda x: tf.leaky_relu(x, 0.02),
+        reference=tf.leaky_relu,
+        inputs=(torch.ones(8, dtype=torch.bfloat16),),
+    )
+
+
 def test_a_kernel_may_be_more_exact_than_pytorchs_binary_cross_entropy():
     assert_correct(
         lambda x, y: (tf.softplus(x.float()) - x.float() * y).to(x.dtype),

@@ -18,7 +18,7 @@ class Comparison:
     def __init__(
         self, want: Expectation, index: int, runs: list[Array], format: Format, ulp: float | None
     ) -> None:
-        self._want, self.index, self.format, self._ulp = want, index, format, ulp
+        self._want, self.index, self.format, self.ulp = want, index, format, ulp
         self.is_gradient = index >= len(want.outputs)
         self.shape, self.value = want.values[index].shape, want.values[index].ravel()
         self._terms, rest = map(np.ravel, want.terms(index))
@@ -39,7 +39,7 @@ class Comparison:
         """Note another sample of a plain implementation's error."""
         self.plain = np.fmax(self.plain, np.ravel(finite(sample)))
         at = self.missed
-        if self._ulp is None:  # Most elements pass this bound, which is cheaper than the whole one.
+        if self.ulp is None:  # Most elements pass this bound, which is cheaper than the whole one.
             at = at[self.error[at] > MARGIN * self.plain[at]]
         self.missed = at[self.error[at] > self.allowed(at)]
 
@@ -66,8 +66,8 @@ class Comparison:
         plain = self.plain[at]
         if not self.format.inexact:
             return MARGIN * plain
-        if self._ulp is not None:
-            return self._ulp * self.units(at)
+        if self.ulp is not None:
+            return self.ulp * self.units(at)
         plain = np.fmax(plain, (plain > 0) * self._want.precision.ulp(0))
         return np.fmax(MARGIN * plain, self.format.ulp(self.size[at]) / 2)
 

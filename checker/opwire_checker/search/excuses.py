@@ -1,7 +1,8 @@
 """Classifying a miss, which is an element whose error is past its allowance.
 
 On inputs of moderate size, it is a `convention` where frameworks disagree, an `edge` where a value
-on the way leaves the dtype's range, and otherwise `wrong`.
+on the way leaves the dtype's range, a `cancellation` where a usual formula for a function's tail
+loses as much, and otherwise `wrong`.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 from opwire_checker.formats import Array, format_of, widened
 from opwire_checker.search.comparison import Comparison
 from opwire_checker.search.expectation import MARGIN, Expectation, Noise, confine, distances, finite
+from opwire_checker.search.reflection import Reflections
 
 _NUDGE = 2.0**-40
 """The share of itself by which an operand is moved to find jumps. float64 still resolves that."""
@@ -25,11 +27,16 @@ class Excuses:
 
     def __init__(self, want: Expectation, results: list[Comparison]) -> None:
         self._want, self._gradients = want, [each for each in results if each.is_gradient]
+        self._reflections = Reflections(want)
 
     def sort(self, each: Comparison) -> Iterator[tuple[str, Array]]:
         """The missed elements of each kind."""
         at = each.missed
-        for kind, moves in ("convention", self._by_convention), ("edge", self._by_range):
+        for kind, moves in (
+            ("convention", self._by_convention),
+            ("edge", self._by_range),
+            ("cancellation", self._reflections.moves),
+        ):
             if at.size:
                 # A move of NaN covers any error.
                 is_left = each.error[at] > each.allowed(at) + MARGIN * moves(each, at)

@@ -12,7 +12,7 @@ import numpy as np
 
 from opwire_checker.formats import BY_NUMPY, Array
 from opwire_checker.search.expectation import Noise, jittered
-from opwire_checker.search.ties import shuffling
+from opwire_checker.search.ties import shuffled_in_numpy, shuffled_in_paddle
 from opwire_core.errors import InvalidArgumentError, show, suggest
 
 Function = Callable[..., Any]
@@ -42,21 +42,14 @@ class NumPy:
     def __init__(self, device: Any) -> None:
         self.library: Any = importlib.import_module(self.module)
         self.device = device
-        self._noise: Noise | None = None
-        self._eps = 0.0
 
-    @contextmanager
-    def loosely(self, noise: Noise, eps: float) -> Iterator[None]:
+    def loosely(self, noise: Noise, eps: float) -> AbstractContextManager[Any]:
         """A context in which a function takes the liberties that another implementation may.
 
-        NumPy's unstable sorts put ties in any order. What JAX saves for a backward pass is off by
-        up to `eps` of itself, as flash attention's saved output is.
+        Unstable sorts put ties in any order. What autodiff saves for a backward pass is off by up
+        to `eps` of itself, as flash attention's saved output is.
         """
-        self._noise, self._eps = noise, eps
-        try:
-            yield
-        finally:
-            self._noise = None
+        return shuffled_in_numpy(noise)
 
     def holding(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         """A context in which the library has the dtypes of these arrays."""
@@ -65,7 +58,7 @@ class NumPy:
     def from_numpy(self, array: Array) -> Any:
         if self.device not in (None, "cpu"):
             raise ValueError("NumPy has only 'cpu'")
-        return shuffling(array.copy(), self._noise) if self._noise else array.copy()
+        return np.array(array, order="C")  # of a subclass, within `loosely`
 
     def is_array(self, value: object) -> bool:
         scalars = (np.generic,) if self.library is np else ()
@@ -77,7 +70,7 @@ class NumPy:
         return is_array and not str(value.dtype).startswith("key<")
 
     def to_numpy(self, value: Any) -> Array:
-        return np.array(value)
+        return np.array(value).view(np.ndarray)
 
     def needs_gradient(self, example: Any) -> bool:
         return not dtype_name(example.dtype).startswith("float8")
@@ -99,6 +92,9 @@ class Torch(NumPy):
     imports = "import torch"
     floats = (*NumPy.floats, "bfloat16")
     has_autodiff = True
+
+    def loosely(self, noise: Noise, eps: float) -> AbstractContextManager[Any]:
+        return nullcontext()  # `torch_ops` takes those liberties op by op.
 
     def from_numpy(self, array: Array) -> Any:
         if name := _NARROW.get(array.dtype):
@@ -150,6 +146,17 @@ class Paddle(Torch):
     imports = "import paddle"
     longest_cumprod = 513  # its time grows with the cube of the length
 
+    @contextmanager
+    def loosely(self, noise: Noise, eps: float) -> Iterator[None]:
+        def pack(x: Any) -> Array:
+            return jittered([self.to_numpy(x)], noise, eps)[0]
+
+        with (
+            shuffled_in_paddle(self.library, noise),
+            self.library.autograd.saved_tensors_hooks(pack, self.from_numpy),
+        ):
+            yield
+
     def from_numpy(self, array: Array) -> Any:
         if name := _NARROW.get(array.dtype):
             return self.from_numpy(array.astype(np.float32)).astype(name)
@@ -190,6 +197,16 @@ class Jax(NumPy):
         super().__init__(device)
         self.floats = ("float32", *["float64"] * self.library.config.x64_enabled)
         self.floats += "float16", "bfloat16"
+        self._noise: Noise | None = None
+        self._eps = 0.0
+
+    @contextmanager
+    def loosely(self, noise: Noise, eps: float) -> Iterator[None]:
+        self._noise, self._eps = noise, eps
+        try:
+            yield
+        finally:
+            self._noise = None
 
     def holding(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         return self.library.enable_x64(True) if needs_x64(arrays) else nullcontext()

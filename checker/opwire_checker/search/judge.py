@@ -17,7 +17,7 @@ from opwire_checker.search.expectation import MARGIN, Expectation, UnfitError, f
 from opwire_checker.search.kernel import UNCHECKED, Kernel, MisbehavedError, same
 from opwire_checker.search.regrouping import Regrouping
 
-KINDS = "wrong", "edge", "convention", "unsupported"
+KINDS = "wrong", "cancellation", "edge", "convention", "unsupported"
 _QUICK_LOOK = 3
 """How many samples of a plain implementation's error are taken for a fault of any kind.
 

@@ -19,7 +19,7 @@ class Finding:
     """One input on which a kernel fails, made as small as the search could."""
 
     kind: str
-    """`wrong`, `edge`, `convention` or `unsupported`."""
+    """`wrong`, `cancellation`, `edge`, `convention` or `unsupported`."""
     message: str
     dtype: str
     operands: tuple[Array, ...]

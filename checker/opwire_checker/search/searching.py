@@ -247,8 +247,8 @@ def _add_findings(searches: list[Search], report: Report) -> None:
     wrong = set()
     for (_, turn), (search, faults) in sorted(zip(turns, groups, strict=True), key=lambda x: x[0]):
         kind, direction, _, name = faults[0].key
-        # Where a result is wrong, its misses at edges and conventions most likely have that cause.
-        if kind in ("edge", "convention") and (turn or (direction, name) in wrong):
+        # Where a result is wrong, its excused misses most likely have that cause.
+        if kind not in ("wrong", "unsupported") and (turn or (direction, name) in wrong):
             continue
         if finding := search.finding(faults, len(report.findings)):
             report.findings.append(finding)
