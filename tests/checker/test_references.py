@@ -465,6 +465,27 @@ def test_a_backward_pass_may_read_its_rounded_output_beside_a_jax_reference_that
     first_wrong(reference, backward=partial(backward, share=0.9), **options)
 
 
+def test_a_failing_jax_kernel_is_compiled_for_few_shapes():
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    shapes = set()
+
+    def kernel(x, y):
+        shapes.add(x.shape)
+        return x[::-1] * jax.lax.stop_gradient(y), x[:, ::-1] + y
+
+    inputs = [jax.numpy.ones((6, 8))] * 2
+    report = check(kernel, reference=lambda x, y: (x * y, x + y), inputs=inputs)
+    assert [each.kind for each in report.findings[:3]] == ["wrong"] * 3
+    assert 1 < len(shapes) <= 3
+
+
+def test_a_slight_error_in_large_arrays_ends_the_search_early(monkeypatch):
+    monkeypatch.setattr("opwire_checker.search.searching._EFFORT", 100)
+    options = {"reference": np.negative, "inputs": (np.ones(100, np.float32),)}
+    report = check(lambda x: -1.01 * x, **options)
+    assert (report.ok, report.cases) == (False, 4)
+
+
 def test_a_jax_key_is_passed_as_it_is_and_arrays_in_a_dict_get_a_note():
     jax = pytest.importorskip("jax", reason="JAX is not installed")
 

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +19,8 @@ from opwire_core.errors import InvalidArgumentError, show, suggest
 Function = Callable[..., Any]
 Pullback = Callable[[Sequence[Any], Sequence[Any]], tuple[Sequence[Any], Sequence[Any]]]
 """From operands and seeds, the outputs and the gradients. None is a gradient that was not given."""
+_MANY_SAVED = 32
+"""A JAX function that saves so many arrays, as an unrolled loop does, takes seconds to compile."""
 
 
 def _is_narrow(dtype: object) -> bool:
@@ -35,6 +38,8 @@ class NumPy:
     floats: tuple[str, ...] = ("float32", "float64", "float16")
     has_autodiff = False
     compiles_each_shape = False
+    shrunk_shapes = math.inf
+    """How many smaller shapes a function's findings may be tried in."""
     conjugates_gradients = True
     longest_cumprod = math.inf
     """The longest whose gradient its autodiff finds in reasonable time."""
@@ -191,6 +196,7 @@ class Jax(NumPy):
     imports = "import jax, jax.numpy as jnp"
     has_autodiff = True
     compiles_each_shape = True
+    shrunk_shapes = 2
     conjugates_gradients = False
 
     def __init__(self, device: Any) -> None:
@@ -235,10 +241,15 @@ class Jax(NumPy):
         def run(first: Function, second: Function, operands: Any, seeds: Any) -> Any:
             floats, back, outputs = first(operands)
             # The leaves of `back` are the arrays that the first pass has saved.
+            if len(jax.tree.leaves(back)) >= _MANY_SAVED:
+                self.shrunk_shapes = 0
             return outputs, second(floats, jax.tree.map(self._saved, back), seeds)
 
         # One compilation for each shape is several times quicker than one for each primitive.
-        compiled = jax.jit(first_pass), jax.jit(second_pass)
+        # Optimizing the machine code would take longer than all the runs of it.
+        options = {"xla_backend_optimization_level": 0}
+        quick_jit = partial(jax.jit, compiler_options=options)
+        compiled = quick_jit(first_pass), quick_jit(second_pass)
 
         def quickest(operands: Sequence[Any], seeds: Sequence[Any]) -> Any:
             try:

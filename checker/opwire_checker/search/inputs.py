@@ -32,7 +32,7 @@ Family = Callable[[int, int], Shapes]
 _DRAWN_FREELY = Elementwise | Reduction | Scan | Roll | Detach | Transpose | Matmul
 """The operands and attributes of other ops depend on each other, so only their own cases fit."""
 _ODD_SIZES = (1, 1), (0, 3), (3, 0), (4, 4), (33, 2), (257, 3), (1025, 2), (65, 65)
-_LARGE, _MANY_STEPS = 1 << 16, 64
+LARGE, _MANY_STEPS = 1 << 16, 64
 """From so many elements, or ops in the reference, each pattern is tried in fewer ways."""
 _ROLLS = [
     {"shifts": shifts, "axis": axis} for shifts in (0, -1, 7, 100, -10001) for axis in (-1, 0)
@@ -159,7 +159,7 @@ class Inputs:
         yield self._case(shapes, {})
         if any(x.example is not None for x in self.operands):
             yield self._case(shapes, dict.fromkeys(every, "example"))
-        is_large = sum(map(math.prod, shapes)) >= _LARGE or self.steps >= 4 * _MANY_STEPS
+        is_large = sum(map(math.prod, shapes)) >= LARGE or self.steps >= 4 * _MANY_STEPS
         is_costly = is_large or self.is_costly
         extreme = [*EXTREME, "masked"] if self.format.inexact else ["huge"]
         for turn, pattern in enumerate(

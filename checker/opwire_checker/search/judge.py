@@ -18,10 +18,10 @@ from opwire_checker.search.kernel import UNCHECKED, Kernel, MisbehavedError, sam
 from opwire_checker.search.regrouping import Regrouping
 
 KINDS = "wrong", "cancellation", "edge", "convention", "unsupported"
-_QUICK_LOOK = 3
-"""How many samples of a plain implementation's error are taken for a fault of any kind.
+_LOOKS = 3, 6, 12, 24
+"""The misses are classified after so many samples of a plain implementation's error.
 
-More are taken only for the kinds in `thorough`.
+More samples are then taken only for the kinds in `thorough`.
 """
 
 
@@ -197,7 +197,7 @@ class _Trial:
                 each.take(sample[each.index])
             if want.is_fused and judge.ulp is None:
                 regrouping.forgive(results, count)
-            if count >= _QUICK_LOOK and not any(
+            if count in _LOOKS and not any(
                 kind in thorough and np.isfinite(x.error[at]).any()
                 for x in results
                 for kind, at in sort(x)

@@ -13,7 +13,7 @@ from opwire_checker.case import Case
 from opwire_checker.formats import Array, widened
 from opwire_checker.samples import Shape, ordinary
 from opwire_checker.search.expectation import Expectation, UnfitError
-from opwire_checker.search.inputs import Inputs, Shapes
+from opwire_checker.search.inputs import LARGE, Inputs, Shapes
 from opwire_checker.search.judge import KINDS, Fault, Judge, Outcome, is_narrower
 from opwire_checker.search.kernel import UNCHECKED, MisbehavedError
 from opwire_checker.search.report import SHOWN_WITH_CODE, Finding, Report
@@ -24,7 +24,8 @@ from opwire_core.errors import InvalidArgumentError
 _ENOUGH, _EFFORT = 4, 1e6
 """The search ends once `_ENOUGH` cases are grossly wrong, and it has spent `_EFFORT`.
 
-That is 24 small cases, or fewer large ones.
+That is 24 small cases, or fewer large ones. Slighter errors count only if the elements of their
+cases alone have taken that effort.
 """
 _GROSS = 1 / 8
 _REPEATED = 8
@@ -40,11 +41,13 @@ class Search:
         self.no_gradient: UnfitError | None = None
         """Why the reference last gave no gradient."""
         self._answered: set[tuple[Any, ...]] = set()
+        self._shrunk_shapes: set[object] = set()
+        """The shapes that any finding has been tried in, which need no new compilation."""
         self._sure: list[Fault] = []
         """The wrong values of the first case that had any, which was judged thoroughly."""
 
     def run(self, shapes: Sequence[Shapes] | None, show: Callable[[str], None]) -> None:
-        gross, spent = 0, 0.0
+        gross, spent, spent_on_wrong = 0, 0.0, list[int]()
         for case in self.inputs.cases(shapes, self._suits):
             show(f"{self.dtype}, case {len(self.outcomes)}")
             own = tuple(x.shape for x in case.operands)
@@ -60,8 +63,13 @@ class Search:
             wrong = [each for each in outcome.faults if each.kind == "wrong" and each.name]
             self._sure = self._sure or [each for each in wrong if each.symptom == "value"]
             gross += any(each.severity >= _GROSS for each in wrong)
-            spent += sum(x.size for x in case.operands) * self.inputs.steps + _EFFORT / 24
+            work = sum(x.size for x in case.operands) * self.inputs.steps
+            spent += work + _EFFORT / 24
+            if wrong and self._sure:
+                spent_on_wrong.append(work)
             if gross >= _ENOUGH and spent >= _EFFORT:
+                return
+            if len(spent_on_wrong) >= _ENOUGH and sum(spent_on_wrong) >= _EFFORT:
                 return
 
     def _try(self, case: Case, is_repeated: bool) -> Outcome:
@@ -162,21 +170,21 @@ class Search:
 
         It is None if a thorough judgement finds no fault after all.
         """
-        fault = faults[0]
+        fault, sure = faults[0], next((each for each in faults if each in self._sure), None)
+        is_large = sum(x.size for x in fault.case.operands) >= LARGE
+        if self._sure and not sure and is_large and _needs_confirming(fault):
+            return None  # That would take seconds, and another finding has decided the verdict.
         if fault.kind != "unsupported":
             is_slow = self.inputs.is_sparing or self.inputs.is_costly
             tries = (100, 30, 30)[rank] if rank < SHOWN_WITH_CODE else 0
             tries //= (1 + 2 * is_slow) * (1 if fault.kind == "wrong" else 4)
             recheck = partial(self.recheck, fault, ())
-            shapes = tries // 8 if self.inputs.is_sparing and not self.inputs.op else math.inf
-            fault = Shrinker(fault, recheck, self.inputs.operands, tries).shrunk(shapes)
-        # All but the first fault had only a quick look. That will do for a gross one.
-        if fault.symptom in ("value", "absent") and (
-            fault.kind != "wrong" or fault.severity < _GROSS / 2
-        ):
+            most = math.inf if self.inputs.op else self.judge.kernel.framework.shrunk_shapes
+            shrinker = Shrinker(fault, recheck, self.inputs.operands, tries)
+            fault = shrinker.shrunk(self._shrunk_shapes, most)
+        if _needs_confirming(fault):
             cases = dict.fromkeys([fault.case, *(each.case for each in faults[:2])])
             confirmed = (self.recheck(fault, KINDS, each) for each in cases)
-            sure = next((each for each in faults if each in self._sure), None)
             if not (found := next(filter(None, confirmed), sure)):
                 return None
             fault = found
@@ -253,6 +261,12 @@ def _add_findings(searches: list[Search], report: Report) -> None:
         if finding := search.finding(faults, len(report.findings)):
             report.findings.append(finding)
             wrong |= {(direction, name)} if kind == "wrong" else set()
+
+
+def _needs_confirming(fault: Fault) -> bool:
+    """All but the first fault had only a quick look. That will do for a gross one."""
+    is_gross = fault.kind == "wrong" and fault.severity >= _GROSS / 2
+    return fault.symptom in ("value", "absent") and not is_gross
 
 
 def _rank(fault: Fault) -> tuple[float, bool]:

@@ -29,14 +29,14 @@ class Shrinker:
         self._has_example = any(x.example is not None for x in operands)
         self._seen: set[object] = set()
 
-    def shrunk(self, most_shapes: float) -> Fault:
-        """So many other shapes are tried at most, since each may cost a compilation."""
-        shapes = {_shapes(self._fault.case)}
+    def shrunk(self, shapes: set[object], most_shapes: float) -> Fault:
+        """Other shapes are tried until `shapes` holds so many, as each may cost a compilation."""
+        own = _shapes(self._fault.case)
 
         def adopt(case: Case) -> bool:
-            if len(shapes) <= most_shapes:
+            if len(shapes) < most_shapes and _shapes(case) != own:
                 shapes.add(_shapes(case))
-            return _shapes(case) in shapes and self._adopt(case)
+            return _shapes(case) in {own, *shapes} and self._adopt(case)
 
         while self._tries and any(map(adopt, _smaller(self._fault, self._has_example))):
             pass

@@ -27,7 +27,8 @@ def shuffled_in_numpy(noise: Noise) -> AbstractContextManager[Any]:
 
     replaced: dict[str, Any] = {name: keeping(getattr(np, name)) for name in _DROP_SUBCLASSES}
     replaced |= {name: taking(getattr(np, name)) for name in ("argsort", "argpartition")}
-    return patch.multiple(np, **replaced)
+    context: AbstractContextManager[Any] = patch.multiple(np, **replaced)
+    return context
 
 
 def shuffled_in_paddle(paddle: Any, noise: Noise) -> AbstractContextManager[Any]:
