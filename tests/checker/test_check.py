@@ -203,14 +203,15 @@ def test_beside_a_paddle_reference_a_kernel_may_read_its_rounded_output_and_reor
     code = """
 from functools import partial
 def weights(q, k):
-    return paddle.nn.functional.softmax(q.float() @ k.float().mT / 8**0.5)
+    causal = paddle.ones([q.shape[-2]] * 2).tril().log()
+    return paddle.nn.functional.softmax(q.float() @ k.float().mT / 8**0.5 + causal)
 def attention(q, k, v):
     return (weights(q, k) @ v.float()).astype(v.dtype)
 def flash(g, q, k, v, share):
     sums = share * (g.float() * attention(q, k, v).float()).sum(-1, keepdim=True)
     slopes = weights(q, k) * (g.float() @ v.float().mT - sums) / 8**0.5
     return (slopes @ k.float()).astype(q.dtype), (slopes.mT @ q.float()).astype(k.dtype), None
-q = paddle.ones([2, 5, 8], "bfloat16")
+q = paddle.ones([8, 3, 8], "bfloat16")
 q.stop_gradient = False
 beside = partial(check, attention, reference=attention, inputs=(q, q, q))
 reports = [beside(backward=partial(flash, share=share)) for share in (1, 0.9)]
