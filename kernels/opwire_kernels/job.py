@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,9 +20,6 @@ from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfe
 from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
-
-INSTANT = 0.001
-"""Seconds. Work this short is not worth handing to another thread."""
 
 
 class Download(NamedTuple):
@@ -53,8 +50,9 @@ class Executable:
     """The order in memory of the axes of these inputs."""
     fetch: Sequence[str]
     last_duration: float = field(default=math.inf, init=False)
-    plan_ahead: Callable[[], None] | None = field(default=None, init=False)
-    """Quickly gets plans ready for the lengths that a loop's next calls are likely to have."""
+    """The seconds of its last run, or until then of the run that it was planned ahead from."""
+    successors: Callable[[], Iterable["Executable"]] | None = field(default=None, init=False)
+    """Quickly makes plans for the lengths that a loop's next calls are likely to have."""
 
     def __post_init__(self) -> None:
         outputs, count = self.plan.outputs, len(self.fetch)
@@ -82,15 +80,17 @@ class Executable:
     def compiled(self, check_stop: StopCheck) -> Any:
         return self.executor.compile(check_stop)
 
-    def compile_if_quick(self) -> None:
-        """Compile it for the CPU, unless that means waiting for machine code."""
+    def plan_ahead(self) -> None:
+        """Make its successors. Compile them for the CPU too, if their machine code exists."""
 
         def refuse_to_wait() -> None:
             raise TimeoutError
 
-        if self.backend.device == "cpu":
-            with suppress(TimeoutError):
-                self.compiled(refuse_to_wait)
+        for each in self.successors() if self.successors else ():
+            if self.backend.device == "cpu":
+                with suppress(TimeoutError):
+                    each.compiled(refuse_to_wait)
+                    each.last_duration = self.last_duration
 
 
 @dataclass(slots=True)
@@ -114,10 +114,9 @@ class Job:
     def fetched_types(self) -> list[TensorType]:
         return [each.type for each in self.executable.downloads]
 
-    @property
-    def is_instant(self) -> bool:
-        """Whether it will be over at once, to judge by the last run of its plan."""
-        if self.executable.last_duration >= INSTANT or self.executable.backend.device != "cpu":
+    def ends_within(self, seconds: float) -> bool:
+        """Whether it will, to judge by the last run of its plan. A GPU may always keep it waiting."""
+        if self.executable.last_duration >= seconds or self.executable.backend.device != "cpu":
             return False
         return not self.stored or all(each.backend.device == "cpu" for each in self.stored.values())
 

@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from opwire_core.dtypes import Array, Number, from_numpy
 from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
 from opwire_core.ops.random_bits import threefry
+from opwire_core.ops.slices import concat
 from opwire_core.program import ParsedProgram, StoredId, Template, size_of
 from opwire_core.symbolic import ShapeEnv
 from opwire_core.tracing import trace_with_ranges
@@ -134,7 +135,7 @@ class PlanCache:
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
         found = self._find(key, lengths, if_quick=if_ready)
         if found is None and not if_ready:
-            found = self._make(key, program, inputs, lengths, backend)
+            found = self._make(key, program, stored, backend)
         if found and found.ranges and not found.takes(program.inputs):
             if if_ready:
                 return None
@@ -150,52 +151,57 @@ class PlanCache:
             return found
         family: _Family | None = self._plans.get(key)
         for variant in family.variants if family else ():
-            if (variant.is_quick or not if_quick) and (made := variant.executable_for(lengths)):
-                self._replayed.add((key, lengths), made, made.nbytes)
-                if variant.even_steps:
-                    made.plan_ahead = partial(self._plan_ahead, key, ref(variant), variant.last)
+            if (variant.is_quick or not if_quick) and (made := self._replay(key, variant, lengths)):
                 return made
         return None
 
-    def _plan_ahead(self, key: object, weak: ref[_SymbolicPlan], symbols: Lengths) -> None:
-        """Replay for the lengths that follow these, if that has not been done.
+    def _replay(self, key: object, variant: _SymbolicPlan, lengths: Lengths) -> Executable | None:
+        if made := variant.executable_for(lengths):
+            self._replayed.add((key, lengths), made, made.nbytes)
+            if variant.even_steps:
+                made.successors = partial(self._successors, key, ref(variant), variant.last)
+        return made
+
+    def _successors(
+        self, key: object, weak: ref[_SymbolicPlan], symbols: Lengths
+    ) -> Iterator[Executable]:
+        """Replay for the lengths that follow these, unless that has been done.
 
         It makes several plans, since after the first the planner's code is in the CPU's cache, and
         each takes a third of the time. But it makes no more than the loop has taken steps.
         """
-        variant, made = weak(), None
-        if variant is None or variant.last != symbols:
-            return
-        stop = time.thread_time() + QUICK_SECONDS
-        for _ in range(variant.even_steps):
-            if not variant.is_quick or time.thread_time() + variant.last_duration > stop:
-                break
-            if not (following := variant.executable_for(lengths := variant.next_lengths)):
-                break
-            made = following
-            self._replayed.add((key, lengths), made, made.nbytes)
-            made.compile_if_quick()
-        if made:
-            made.plan_ahead = partial(self._plan_ahead, key, weak, variant.last)
+        if (variant := weak()) and variant.last == symbols:
+            stop = time.thread_time() + QUICK_SECONDS
+            for _ in range(variant.even_steps):
+                is_in_time = variant.is_quick and time.thread_time() + variant.last_duration <= stop
+                if not (made := is_in_time and self._replay(key, variant, variant.next_lengths)):
+                    return
+                yield made
 
     def _make(
         self,
         key: tuple[object, ...],
         program: ParsedProgram,
-        inputs: Sequence[Any],
-        lengths: Lengths,
+        stored: Mapping[str, TensorType],
         backend: Backend,
     ) -> Executable:
+        inputs, lengths = _signature(program, stored)
         family: _Family | None = self._plans.get(key)
-        key_bytes = program.template.nbytes + size_of((key, lengths, lengths)) if not family else 0
-        if family is None:
+        if family:
+            family = family.having_seen(lengths)
+            symbols = family.symbols
+        else:
+            family = _Family(lengths, (None,) * len(lengths))
+            growing = _lengths_that_will_grow(program, stored)
+            symbols = tuple([lengths.index(each) if each in growing else None for each in lengths])
+        key_bytes = program.template.nbytes + size_of((key, lengths, lengths))
+        if symbols.count(None) == len(symbols):
             planned = _plan(program, inputs, lengths, backend.supports)
             made = _executable(program, *planned, backend, key_bytes)
             self._plans.add((key, lengths), made, made.nbytes)
-            self._plans.add(key, _Family(lengths, (None,) * len(lengths)), key_bytes)
+            self._plans.add(key, family, key_bytes)
             return made
-        family = family.having_seen(lengths)
-        variant = _plan_symbolically(program, inputs, family, backend, key)
+        variant = _plan_symbolically(program, inputs, lengths, symbols, backend, key_bytes)
         variants = (variant, *family.variants[: MAX_VARIANTS - 1])
         nbytes = sum(each.latest.nbytes + each.env_bytes for each in variants)
         self._plans.add(key, family._replace(variants=variants), nbytes)
@@ -204,13 +210,33 @@ class PlanCache:
         return made
 
 
+def _lengths_that_will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> set[int]:
+    """A guess, which spares a loop one planning. If it is wrong, the next call is planned anyway.
+
+    A program that appends to every tensor that it is given for good is growing a cache. So the
+    cache's length will change, and so will the positions just past its end.
+    """
+    donated, lengths = set(program.donate), set[int]()
+    for step in program.template.steps if donated else ():
+        if step.op == concat.name and step.args[0] in donated:
+            donated.remove(step.args[0])
+            axis: Any = dict(step.attrs)["axis"]
+            lengths.update(stored[step.args[0]].shape[axis:][:1])
+    return set() if donated else {each + more for each in lengths if each > 1 for more in (0, 1)}
+
+
 def _plan_symbolically(
-    program: ParsedProgram, inputs: Sequence[Any], family: _Family, backend: Backend, key: object
+    program: ParsedProgram,
+    inputs: Sequence[Any],
+    lengths: Lengths,
+    varying: Sequence[int | None],
+    backend: Backend,
+    key_bytes: int,
 ) -> _SymbolicPlan:
-    lengths = family.lengths
-    symbols = sorted({position for position in family.symbols if position is not None})
+    """`varying` is as `_Family.symbols`."""
+    symbols = sorted({position for position in varying if position is not None})
     index = {position: len(lengths) + number for number, position in enumerate(symbols)}
-    picks = [own if first is None else index[first] for own, first in enumerate(family.symbols)]
+    picks = [own if first is None else index[first] for own, first in enumerate(varying)]
 
     # An `itemgetter` of one item gives no tuple.
     expected = (
@@ -227,8 +253,7 @@ def _plan_symbolically(
     made, ranges, orders = _plan(program, inputs, expected((*lengths, *env.inputs)), supports)
     place = env.capture(made)
     env.close(place)
-    nbytes = program.template.nbytes + size_of((key, lengths, lengths))
-    first = _executable(program, env.hint_at(place), ranges, orders, backend, nbytes)
+    first = _executable(program, env.hint_at(place), ranges, orders, backend, key_bytes)
     return _SymbolicPlan(env, place, symbols, expected, lengths, first, len(env) * _ENV_ENTRY_BYTES)
 
 

@@ -54,7 +54,7 @@ class Embedded:
         try:
             request = route.read(body or {}, Holdings(engine.stored_types, _templates))
             job = engine.prepare(request.program)
-            if job.executable.plan_ahead:
+            if job.executable.successors:
                 job.executable.plan_ahead()
             if watch:
                 watch.lap("plan")

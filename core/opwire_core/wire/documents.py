@@ -11,6 +11,7 @@ from opwire_core.requests import Document, check_count
 
 _TENSORS = frozenset({"grad_out", "out", "tensor"})
 _MAPS_OF_TENSORS = frozenset({"inputs", "outputs", "grads"})
+_OF_PROGRAMS = frozenset({"template", "parameters", "steps", "fetch", "keep", "release", "device"})
 
 Convert = Callable[[Any], object]
 
@@ -54,6 +55,8 @@ def map_values(document: Document, convert: Convert) -> Document:
 
 
 def _is_operand(field: str, op: Op | None) -> bool:
+    if field in _OF_PROGRAMS:  # which spares a look at every op
+        return False
     if op is None:
         stem = field.rstrip(digits)
         return any(field in each.operands or stem in each.operands for each in OPS.values())

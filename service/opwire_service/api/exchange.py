@@ -38,6 +38,7 @@ class _HttpCaller:
         self.owner = owner_of(http.scope)
         client = headers.get(b"opwire-affinity", b"").decode("latin-1")
         self.tenant: Tenant = self.owner or address_of(http.scope), client
+        self.connection: object = id(http.scope[TRANSPORT]) if TRANSPORT in http.scope else None
         self.body_size = None if declared is None else int(declared)
         is_unframed = declared is None and http.scope.get("http_version", "1")[0] != "1"  # HTTP/2
         self.has_more = bool(self.body_size) or b"transfer-encoding" in headers or is_unframed

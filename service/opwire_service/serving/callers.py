@@ -37,6 +37,8 @@ class Caller(Source, Protocol):
     owner: str
     """Whose stored tensors the request sees."""
     tenant: Tenant
+    connection: object
+    """Tells its connection from the others, if the server is ours and carries one request on each."""
     body_size: int | None
     """As the request declares it, if it does."""
 

@@ -40,6 +40,13 @@ QUICK_TENSORS = 128
 """The same, for the tensors in any reply."""
 QUICK_SCAN = 1 << 20
 """The same, for the bytes of JSON that are only scanned, to estimate what parsing them takes."""
+QUICK_JOB, QUICK_JOB_ALONE = 0.001, 0.01
+"""The same, for the seconds of a job; and for that of a caller who has the server to itself.
+
+The way to a thread and back is a tenth of such a job. A newcomer waits for at most one.
+"""
+ALONE_AFTER = 1.0
+"""The seconds for which no other connection must have sent work."""
 MANY_OBJECTS = 32 << 20
 """Bytes of Python objects that would take the garbage collector tens of milliseconds."""
 PYTHON_THREADS = 2
@@ -58,6 +65,8 @@ class Pipeline:
             partial(Lru, TABLE_BYTES)
         )
         """Each owner's templates."""
+        self._last_connection: object = None
+        self._last_switch = 0.0
 
     def set_owners(self, owners: Collection[str]) -> None:
         """Drop the tensors and the templates of any other owner."""
@@ -71,6 +80,11 @@ class Pipeline:
         waiting = self.admission.pending, self.for_python.waiting, self.for_jobs.waiting
         return sum(map(len, waiting))
 
+    def is_alone(self, caller: Caller) -> bool:
+        """Whether all the work, now and of late, has come from this caller's connection."""
+        is_only = self.admission.in_flight == 1 and caller.connection is not None
+        return is_only and time.monotonic() > self._last_switch + ALONE_AFTER
+
     def check_ready(self) -> None:
         """Raise if a balancer should send its work elsewhere. Being busy is no reason."""
         self.admission.check_open()
@@ -80,6 +94,9 @@ class Pipeline:
 
     async def serve(self, caller: Caller, format: Format) -> Reply:
         """The reply, which counts against the limits until it is closed. Raises `OpwireError`."""
+        if caller.connection != self._last_connection:
+            self._last_switch = time.monotonic() if self._last_connection else 0
+            self._last_connection = caller.connection
         try:
             return await _InFlight(self, caller, format).serve()
         except MemoryError:
@@ -137,7 +154,7 @@ class _InFlight:
         request, buffers, check_filled = await self._decode()
         self._watch.lap("decode")
         job = await self._plan(request.program)
-        self._plan_ahead = job.executable.plan_ahead
+        self._plan_ahead = job.executable.plan_ahead if job.executable.successors else None
         self._watch.lap("plan")
         fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
         numbers = footprints.json_numbers(self._format.written_as_json(fetched))
@@ -152,11 +169,12 @@ class _InFlight:
             check_filled()
             content_ids.check_claims(request.program)
             self._watch.lap("decode")
-            if job.executable.last_duration == math.inf:  # else it has run, and so is compiled
+            if job.executable.last_duration == math.inf:  # else it is compiled
                 self._timed("compile", job.executable.compiled)
             return request.reply(self._timed("run", job.run))
 
-        if job.is_instant and not content_ids.claimed(request.program):
+        quick = QUICK_JOB_ALONE if self._pipeline.is_alone(self._caller) else QUICK_JOB
+        if job.ends_within(quick) and not content_ids.claimed(request.program):
             document = run()
         else:
             document = await self._pipeline.for_jobs.run(

@@ -9,6 +9,8 @@ import pytest
 
 from opwire_core.errors import LimitExceededError
 from opwire_core.ops.slices import Box
+from opwire_core.program import StoredId
+from opwire_core.requests import read_program, read_put
 from opwire_core.symbolic import ShapeEnv
 from opwire_kernels import plan_cache
 from opwire_kernels.cpu import CpuBackend, compiler
@@ -81,6 +83,24 @@ def test_a_growing_cache_is_planned_twice_and_compiled_once(rng, plans, monkeypa
     assert len(plans) == 2
 
 
+@pytest.mark.parametrize(("start", "expected"), [(20, 1), (4, 2)], ids=["right", "wrong"])
+def test_a_cache_that_is_appended_to_is_guessed_to_grow(rng, plans, start, expected):
+    """A width of 5 is taken for the length that follows 4."""
+    engine, rows = EngineTarget(BACKEND).engine, rng.random((40, 5), np.float32)
+    engine.prepare(read_put(f"t{start}", {"tensor": rows[:start]}).program).run()
+    plans.clear()
+    for t in range(start, start + 9):
+        steps = [
+            step("slice", "rows", out="row", axes=0, starts=t, stops=t + 1),
+            step("concat", "old", "row", out="new", axis=0),
+        ]
+        inputs = {"rows": rows, "old": StoredId(f"t{t}")}
+        fields = {"keep": {"new": f"t{t + 1}"}, "donate": ["old"], "fetch": ["new"]}
+        program = read_program({"steps": steps, "inputs": inputs, **fields}).program
+        np.testing.assert_array_equal(engine.prepare(program).run()["new"], rows[: t + 1])
+    assert len(plans) == expected
+
+
 def is_ready(target, program):
     with patch.object(ShapeEnv, "replay", lambda *_: None):
         return target.prepare(*program, if_planned=True) is not None
@@ -94,7 +114,7 @@ def test_lengths_that_grow_evenly_are_planned_ahead(rng, monkeypatch, lengths, f
     monkeypatch.setattr(plan_cache, "QUICK_SECONDS", math.inf)
     target = EngineTarget(BACKEND)
     *_, job = (target.prepare(*decoding(rng, t)) for t in (18, 20, *lengths))
-    assert bool(job.executable.plan_ahead) == bool(following)
+    assert bool(job.executable.successors) == bool(following)
     for _ in following:  # however often it is asked
         job.executable.plan_ahead()
     assert [

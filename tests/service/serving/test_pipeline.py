@@ -26,7 +26,7 @@ class Trickle:
     """Sends a document in a few pieces, and then stays, or `leaves`."""
 
     owner, tenant, body_size, has_more = "", ("", ""), None, True
-    has_sent_all = False
+    has_sent_all, connection = False, None
 
     def __init__(self, document, leaves=False):
         self._rest, self.leaves = memoryview(json.dumps(document).encode()), leaves
