@@ -10,16 +10,16 @@ from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch, 
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
-"""How many rows or columns of the matrix are read side by side.
+"""How many rows of the matrix `sum_of_rows` reads side by side.
 
 They are spaced evenly, so each moves straight on through memory, as the CPU's prefetcher expects.
 """
 SUMS_BYTES = 16 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
-DEPTH = 4096
+DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
-_AHEAD = 512
-"""How many bytes ahead it prefetches, since the CPU's own prefetcher stops at each page's end."""
+_AHEAD = 8 << 10
+"""It prefetches whole columns, at least so many bytes ahead, to cover the latency of memory."""
 
 
 def sum_of_rows(target: Target, product: Product) -> None:
@@ -66,7 +66,7 @@ def sum_of_rows(target: Target, product: Product) -> None:
 def dot_products(target: Target, product: Product) -> None:
     """For a column-major matrix: each result is the dot product of a column with a row of `x`."""
     dtype, size = product.dtype, product.dtype.itemsize
-    lanes, streams = 2 * lanes_for(target, dtype), STREAMS // 2
+    lanes = 2 * lanes_for(target, dtype)
 
     for unit in units(product):
         x = Matrix(dtype, unit.scratch, unit.step * size, size)
@@ -79,40 +79,31 @@ def dot_products(target: Target, product: Product) -> None:
                     line = unit.x.read(dtype, unit.x.at(row, start + k), chunk, left)
                     store(x.at(row, k), line, chunk, None if left is None else ActiveLanes(0, left))
             y = unit.y.from_(start, 0)._replace(row_step=product.y.itemsize)
-            spacing = (unit.columns + (streams - 1)) // streams
-            for first in loop(0, spacing):
-                # Columns past the end repeat the last one, and are not stored.
-                columns = [first + at * spacing for at in range(streams)]
-                starts = [y.at(0, minimum(column, unit.columns - 1)) for column in columns]
+            columns_ahead = (depth * y.row_step + (_AHEAD - 1)) // (depth * y.row_step)
+            for column in loop(0, unit.columns):
+                line, ahead = y.from_(0, column), columns_ahead * y.column_step
                 for row in loop(0, unit.rows):
-                    totals = _dots(target, x.from_(row, 0), y, starts, depth, lanes)
-                    for column, total in zip(columns, totals, strict=True):
-                        with when(column < unit.columns):
-                            address, value = unit.out.at(row, column), Variable(total)
-                            with when(start > 0):
-                                value.value += load(dtype, address)
-                            store(address, value.value)
+                    total = Variable(_dot(target, x.from_(row, 0), line, depth, ahead))
+                    with when(start > 0):
+                        total.value += load(dtype, unit.out.at(row, column))
+                    store(unit.out.at(row, column), total.value)
 
 
-def _dots(
-    target: Target, x: Matrix, y: Matrix, starts: list[Value], depth: Value, lanes: int
-) -> list[Value]:
-    """The dot product of the first row of `x` with each column of `y` that starts at `starts`."""
-    dtype = x.dtype
-    sums = [Variable(number(0, dtype), lanes) for _ in starts]
+def _dot(target: Target, x: Matrix, y: Matrix, depth: Value, ahead: Value) -> Value:
+    """The first row of `x` times the first column of `y`. It prefetches so many bytes `ahead`."""
+    dtype, lanes = x.dtype, 2 * lanes_for(target, x.dtype)
+    total = Variable(number(0, dtype), lanes)
 
     def add(k: Value, left: Value | None) -> None:
-        factor = x.read(dtype, x.at(0, k), lanes, left)
-        for start, total in zip(starts, sums, strict=True):
-            address = start + k * y.row_step
-            prefetch(address + _AHEAD)
-            total.value = multiply_add(
-                target, factor, y.read(dtype, address, lanes, left), total.value
-            )
+        for offset in range(0, lanes * y.dtype.itemsize, CACHE_LINE):
+            prefetch(y.at(k, 0) + ahead + offset)
+        factors = x.read(dtype, x.at(0, k), lanes, left), y.read(dtype, y.at(k, 0), lanes, left)
+        total.value = multiply_add(target, *factors, total.value)
 
     whole = depth & -lanes
     for k in loop(0, whole, lanes):
         add(k, None)
     with when(whole < depth):
         add(whole, depth - whole)
-    return [fold_lanes(operator.add, total.value, lanes) for total in sums]
+    result: Value = fold_lanes(operator.add, total.value, lanes)
+    return result
