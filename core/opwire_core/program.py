@@ -2,10 +2,10 @@
 
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -68,10 +68,7 @@ class Template:
     def bind(self, lengths: Iterable[Any]) -> tuple[Step, ...]:
         """The steps, with these lengths in their blanks."""
         remaining = iter(lengths)
-        return tuple(
-            step._replace(attrs=fill_blanks(step.attrs, remaining)) if step.attrs else step
-            for step in self.steps
-        )
+        return tuple([_with_attrs(step, fill_blanks, remaining) for step in self.steps])
 
 
 class Blank(NamedTuple):
@@ -85,11 +82,13 @@ _templates: WeakValueDictionary[tuple[Step, ...], Template] = WeakValueDictionar
 def lift(steps: Iterable[Step]) -> tuple[Template, tuple[int, ...]]:
     """Split steps into their template and their lengths."""
     lengths: list[int] = []
-    blank = tuple(
-        step._replace(attrs=take_lengths(step.attrs, lengths)) if step.attrs else step
-        for step in steps
-    )
+    blank = tuple([_with_attrs(step, take_lengths, lengths) for step in steps])
     return _templates.get(blank) or _templates.setdefault(blank, Template(blank)), tuple(lengths)
+
+
+def _with_attrs(step: Step, change: Callable[[Attrs, Any], Attrs], lengths: object) -> Step:
+    op, args, attrs, out, label = step
+    return Step(op, args, change(attrs, lengths), out, label) if attrs else step
 
 
 def take_lengths(attrs: Iterable[tuple[str, Any]], lengths: list[Any]) -> Attrs:
@@ -117,7 +116,11 @@ def fill_blanks(attrs: Attrs, lengths: Iterator[Any]) -> Attrs:
 
 def size_of(value: object) -> int:
     """The bytes of nested tuples. They are measured, since callers choose how long a name is."""
-    return sys.getsizeof(value) + (sum(map(size_of, value)) if isinstance(value, tuple) else 0)
+    total, level = 0, [value]
+    while level:
+        total += sum(map(sys.getsizeof, level))
+        level = list(chain.from_iterable([each for each in level if isinstance(each, tuple)]))
+    return total
 
 
 @dataclass(slots=True)

@@ -265,7 +265,7 @@ def _read_step(step: object, label: str) -> Step:
         op = None if name == GRAD else ops.lookup(name)
         label = f"{label} ({name})"
         given = fields.get("args", [] if op and not op.operands else None)
-        args = tuple(read_name(arg, "args") for arg in expect(given, list, "args"))
+        args = tuple([read_name(arg, "args") for arg in expect(given, list, "args")])
         if not (takes_operands(op, len(args)) if op else len(args) in (2, 3)):
             expected = describe_operands(op) if op else "an output, a value and maybe a seed"
             raise InvalidArgumentError(f"args: got {len(args)}, expected {expected}")

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from opwire_core.dtypes import DType
@@ -94,8 +93,10 @@ class ShapeEnv:
         key: Hashable = id(value)
         # Equal constants are one, but for floats, since 0.0 equals -0.0.
         if _INEXACT.isdisjoint(map(type, value if isinstance(value, tuple) else [value])):
-            with suppress(TypeError):
+            try:  # noqa: SIM105 (`suppress` would take most of this method's time)
                 key = hash(value), type(value), value
+            except TypeError:
+                pass
         if (place := self._places.get(key)) is None:
             place = self._places[key] = len(self._values)
             self._values.append(value)
@@ -111,7 +112,7 @@ class ShapeEnv:
         if seen := self._seen.get(id(value)):
             return seen[1]
         place, (build, parts) = None, _take_apart(value)
-        places = list(map(self._dynamic_place, parts))
+        places = [None if type(x) in self._static else self._dynamic_place(x) for x in parts]
         if places.count(None) < len(places):
             pairs = zip(parts, places, strict=True)
             args = [self._constant(part) if own is None else own for part, own in pairs]

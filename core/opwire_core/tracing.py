@@ -122,9 +122,10 @@ class _Tracer:
         return found
 
     def _operands(self, names: Sequence[str]) -> list[Node]:
-        if all(name in self._numbers for name in names):
-            return [self.tensor(name) for name in names]
-        self._used_weakly.update(name for name in names if name in self._numbers)
+        numbers = list(filter(self._numbers.__contains__, names))
+        if len(numbers) in (0, len(names)):
+            return list(map(self.tensor, names))
+        self._used_weakly.update(numbers)
         return [
             scalar.weak(self._numbers[name], name) if name in self._numbers else self.tensor(name)
             for name in names

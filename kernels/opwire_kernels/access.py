@@ -79,6 +79,8 @@ class Access(NamedTuple):
 
     def coalesced(self) -> "Access":
         """An equal access in as few axes as possible. That of a single element has none."""
+        if len(self.axes) == 1 and self.axes[0].stride == 1 != self.axes[0].length:
+            return self
         axes: list[Axis] = []
         for axis in self.axes:
             length, stride, shift = axis
@@ -109,7 +111,7 @@ class Access(NamedTuple):
     def broadcast(self, shape: Shape) -> "Access":
         axes = [Axis(1, 0)] * (len(shape) - len(self.axes)) + list(self.axes)
         pairs = zip(axes, shape, strict=True)
-        return self.with_axes(axis if axis.length == n else Axis(n, 0) for axis, n in pairs)
+        return self.with_axes([axis if axis.length == n else Axis(n, 0) for axis, n in pairs])
 
     def permuted(self, order: Sequence[int]) -> "Access":
         return self.with_axes(self.axes[axis] for axis in order)

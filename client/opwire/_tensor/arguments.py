@@ -22,8 +22,10 @@ def read_integers(given: object, field: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
     if type(given) is int:
         return (given,)
-    plain: Any = given.tolist() if hasattr(given, "tolist") else given
-    items = plain if isinstance(plain, _SEQUENCES) else [plain]
+    plain: Any = given
+    if not isinstance(items := plain, _SEQUENCES):
+        plain = plain.tolist() if hasattr(plain, "tolist") else plain
+        items = plain if isinstance(plain, _SEQUENCES) else [plain]
     try:
         return tuple(map(operator.index, items))
     except TypeError:

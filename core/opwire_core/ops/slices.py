@@ -110,7 +110,7 @@ class Box(NamedTuple):
     def of(cls, shape: Shape, cuts: dict[int, slice]) -> "Box":
         """The box that Python's slices of some axes select."""
         runs = [_run(n, cuts[axis]) if axis in cuts else (0, 1, n) for axis, n in enumerate(shape)]
-        return cls(*(tuple(run[field] for run in runs) for field in range(3)))
+        return cls(*zip(*runs, strict=True)) if runs else cls((), (), ())
 
 
 def _run(length: int, cut: slice) -> tuple[int, int, int]:

@@ -5,7 +5,7 @@ as long as its small temporaries fit their places in the arena.
 """
 
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
@@ -160,7 +160,7 @@ class _Linker:
             *map(self.places.__getitem__, launch.inputs),
             *buffers,
         ]
-        return [number, skips, len(frame), *(each for place in frame for each in place[:2])]
+        return [number, skips, len(frame), *[each for place in frame for each in place[:2]]]
 
     def _in_place(
         self, index: int, launch: Launch, slots: dict[int, Slot], dying: dict[Slot, Place]
@@ -168,10 +168,10 @@ class _Linker:
         """The outputs that take over a dying input's place, and how many loops that saves."""
         kernel, sizes, _ = self._kernels[self._numbers[index]]
         made: dict[int, Place] = {}
-        reads, skips = Counter(launch.inputs if kernel.in_place else ()), 0
+        reads, skips = launch.inputs.count, 0
         for output, input, skipped_loops in kernel.in_place:
             own, slot = output - kernel.inputs, launch.inputs[input]
-            if own in made or reads[slot] > 1 or self._plan.nbytes.get(slot) != sizes[own]:
+            if own in made or reads(slot) > 1 or self._plan.nbytes.get(slot) != sizes[own]:
                 continue
             is_result = slots[own] in self.results
             if slot in dying and not (is_result and dying[slot].block == ARENA):

@@ -67,7 +67,7 @@ def _is_row_result(node: Node, rows: int) -> bool:
 def schedule(outputs: Sequence[Node]) -> list[list[Node]]:
     """The work behind `outputs`, in order: elementwise nodes in groups, and other nodes alone."""
     nodes = [node for node in ancestors(outputs) if node.op is not view and not is_leaf(node)]
-    scheduler = _Scheduler(Counter(map(storage, [*outputs, *(x for n in nodes for x in n.args)])))
+    scheduler = _Scheduler(Counter(map(storage, [*outputs, *[x for n in nodes for x in n.args]])))
     for node in nodes:
         pacing.check()
         scheduler.visit(node)
@@ -103,7 +103,7 @@ class _Scheduler:
             self._done.append([node])
         else:
             (group.nodes if isinstance(node.op, Elementwise) else group.followers).append(node)
-            group.inputs.update(arg for arg in node.args if arg not in self._waits_in)
+            group.inputs.update([arg for arg in node.args if arg not in self._waits_in])
             self._waits_in[node] = group
             self._charge(group, -_bytes(node))
         for buffer in map(storage, node.args):
@@ -151,10 +151,10 @@ class _Scheduler:
         group.excess += nbytes
 
     def _require(self, node: Node) -> None:
-        if storage(node) in self._waits_in:
+        if (buffer := storage(node)) in self._waits_in:
             self._make_room()
-        if group := self._waits_in.get(storage(node)):
-            self._close(group)
+            if group := self._waits_in.get(buffer):
+                self._close(group)
 
     def _make_room(self) -> None:
         """Before more is allocated, emit the groups that hold the most, if they hold too much."""

@@ -47,7 +47,7 @@ def _reads(group: Sequence[Node]) -> list[Node]:
     if not _is_region(group):
         return list(group[0].args)
     inside = set(group)
-    return list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside))
+    return list(dict.fromkeys([arg for node in group for arg in node.args if arg not in inside]))
 
 
 def _single(node: Node) -> Task:
@@ -105,7 +105,7 @@ def _constant(node: Node, known: Mapping[str, float]) -> float | None:
 
 def _instruction(node: Node, index: Mapping[Node, int]) -> Instruction:
     assert isinstance(node.op, Elementwise)
-    args = tuple(index[arg] for arg in node.args)
+    args = tuple(map(index.__getitem__, node.args))
     return Instruction(
         node.op.name, args, node.attrs, node.dtype, node.op.parameters, _is_guarded(node)
     )

@@ -47,7 +47,7 @@ def plan(
     slots: dict[Node, Slot] = {}
 
     def slots_of(nodes: Sequence[Node]) -> tuple[Slot, ...]:
-        return tuple(slots.setdefault(node, len(slots)) for node in nodes)
+        return tuple([slots.setdefault(node, len(slots)) for node in nodes])
 
     launches, tasks = [], dict[Task, Task]()
     for time, (task, inputs, stored) in enumerate(calls):

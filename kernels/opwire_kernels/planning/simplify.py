@@ -46,7 +46,8 @@ def simplify(
     def merge(node: Node) -> Node:
         """The first node that equals this one. A rewrite may have put new nodes beneath it."""
         if node not in settled:
-            node.args = tuple(map(merge, node.args))
+            if not settled.issuperset(node.args):
+                node.args = tuple(map(merge, node.args))
             # 0.0 equals -0.0, but their texts differ.
             attrs = (node.attrs, repr(node.attrs)) if node.op is scalar else node.attrs
             node = merged.setdefault((node.op, node.args, attrs, node.dtype, node.shape), node)
@@ -54,13 +55,13 @@ def simplify(
         return node
 
     nodes = ancestors(outputs)
-    uses = Counter([*outputs, *(arg for node in nodes for arg in node.args)])
+    uses = Counter([*outputs, *[arg for node in nodes for arg in node.args]])
     halves = HalfProducts(replaced, uses, supports)
     padded = PaddedSums(replaced, uses, _rewrite)
     products: set[Node] = set()
     """The nodes that are a matrix product which nothing else uses."""
     for node, step in zip(nodes, _steps(nodes), strict=True):
-        args = tuple(replaced[arg] for arg in node.args)
+        args = tuple(map(replaced.__getitem__, node.args))
         new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=step)
         if joined := padded.rewrite(node):
             replaced[node] = merge(joined)
@@ -113,7 +114,7 @@ def _rewrite(node: Node) -> Node:
 
 def _with_args(node: Node, args: Sequence[Node]) -> Node:
     """The node with these arguments. It is made anew, since it must be younger than they are."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if tuple(args) == node.args:
         return node
     return Node(node.op, tuple(args), node.attrs, node.dtype, node.shape, step=node.step)
 

@@ -38,7 +38,7 @@ class Caller(Source, Protocol):
     """Whose stored tensors the request sees."""
     tenant: Tenant
     connection: object
-    """Tells its connection from the others, if the server is ours and carries one request on each."""
+    """Tells its connection from the others. It is None under a server that is not ours."""
     body_size: int | None
     """As the request declares it, if it does."""
 

@@ -49,6 +49,8 @@ ALONE_AFTER = 1.0
 """The seconds for which no other connection must have sent work."""
 MANY_OBJECTS = 32 << 20
 """Bytes of Python objects that would take the garbage collector tens of milliseconds."""
+CHECK_EVERY = 16 << 10
+"""The bytes of new nodes after which planning looks at its deadline and its turn."""
 PYTHON_THREADS = 2
 """Threads for work that holds the GIL. Each one more makes the event loop wait longer for it."""
 
@@ -243,7 +245,8 @@ class _InFlight:
                 budget += asyncio.run_coroutine_threadsafe(self._memory.double(), loop).result()
             if budget < 0:
                 raise _OverBudgetError
-            pacing.check()
+            if budget % CHECK_EVERY + size >= CHECK_EVERY:
+                pacing.check()
 
         with suppress(_OverBudgetError), pacing.counted_by(count):
             return self._engine.prepare(program, self._caller.owner)
