@@ -29,7 +29,12 @@ def reshape(x: Tensor, shape: Integers, name: Name = None) -> Tensor:
     >>> reshape(ones([2, 6]), [0, -1, 2]).shape
     [2, 3, 2]
     """
-    return checked(x, "x")._reshaped(Composite(_reshape, (read_integers(shape, "reshape: shape"),)))
+    return checked(x, "x")._view(_reshaping(read_integers(shape, "reshape: shape")), may_copy=True)
+
+
+@lru_cache(maxsize=256)
+def _reshaping(shape: Shape) -> ViewOp:
+    return ViewOp(Composite(_reshape, (shape,)), RESTORE_SHAPE)
 
 
 def _reshape(shape: Shape, x: Tracer) -> Tracer:

@@ -39,7 +39,7 @@ class Pointer(NamedTuple):
     step: int = 0
 
     def plus(self, nbytes: int) -> "Pointer":
-        return Pointer(self.buffer, self.offset + nbytes, self.step)
+        return Pointer(self.buffer, self.offset + nbytes, self.step) if nbytes else self
 
 
 class Tiling(NamedTuple):
