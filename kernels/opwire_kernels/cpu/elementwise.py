@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from opwire_core.dtypes import Kind, int32, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
-from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, store
+from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch, store
 from opwire_kernels.formulas import Formula
 from opwire_kernels.language import (
     Value,
@@ -25,6 +26,8 @@ from opwire_kernels.language import (
 
 CHEAP = 40
 """A formula that costs less is recorded twice, so that its main loop need not check for its end."""
+AHEAD = 2048
+"""How many bytes ahead it prefetches. The CPU's own prefetcher starts anew at each page."""
 LONG = 24
 """The cost from which an op's own steps, and not memory, set its speed."""
 
@@ -55,6 +58,8 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
     origins = [stage.pointer() for _ in formula.inputs]
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
+    sizes = [0 if each.is_uniform else each.dtype.itemsize for each in formula.inputs]
+    sizes += [formula.dtype_of(value).itemsize for value in formula.outputs]
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
         active = None if left is None else ActiveLanes(0, left)
@@ -64,6 +69,9 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
             else load(each.dtype, source + at * each.dtype.itemsize, lanes, active)
             for source, each in zip(sources, formula.inputs, strict=True)
         ]
+        for address, size in zip([*sources, *targets], sizes, strict=True):
+            for offset in range(0, lanes * size, CACHE_LINE):
+                prefetch(address + at * size + (AHEAD + offset))
         outputs, failed = evaluate(formula, inputs)
         for address, output, value in zip(targets, outputs, formula.outputs, strict=True):
             store(address + at * formula.dtype_of(value).itemsize, output, lanes, active)

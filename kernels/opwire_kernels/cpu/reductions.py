@@ -221,9 +221,12 @@ def _down_columns(target: Target, kind: Pass) -> None:
             active, accumulator = ActiveLanes(0, columns - column), Variable(io.empty, lanes)
             with when(taken > 0):
                 accumulator.value = reload(open_accumulators + column * slot, io.empty, lanes)
-            for row in loop(0, height):
-                own = io.read((done + row) * inner + column, position + row, lanes, active)
-                accumulator.value = io.reducer.combine(accumulator.value, own)
+            is_whole = active.high >= lanes
+            for applies, mask in (is_whole, None), (~is_whole, active._replace(is_partial=True)):
+                with when(applies):
+                    for row in loop(0, height):
+                        own = io.read((done + row) * inner + column, position + row, lanes, mask)
+                        accumulator.value = io.reducer.combine(accumulator.value, own)
             with when(height == due):
                 io.write(
                     chunk * inner + first_column + column, accumulator.value, count, lanes, active

@@ -29,7 +29,7 @@ LONG_TILE = 8 * TILE
 """The elements of a tile, where a region has one stage and so needs no scratch memory."""
 COLUMNS_TILE = 4 * TILE
 """Columns' accumulators are saved and loaded once for each tile, so it needs several rows."""
-ROWS_TILE = 2 * TILE
+ROWS_TILE = 4 * TILE
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand is read in place."""
 MAX_FUSED_ROW = 1 << 17

@@ -33,6 +33,8 @@ class ActiveLanes(NamedTuple):
 
     low: Value | Literal[0]
     high: Value
+    is_partial: bool = False
+    """Whether some lanes are known to be left out. A loop then works out its mask only once."""
 
 
 def lane_numbers(lanes: int, dtype: DType = int32) -> Value:
@@ -79,10 +81,12 @@ def load(
         return Complex(where(_mask(active, lanes), real, fill) if active and fill else real, imag)
     if active is None:
         return add("load", dtype, lanes, address)
+    if active.is_partial:
+        some = add("load", dtype, lanes, address, mask := _mask(active, lanes))
+        return where(mask, some, fill) if fill else some
     result = Variable(constant(0, dtype), lanes)
     with when(~_is_whole(active, lanes), is_rare=True):
-        some = add("load", dtype, lanes, address, mask := _mask(active, lanes))
-        result.value = where(mask, some, fill) if fill else some
+        result.value = load(dtype, address, lanes, active._replace(is_partial=True), fill)
         _otherwise()
         result.value = load(dtype, address, lanes)
     return result.value
@@ -185,8 +189,8 @@ def _vector(x: Value, lanes: int) -> Value:
 
 
 def _doubled(active: ActiveLanes | None) -> ActiveLanes | None:
-    return active and ActiveLanes(
-        0 if isinstance(active.low, int) else active.low * 2, active.high * 2
+    return active and active._replace(
+        low=0 if isinstance(active.low, int) else active.low * 2, high=active.high * 2
     )
 
 
@@ -199,6 +203,6 @@ def _mask(active: ActiveLanes, lanes: int) -> Value:
     numbers = lane_numbers(lanes)
     high, low = (
         minimum(maximum(x, 0), lanes).to(int32) if isinstance(x, Value) else x
-        for x in reversed(active)
+        for x in (active.high, active.low)
     )
     return numbers < high if isinstance(low, int) else (numbers < high) & (numbers >= low)
