@@ -4,13 +4,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from opwire_core.forks import at_fork
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
+
+Advance = Callable[[float], None]
 
 DELAY = 2.0
 """Seconds for which work goes on before it gets a bar."""
@@ -19,15 +21,22 @@ _display: "Progress | None" = None
 """All threads share it, and it exists only while it has a bar."""
 _lock = threading.Lock()
 
+NO_BAR: AbstractContextManager[Advance] = nullcontext(lambda amount: None)
 
-@contextmanager
+
 def progress(
     description: str, total: float, has_long_steps: bool = False
-) -> Iterator[Callable[[float], None]]:
+) -> AbstractContextManager[Advance]:
     """Gives a function to call with each amount of `total` that is done.
 
     The bar appears at such a call. With `has_long_steps`, a timer makes it appear on time.
     """
+    is_watched = sys.stderr and sys.stderr.isatty() and sys.stdout and sys.stdout.isatty()
+    return _bar_when_due(description, total, has_long_steps) if is_watched else NO_BAR
+
+
+@contextmanager
+def _bar_when_due(description: str, total: float, has_long_steps: bool) -> Iterator[Advance]:
     due, done, lock = time.monotonic() + DELAY, 0.0, threading.Lock()
     bar: TaskID | None = None
 
@@ -35,12 +44,12 @@ def progress(
         nonlocal done, bar
         with lock:
             done += amount
-            if bar is None and time.monotonic() >= due and _is_watched():
+            if bar is None and time.monotonic() >= due:
                 bar = _add_bar(description, total, done)
             if bar is not None and _display:
                 _display.update(bar, completed=done)
 
-    timer = threading.Timer(DELAY, advance, [0]) if has_long_steps and _is_watched() else None
+    timer = threading.Timer(DELAY, advance, [0]) if has_long_steps else None
     if timer:
         timer.start()
     try:
@@ -51,10 +60,6 @@ def progress(
             timer.join()
         if bar is not None:
             _remove_bar(bar)
-
-
-def _is_watched() -> bool:
-    return all(stream and stream.isatty() for stream in (sys.stdout, sys.stderr))
 
 
 def _add_bar(description: str, total: float, done: float) -> "TaskID":

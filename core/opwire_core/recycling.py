@@ -4,6 +4,7 @@ glibc hands the top of its heap back whenever a few large arrays are freed toget
 call then pays for fresh pages.
 """
 
+import ctypes
 import math
 import weakref
 from collections import deque
@@ -29,7 +30,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if (size := math.prod(shape) * dtype.itemsize) < SIZES.start:
         return np.empty(shape, dtype)
     block = np.empty(size + PAGE, np.uint8)
-    return block[-block.ctypes.data % PAGE :][:size].view(dtype).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # `block.ctypes` is slow
+    return np.ndarray(shape, dtype, block.data, -address % PAGE)
 
 
 class Recycler:

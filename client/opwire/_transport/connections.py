@@ -30,6 +30,8 @@ POLL_INTERVAL = 0.1
 """Seconds between checks of the deadline. On Windows, Ctrl-C too is seen only between waits."""
 SINGLE_WRITE_BYTES = 1 << 14
 """Bytes that the send buffer of an idle socket always has room for."""
+JOINED_BYTES = 1 << 18
+"""A body up to this size is joined, since that costs less than waking the server for each piece."""
 UPLOAD_CHUNK_BYTES = 1 << 20
 """Bytes sent between checks for an early refusal."""
 
@@ -119,7 +121,8 @@ class Connection:
                 self._socket.sendall(b"".join([head, *body]))
                 watchdog.sent += len(head) + size
             else:
-                pieces = [head + body[0], *body[1:]] if body else [head]
+                joined = len(body) if size <= JOINED_BYTES else 1
+                pieces = [b"".join([head, *body[:joined]]), *body[joined:]]
                 with progress(f"Sending {size / 1e6:.1f} MB", len(head) + size) as advance:
                     reply = self._upload(pieces, watchdog, advance)
         except (ConnectionError, SSLEOFError):  # a refusal may be waiting to be read

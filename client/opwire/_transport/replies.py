@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from http.client import IncompleteRead
 from urllib.parse import urljoin
 
@@ -13,7 +13,7 @@ import numpy as np
 from urllib3 import HTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader, ProtocolError
 
-from opwire._progress import progress
+from opwire._progress import NO_BAR, progress
 from opwire._transport.connections import RawFrame, Reply
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.retries import Transient
@@ -49,7 +49,7 @@ _FIELD_TYPES: Mapping[str | None, type] = {"out": np.ndarray, "tensor": np.ndarr
 """The type of each result field that is not a JSON object."""
 _MAX_ERROR_BYTES = 4 << 20
 """Bytes of an error body to read. The longest lists every stored tensor of a program."""
-_SMALL_BYTES, _NO_BAR = 1 << 14, nullcontext(lambda count: None)
+_SMALL_BYTES = 1 << 14
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
 
@@ -150,11 +150,11 @@ def _read_frame(body: io.BufferedReader | HTTPResponse, size: int | None, url: s
     except OpwireError as error:
         raise ConnectionFailedError(f"{url} sent a broken frame: {error}") from None
     total = sum(map(len, buffers))
-    bar = progress(f"Receiving {total / 1e6:.1f} MB", total) if total > _SMALL_BYTES else _NO_BAR
+    bar = progress(f"Receiving {total / 1e6:.1f} MB", total) if total > _SMALL_BYTES else NO_BAR
     with bar as advance:
         for buffer in buffers:
             while buffer:
-                if not (count := body.readinto(buffer[: 1 << 18])):
+                if not (count := body.readinto(buffer[: 1 << 20])):
                     raise IncompleteRead(b"", len(buffer))
                 buffer = buffer[count:]
                 advance(count)

@@ -9,7 +9,7 @@ from opwire_core.graph import Op
 from opwire_core.ops import OPS
 from opwire_core.requests import Document, check_count
 
-_TENSORS = frozenset({"grad_out", "out", "tensor"})
+_TENSORS = "grad_out", "out", "tensor"
 _MAPS_OF_TENSORS = frozenset({"inputs", "outputs", "grads"})
 _OF_PROGRAMS = frozenset({"template", "parameters", "steps", "fetch", "keep", "release", "device"})
 
@@ -28,6 +28,7 @@ def map_tensors(
     is for. With none, a field that any op has as an operand is taken for a tensor.
     """
     result: Document = {}
+    named = _TENSORS + op.operands if op and not op.variadic else _TENSORS
     for field, value in document.items():
         if field in _MAPS_OF_TENSORS and isinstance(value, dict):
             check_count(len(value), field)
@@ -38,7 +39,7 @@ def map_tensors(
                 except OpwireError as error:
                     raise _at(f"{field}.{name}", error) from None
             continue
-        is_tensor = others is convert or field in _TENSORS or _is_operand(field, op)
+        is_tensor = others is convert or field in named or _is_operand(field, op)
         try:
             result[field] = convert(value) if is_tensor else others(value)
         except OpwireError as error:

@@ -1,6 +1,7 @@
 """The stages that copy elements between a tile and a strided view, whatever their dtype."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opwire_core import dtypes
@@ -165,7 +166,8 @@ def _flips(
             store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, active)
 
 
-class _Broadcasts(NamedTuple):
+@dataclass(frozen=True)
+class _Broadcasts:
     """A mover for short broadcast rows, which shuffles one vector into many."""
 
     width: int
@@ -175,7 +177,7 @@ class _Broadcasts(NamedTuple):
     def __call__(
         self, target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
     ) -> None:
-        width, along_rows = self
+        width, along_rows = self.width, self.along_rows
         lanes = max(target.vector_bytes // dtype.itemsize, 2)
         picks = [n // width if along_rows else n % width for n in range(lanes * width)]
         whole = where(columns == width, rows & -lanes, 0)

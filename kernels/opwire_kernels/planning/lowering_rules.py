@@ -112,7 +112,7 @@ def _for_blas(access: Access) -> Access | None:
         columns = Axis(1, rows.length if rows.stride == 1 else 1)
     orders = (rows, columns), (columns, rows)
     suits = any(inner.stride == 1 and outer.stride >= inner.length for outer, inner in orders)
-    is_rolled = any([axis.shift for axis in access.axes])
+    is_rolled = any(axis.shift for axis in access.axes)
     return access.with_axes([*batch, rows, columns]) if suits and not is_rolled else None
 
 

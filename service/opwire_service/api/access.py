@@ -14,8 +14,11 @@ from opwire_service.api.problems import problem_response
 
 _HEALTH = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
 _DOCS = frozenset({"/", "/docs", "/openapi.json"})
+_PROVENANCE = frozenset({b"origin", b"host", b"x-forwarded-for", b"forwarded"})
 _FORWARDED_NAME = re.compile(r'(?:^|[;,])\s*(?:for|by|host)\s*=\s*"?([^";,]*)', re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"\[([^]]*)](?::\w*)?|([^:]*)(?::\w*)?")
+
+_Fields = tuple[tuple[bytes, bytes], ...]
 
 
 class ForbiddenError(UnauthorizedError):
@@ -56,11 +59,18 @@ class AccessControl:
 
 def _check_local(scope: Scope, no_auth: bool) -> None:
     """Refuse another site's page, a name that DNS has rebound to us, and an outsider."""
-    for header, value in scope["headers"]:
-        if header == b"origin" and not _is_own(value, dict(scope["headers"]).get(b"host", b"")):
+    fields = tuple([(name, value) for name, value in scope["headers"] if name in _PROVENANCE])
+    _check_provenance(fields, address_of(scope), no_auth)
+
+
+@lru_cache(16)
+def _check_provenance(fields: _Fields, address: str, no_auth: bool) -> None:
+    """A caller sends the same ones each time. Only those that pass are remembered."""
+    for header, value in fields:
+        if header == b"origin" and not _is_own(value, dict(fields).get(b"host", b"")):
             origin = show(value.decode("latin-1"))
             raise ForbiddenError(f"a page of {origin} may not use a server that has no key")
-    for source, name in () if no_auth else _names(scope):
+    for source, name in () if no_auth else _names(fields, address):
         if len(name) > 256 or not _is_loopback(name):
             raise ForbiddenError(
                 f"{source} is {show(name)}, but a server that has no key serves only loopback; "
@@ -75,9 +85,9 @@ def _is_own(origin: bytes, host: bytes) -> bool:
     return bool(port and host) and host.lower() in (authority, authority + port)
 
 
-def _names(scope: Scope) -> Iterator[tuple[str, str]]:
+def _names(fields: _Fields, address: str) -> Iterator[tuple[str, str]]:
     """Each host or address that a request says it is for or from, with where it says so."""
-    for header, value in scope["headers"]:
+    for header, value in fields:
         if header == b"host" and value:
             yield "Host", value.decode("latin-1")
         elif header == b"x-forwarded-for":
@@ -86,11 +96,10 @@ def _names(scope: Scope) -> Iterator[tuple[str, str]]:
             found = _FORWARDED_NAME.findall(value.decode("latin-1"))
             yield from (("Forwarded", each) for each in found)
     # `opwire serve` would not listen beyond loopback, but a server that mounts this app may.
-    if "." in (address := address_of(scope)) or ":" in address:
+    if "." in address or ":" in address:
         yield "the caller's address", address
 
 
-@lru_cache(64)
 def _is_loopback(name: str) -> bool:
     name = name.strip().lower()
     if found := _HOST_AND_PORT.fullmatch(name):

@@ -13,7 +13,7 @@ from opwire_service.serving.fairness import Tenant
 from opwire_service.serving.formats import Format, Reply
 from opwire_service.serving.pipeline import Pipeline
 
-MAX_JOINED = 64 << 10
+MAX_JOINED = 256 << 10
 """A reply up to this size is joined, so that it leaves in one write."""
 WRITE_SIZE = 4 << 20
 POLL_INTERVAL = 0.1

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import orjson
 from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from opwire_core.errors import MalformedRequestError
 from opwire_core.graph import Op, TensorType
@@ -18,21 +19,24 @@ from opwire_service.serving.formats import Decoded, Reply
 _QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?)")
 
 _COMPRESSIONS = {"gzip", "deflate", "br", "zstd"}
+_NEGOTIATED = {b"accept", b"content-type", b"content-encoding"}
 
 
 @lru_cache(16)
-def _negotiate(content_type: str, accept: str) -> tuple[bool, bool]:
-    """Whether the request is a frame, and whether its reply is to be.
+def _negotiate(*fields: tuple[bytes, bytes]) -> tuple[str, bool, bool]:
+    """The request's encoding, whether it is a frame, and whether its reply is to be.
 
     A body is JSON unless it says otherwise, so `curl -d` needs no header. The reply is in the same
     format, unless `Accept` prefers the other by name.
     """
-    is_frame = _media_type(content_type) == FRAME
+    headers = Headers(raw=list(fields))
+    is_frame = _media_type(headers.get("content-type", "")) == FRAME
     quality = {JSON: 0.0, FRAME: 0.0}
-    for choice in accept.lower().split(",", MAX_LIST):
+    for choice in ",".join(headers.getlist("accept")).lower().split(",", MAX_LIST):
         given = _QUALITY.search(choice)
         quality[_media_type(choice)] = float(given[1]) if given else 1.0
-    return is_frame, is_frame if quality[FRAME] == quality[JSON] else quality[FRAME] > quality[JSON]
+    sends_frame = is_frame if quality[FRAME] == quality[JSON] else quality[FRAME] > quality[JSON]
+    return headers.get("content-encoding", "").lower(), is_frame, sends_frame
 
 
 def _media_type(value: str) -> str:
@@ -46,12 +50,11 @@ class JsonOrFrame:
     """
 
     def __init__(
-        self, headers: Headers, read: Callable[[Document], Request], op: Op | None = None
+        self, scope: Scope, read: Callable[[Document], Request], op: Op | None = None
     ) -> None:
         self._read, self._op = read, op
-        self._encoding = headers.get("content-encoding", "").lower()
-        accept = ",".join(headers.getlist("accept"))
-        self._gets_frame, self._sends_frame = _negotiate(headers.get("content-type", ""), accept)
+        fields = [field for field in scope["headers"] if field[0] in _NEGOTIATED]
+        self._encoding, self._gets_frame, self._sends_frame = _negotiate(*fields)
 
     async def read_text(self, body: Body) -> bytes:
         if (encoding := self._encoding) in _COMPRESSIONS:
@@ -83,8 +86,8 @@ class JsonOrFrame:
 class Bodiless(JsonOrFrame):
     """For a request whose URL says everything. A body, if there is one, is ignored."""
 
-    def __init__(self, headers: Headers, request: Request) -> None:
-        super().__init__(headers, lambda document: request)
+    def __init__(self, scope: Scope, request: Request) -> None:
+        super().__init__(scope, lambda document: request)
 
     async def read_text(self, body: Body) -> bytes:
         await body.read_json()

@@ -53,14 +53,14 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
     async def forward(http: Request) -> Response:
         op = ops.lookup(http.path_params["op"])
         read = partial(requests.read_forward, op.name)
-        return await answer(pipeline, http, JsonOrFrame(http.headers, read, op))
+        return await answer(pipeline, http, JsonOrFrame(http.scope, read, op))
 
     @raw_post("/v1/ops/{op}/backward", include_in_schema=False)
     async def backward(http: Request) -> Response:
         op = ops.lookup(http.path_params["op"])
         stored = partial(pipeline.engine.stored_types, owner=owner_of(http.scope))
         read = partial(requests.read_backward, op.name, stored=stored)
-        return await answer(pipeline, http, JsonOrFrame(http.headers, read, op))
+        return await answer(pipeline, http, JsonOrFrame(http.scope, read, op))
 
     @raw_post(
         "/v1/programs",
@@ -74,7 +74,7 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
         Each name is assigned once, before its use. `grad` takes an output, any earlier value and an
         optional seed. `fetch` is required, unless something is kept or released.
         """
-        return await answer(pipeline, http, JsonOrFrame(http.headers, requests.read_program))
+        return await answer(pipeline, http, JsonOrFrame(http.scope, requests.read_program))
 
     @raw_post(
         "/v1/calls",
@@ -89,7 +89,7 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
         later calls give in its place.
         """
         read = partial(calls.read_call, pipeline.templates[owner_of(http.scope)])
-        return await answer(pipeline, http, JsonOrFrame(http.headers, read))
+        return await answer(pipeline, http, JsonOrFrame(http.scope, read))
 
     tensor = partial(app.api_route, "/v1/tensors/{id:path}", tags=["Stored tensors"])
     put_body = schemas.takes("PutRequest", {"tensor": [1, 2, 3]})
@@ -98,17 +98,17 @@ def add_routes(app: FastAPI, pipeline: Pipeline, metrics: Metrics) -> None:
     async def put(http: Request, id: _Id) -> Response:
         """Store a tensor, or replace one."""
         read = partial(requests.read_put, id)
-        return await answer(pipeline, http, JsonOrFrame(http.headers, read))
+        return await answer(pipeline, http, JsonOrFrame(http.scope, read))
 
     @tensor(methods=["GET"], responses=schemas.gives(schemas.GetReply))
     async def get(http: Request, id: _Id) -> Response:
         """Read a stored tensor."""
-        return await answer(pipeline, http, Bodiless(http.headers, requests.read_get(id)))
+        return await answer(pipeline, http, Bodiless(http.scope, requests.read_get(id)))
 
     @tensor(methods=["DELETE"], status_code=204)
     async def delete(http: Request, id: _Id) -> Response:
         """Release a tensor, if it is there."""
-        return await answer(pipeline, http, Bodiless(http.headers, requests.read_delete(id)))
+        return await answer(pipeline, http, Bodiless(http.scope, requests.read_delete(id)))
 
     about = partial(app.get, tags=["Server"])
 

@@ -208,7 +208,8 @@ class Admission:
 
     def _assign(self, request: "Reservation", size: int) -> None:
         growth = size - request.held
-        self._held_by_large += (size if size > SMALL else 0) - _large_part(request)
+        if size > SMALL or request.held > SMALL:
+            self._held_by_large += (size if size > SMALL else 0) - _large_part(request)
         self.held += growth
         request.held = size
         if growth > TRIM_GROWTH and self.held > self.memory // 2:

@@ -18,6 +18,8 @@ from opwire_service.settings import Settings
 
 MAX_LEAD = 2.0
 """Seconds. An upload that has been fast may pause this long before it counts as slow."""
+UNRESERVED_JSON = 256
+"""So few bytes, even once parsed, take about as much memory as any request's own objects."""
 
 
 class Body:
@@ -80,8 +82,9 @@ class Body:
             )
 
     async def _reserve_for_json(self, size: int) -> None:
-        check_json_size(size)
-        await self._reservation.resize(2 * size, f"reading {size} bytes of JSON")
+        if size > UNRESERVED_JSON:
+            check_json_size(size)
+            await self._reservation.resize(2 * size, f"reading {size} bytes of JSON")
 
     def _take(self, most: int) -> memoryview:
         # Even an empty view of a tensor would keep it alive.

@@ -23,7 +23,7 @@ from opwire_kernels.job import Job
 from opwire_kernels.lru import Lru
 from opwire_service.serving import allocator, footprints
 from opwire_service.serving.admission import Admission
-from opwire_service.serving.bodies import Body
+from opwire_service.serving.bodies import UNRESERVED_JSON, Body
 from opwire_service.serving.callers import Caller
 from opwire_service.serving.cancellation import Cancellation
 from opwire_service.serving.formats import Decoded, Format, Reply
@@ -68,7 +68,7 @@ class Pipeline:
         )
         """Each owner's templates."""
         self._last_connection: object = None
-        self._last_switch = 0.0
+        self._last_switch = -math.inf
 
     def set_owners(self, owners: Collection[str]) -> None:
         """Drop the tensors and the templates of any other owner."""
@@ -97,7 +97,7 @@ class Pipeline:
     async def serve(self, caller: Caller, format: Format) -> Reply:
         """The reply, which counts against the limits until it is closed. Raises `OpwireError`."""
         if caller.connection != self._last_connection:
-            self._last_switch = time.monotonic() if self._last_connection else 0
+            self._last_switch = time.monotonic() if self._last_connection else -math.inf
             self._last_connection = caller.connection
         try:
             return await _InFlight(self, caller, format).serve()
@@ -159,24 +159,30 @@ class _InFlight:
         self._plan_ahead = job.executable.plan_ahead if job.executable.successors else None
         self._watch.lap("plan")
         fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
-        numbers = footprints.json_numbers(self._format.written_as_json(fetched))
+        as_json = self._format.written_as_json(fetched)
+        numbers = footprints.json_numbers(as_json) if as_json else 0
         await self._admit(job, numbers)  # before the data is read, so a refusal is quick
         self._cancellation.check()
         self._watch.lap("queue")
         await self._body.read_into(buffers)
         self._watch.lap("receive")
 
+        has_claims = request.program.keep and content_ids.claimed(request.program)
+
         def run() -> Document:
             self._watch.lap("queue")
             check_filled()
-            content_ids.check_claims(request.program)
-            self._watch.lap("decode")
+            if has_claims:
+                content_ids.check_claims(request.program)
+                self._watch.lap("decode")
             if job.executable.last_duration == math.inf:  # else it is compiled
                 self._timed("compile", job.executable.compiled)
             return request.reply(self._timed("run", job.run))
 
-        quick = QUICK_JOB_ALONE if self._pipeline.is_alone(self._caller) else QUICK_JOB
-        if job.ends_within(quick) and not content_ids.claimed(request.program):
+        is_quick = job.ends_within(QUICK_JOB) or (
+            job.ends_within(QUICK_JOB_ALONE) and self._pipeline.is_alone(self._caller)
+        )
+        if is_quick and not has_claims:
             document = run()
         else:
             document = await self._pipeline.for_jobs.run(
@@ -208,12 +214,13 @@ class _InFlight:
     async def _decode(self) -> Decoded:
         text = await self._format.read_text(self._body)
         self._watch.lap("receive")
-        estimate = partial(footprints.of_parsing, text)
-        size = estimate() if len(text) < QUICK_SCAN else await self._in_python(estimate)
-        await self._memory.resize(size, "parsing this JSON")
-        decode = partial(self._format.decode, text, self._body)
+        if len(text) > UNRESERVED_JSON:
+            estimate = partial(footprints.of_parsing, text)
+            size = estimate() if len(text) < QUICK_SCAN else await self._in_python(estimate)
+            await self._memory.resize(size, "parsing this JSON")
         if len(text) < QUICK_TEXT:
-            return decode()
+            return self._format.decode(text, self._body)
+        decode = partial(self._format.decode, text, self._body)
         return await self._in_python(freed_in_pieces()(decode))
 
     async def _plan(self, program: ParsedProgram) -> Job:

@@ -69,7 +69,7 @@ def test_a_server_plans_a_growing_loops_next_lengths_between_its_calls(monkeypat
             rolled = http.post("/v1/calls", json=body).json()["outputs"]["y"]["data"]
             assert rolled == [length - 1, *range(length - 1)]
         http.get("/healthz")
-        assert replayed == [[length] for length in range(5, 11)]
+        assert replayed == [(length,) for length in range(5, 11)]
 
 
 def test_a_name_follows_from_the_content_and_means_nothing_to_another_key(http):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from functools import partial
+from threading import get_ident
 
 import pytest
 
@@ -13,6 +14,7 @@ from opwire_core.tracing import trace_with_ranges
 from opwire_core.wire import JSON, json_tensors
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.engine import Engine
+from opwire_kernels.job import Job
 from opwire_service.serving.callers import CallerLeftError
 from opwire_service.serving.formats import Decoded, Reply
 from opwire_service.serving.pipeline import Pipeline
@@ -71,6 +73,24 @@ def test_a_reply_counts_against_the_limits_until_it_is_closed(pipeline):
     assert json.loads(reply.pieces[0])["out"]["data"] == [4, 5]
     assert (pipeline.admission.in_flight, pipeline.admission.held) == (1, reply.size)
     reply.close()
+
+
+@pytest.mark.parametrize(
+    ("connections", "is_on_the_loop"), [("aaa", True), ("aba", False), ([None] * 3, False)]
+)
+def test_only_a_lone_callers_short_job_runs_on_the_event_loop(
+    pipeline, monkeypatch, connections, is_on_the_loop
+):
+    limits = {"QUICK_JOB": 0, "QUICK_JOB_ALONE": 60, "ALONE_AFTER": 60}
+    for name, seconds in limits.items():
+        monkeypatch.setattr(f"opwire_service.serving.pipeline.{name}", seconds)
+    threads, run = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda *args: threads.append(get_ident()) or run(*args))
+    for connection in connections:
+        caller = Trickle({"x": [1, 2], "y": 3})
+        caller.connection = connection
+        asyncio.run(pipeline.serve(caller, Json(ADD))).close()
+    assert [each == get_ident() for each in threads] == [False, is_on_the_loop, is_on_the_loop]
 
 
 def test_a_bad_request_raises_and_holds_nothing(pipeline):
