@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ class Model(NamedTuple):
     """The least speeds that will do, against eager PyTorch."""
     without_chance: Loop | None = None
     """For a loop that draws random numbers, one that doesn't, whose answers can be compared."""
+    processes: int = 5
+    """A short run is at the mercy of the machine. So the sides take turns, and medians count."""
 
 
 MODELS = [
@@ -35,6 +38,7 @@ MODELS = [
         partial(loops.training, size=TRAINED, dropout=0.1),
         *(200, 0.85, 0.8),
         partial(loops.training, size=TRAINED, dropout=0),
+        processes=1,
     ),
     Model("distilgpt2 in bfloat16, decoding", partial(loops.gpt2, bfloat16=True), 64, 1.2, 1.1),
 ]
@@ -60,27 +64,29 @@ def _rows_of(model: Model) -> Iterator[Row]:
     sides = {side: least for side, least in sides.items() if is_selected(f"{model.name}, {side}")}
     if not sides:
         return
-    eager = _run(model.loop, EAGER, model.steps)
-    expected = _run(model.without_chance, EAGER, 3) if model.without_chance else eager
+    timings: dict[str, list[list[Timing]]] = {side: [] for side in (EAGER, *sides)}
+    for turn in range(model.processes):
+        for side, own in timings.items():
+            if side != "torch.compile" or not turn:  # which takes minutes
+                own.append(_run_on(side, model.loop, model.steps))
+    eager, steady = timings[EAGER], model.without_chance
+    expected = _run(steady, EAGER, 3) if steady else eager[0]
     for side, least in sides.items():
-        own = _run_on(side, model.loop, model.steps)
-        checked = _run_on(side, model.without_chance, 3) if model.without_chance else own
-        for mine, theirs in zip(checked, expected, strict=True):
-            np.testing.assert_allclose(
-                mine.answers, theirs.answers, 1e-5, 1e-4, err_msg=f"{model.name}, {side}"
-            )
         name = f"{model.name}, {side}"
+        for checked in [_run_on(side, steady, 3)] if steady else timings[side]:
+            for mine, theirs in zip(checked, expected, strict=True):
+                np.testing.assert_allclose(mine.answers, theirs.answers, 1e-5, 1e-4, err_msg=name)
         for run, suffix in enumerate(("", ": second run")):
-            ours, theirs = own[run].mean, eager[run].mean
-            note = f"{ms(ours)} against {ms(theirs)}"
-            yield Row(name + suffix, theirs / ours, note, at_least=None if run else least)
-        note = f"PyTorch {ms(eager[0].first)}"
-        yield Row(f"{name}: first result", own[0].first * 1e3, note, unit="ms")
+            ours, torch = (median(x[run].mean for x in each) for each in (timings[side], eager))
+            note = f"{ms(ours)} against {ms(torch)}"
+            yield Row(name + suffix, torch / ours, note, at_least=None if run else least)
+        ours, torch = (median(x[0].first for x in each) for each in (timings[side], eager))
+        yield Row(f"{name}: first result", ours * 1e3, f"PyTorch {ms(torch)}", unit="ms")
 
 
 def _run_on(side: str, loop: Loop, steps: int) -> list[Timing]:
     if side != "remote":
-        return _run(loop, EMBEDDED if side == "embedded" else COMPILED, steps)
+        return _run(loop, {"embedded": EMBEDDED, "torch.compile": COMPILED}.get(side, side), steps)
     with Server() as server:
         return _run(loop, server.url, steps)
 
