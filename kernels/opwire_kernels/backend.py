@@ -86,5 +86,8 @@ class Backend(Protocol):
 
     def executor(self, plan: Plan) -> Executor: ...
 
+    def meanwhile(self, chore: Callable[[], None]) -> None:
+        """Offer some Python to run beside the next program. It may be dropped, or fail unseen."""
+
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Transfers]:
         """Begin a program. Several may be under way at once, on different threads."""

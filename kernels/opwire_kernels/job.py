@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -51,8 +51,8 @@ class Executable:
     fetch: Sequence[str]
     last_duration: float = field(default=math.inf, init=False)
     """The seconds of its last run, or until then of the run that it was planned ahead from."""
-    successors: Callable[[], Iterable["Executable"]] | None = field(default=None, init=False)
-    """Quickly makes plans for the lengths that a loop's next calls are likely to have."""
+    successor: Callable[[], "Executable | None"] | None = field(default=None, init=False)
+    """Gives the plan for the lengths that a loop is likely to have next, if that is quick."""
 
     def __post_init__(self) -> None:
         outputs, count = self.plan.outputs, len(self.fetch)
@@ -81,16 +81,15 @@ class Executable:
         return self.executor.compile(check_stop)
 
     def plan_ahead(self) -> None:
-        """Make its successors. Compile them for the CPU too, if their machine code exists."""
+        """Make its successor. Compile that for the CPU too, if its machine code exists."""
 
         def refuse_to_wait() -> None:
             raise TimeoutError
 
-        for each in self.successors() if self.successors else ():
-            if self.backend.device == "cpu":
-                with suppress(TimeoutError):
-                    each.compiled(refuse_to_wait)
-                    each.last_duration = self.last_duration
+        if self.successor and (following := self.successor()) and self.backend.device == "cpu":
+            with suppress(TimeoutError):
+                following.compiled(refuse_to_wait)
+                following.last_duration = self.last_duration
 
 
 @dataclass(slots=True)

@@ -10,11 +10,11 @@ import itertools
 import math
 import operator
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -66,8 +66,8 @@ class _SymbolicPlan:
     last: Lengths = ()
     step: Lengths = ()
     """The symbols' values in the last replay, and how much they had grown since the one before."""
-    even_steps: int = 0
-    """How many times in a row they have grown by that same step again, as a cache's lengths do."""
+    grows_evenly: bool = False
+    """Whether the step before was the same, as it is for a cache's lengths."""
 
     @property
     def is_quick(self) -> bool:
@@ -87,8 +87,8 @@ class _SymbolicPlan:
                 return None
             made = self.latest = self.latest.resized(values[self.place])
         step = tuple(map(operator.sub, symbols, self.last))
-        is_even = step == self.step and min(step, default=-1) >= 0
-        self.last, self.step, self.even_steps = symbols, step, (self.even_steps + 1) * is_even
+        self.grows_evenly = step == self.step and min(step, default=-1) >= 0
+        self.last, self.step = symbols, step
         self.last_duration = time.thread_time() - started
         return made
 
@@ -151,32 +151,12 @@ class PlanCache:
             return found
         family: _Family | None = self._plans.get(key)
         for variant in family.variants if family else ():
-            if (variant.is_quick or not if_quick) and (made := self._replay(key, variant, lengths)):
+            if (variant.is_quick or not if_quick) and (made := variant.executable_for(lengths)):
+                if variant.grows_evenly:
+                    made.successor = partial(self._find, key, variant.next_lengths, if_quick=True)
+                self._replayed.add((key, lengths), made, made.nbytes)
                 return made
         return None
-
-    def _replay(self, key: object, variant: _SymbolicPlan, lengths: Lengths) -> Executable | None:
-        if made := variant.executable_for(lengths):
-            self._replayed.add((key, lengths), made, made.nbytes)
-            if variant.even_steps:
-                made.successors = partial(self._successors, key, ref(variant), variant.last)
-        return made
-
-    def _successors(
-        self, key: object, weak: ref[_SymbolicPlan], symbols: Lengths
-    ) -> Iterator[Executable]:
-        """Replay for the lengths that follow these, unless that has been done.
-
-        It makes several plans, since after the first the planner's code is in the CPU's cache, and
-        each takes a third of the time. But it makes no more than the loop has taken steps.
-        """
-        if (variant := weak()) and variant.last == symbols:
-            stop = time.thread_time() + QUICK_SECONDS
-            for _ in range(variant.even_steps):
-                is_in_time = variant.is_quick and time.thread_time() + variant.last_duration <= stop
-                if not (made := is_in_time and self._replay(key, variant, variant.next_lengths)):
-                    return
-                yield made
 
     def _make(
         self,

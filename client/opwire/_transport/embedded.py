@@ -54,8 +54,8 @@ class Embedded:
         try:
             request = route.read(body or {}, Holdings(engine.stored_types, _templates))
             job = engine.prepare(request.program)
-            if job.executable.successors:
-                job.executable.plan_ahead()
+            if job.executable.successor:
+                job.executable.backend.meanwhile(job.executable.plan_ahead)
             if watch:
                 watch.lap("plan")
                 job.executable.compiled(deadline.check)

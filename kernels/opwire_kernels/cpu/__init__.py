@@ -1,6 +1,6 @@
 """The CPU back end: the kernel language compiled by LLVM, and run in tiles on a pool of threads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import assert_never
@@ -56,6 +56,9 @@ class CpuBackend:
 
     def executor(self, plan: Plan) -> CpuExecutor:
         return CpuExecutor(plan, self._machine)
+
+    def meanwhile(self, chore: Callable[[], None]) -> None:
+        self._machine.pool.offer(chore)
 
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Transfers]:
         return _IN_HOST_MEMORY

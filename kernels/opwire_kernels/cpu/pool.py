@@ -1,8 +1,8 @@
 """Worker threads, which wait for loops and claim chunks of them in machine code.
 
-A worker never takes Python's lock. After its last work it spins for a fraction of a millisecond,
-so the next loop reaches it within a microsecond. Then it sleeps, and uses no CPU. It sleeps on one
-of CPython's own C locks, which exist on every platform and need no interpreter.
+A worker takes Python's lock only for a chore. After its last work it spins for a fraction of a
+millisecond, so the next loop reaches it within a microsecond. Then it sleeps, and uses no CPU. It
+sleeps on one of CPython's own C locks, which exist on every platform and need no interpreter.
 
 The workers serve one loop at a time. A caller that finds them taken does its slice alone, and
 tries again for the next. A caller returns only once every worker has left its loop, so no worker
@@ -14,6 +14,7 @@ import os
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
@@ -55,7 +56,7 @@ SPINS = 1 << 14
 
 # A team is a pool's running threads. These are the words of the memory that they share. Those that
 # change for each loop have a cache line of their own.
-_SHARE, _ACQUIRE, _RELEASE, _CALLER_LOCK, _QUIT = range(5)
+_SHARE, _ACQUIRE, _RELEASE, _CALLER_LOCK, _QUIT, _CALLED_AWAY = range(6)
 _TAKEN, _STATE, _NEXT, _STOP, _THREADS, _DESCRIPTOR, _FRAME = range(16, 23)
 _WORKERS = 32
 """From here each thread has two words: whether it is asleep, and its lock. A caller is thread 0."""
@@ -96,6 +97,16 @@ class Pool:
         self._team.avoid_this_core()
         return self._team.address
 
+    def offer(self, chore: Callable[[], None]) -> None:
+        """Have a worker run some Python when it is next awake, in place of any earlier chore.
+
+        The other threads take its share of the loops, and hold no lock meanwhile. Where memory sets
+        their speed, that costs much less than the chore would. With no worker, it is dropped.
+        """
+        if team := self._team:
+            team.chores.append(chore)
+            team.memory[_CALLED_AWAY] = 1  # the number of the first worker
+
     def forget_workers(self) -> None:
         """A forked child inherits a team's memory, but none of its threads."""
         if self._team:
@@ -114,7 +125,8 @@ at_fork(after_in_child=_reset_in_child)
 
 class _Team:
     def __init__(self, threads: int, share: Code, serve: Code) -> None:
-        memory = np.zeros(_WORKERS + 2 * threads, np.int64)
+        memory = self.memory = np.zeros(_WORKERS + 2 * threads, np.int64)
+        self.chores = deque[Callable[[], None]](maxlen=1)
         self.address = address_of(memory)
         locks = [_allocate_lock() for _ in range(threads)]
         for lock in locks:
@@ -130,7 +142,7 @@ class _Team:
         self._avoided: int | None = None
         self._ids: list[int] = []
         for index in range(1, threads):
-            args = serve, memory, index
+            args = serve, memory, index, self.chores
             thread = threading.Thread(None, _work, "opwire-kernel", args, daemon=True)
             thread.start()
             self._ids.append(cast(int, thread.native_id))
@@ -145,8 +157,12 @@ class _Team:
                     os.sched_setaffinity(each, others)
 
 
-def _work(serve: Code, memory: Any, thread: int) -> None:
-    serve.call(address_of(memory), thread)
+def _work(serve: Code, memory: Any, thread: int, chores: deque[Callable[[], None]]) -> None:
+    while not memory[_QUIT]:
+        serve.call(address_of(memory), thread)
+        memory[_CALLED_AWAY] = 0
+        with suppress(Exception):
+            chores.pop()()
 
 
 def _dismiss(memory: Any, locks: list[int]) -> None:
@@ -208,7 +224,8 @@ def _serve(target: Target) -> None:
             atomic_exchange(is_asleep, 1)
             _sleep(team, lock)
             looks.value = constant(0, int64)
-        break_if(atomic_load(team + _QUIT * WORD) != 0)
+        must_quit, called_away = (atomic_load(team + k * WORD) for k in (_QUIT, _CALLED_AWAY))
+        break_if((must_quit != 0) | (called_away == thread))
 
 
 def _words_of(team: Value, thread: Value) -> tuple[Value, Value]:

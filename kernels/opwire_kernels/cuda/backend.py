@@ -1,7 +1,7 @@
 """What the engine sees of a GPU."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
@@ -41,6 +41,9 @@ class CudaBackend:
 
     def executor(self, plan: Plan) -> CudaExecutor:
         return CudaExecutor(plan, self.compile)
+
+    def meanwhile(self, chore: Callable[[], None]) -> None:
+        """It is dropped, since launching holds Python's lock for most of a program's time."""
 
     def compile(self, task: Task, check_stop: StopCheck, in_place: InPlace = ()) -> PackedKernel:
         commands = commands_for(task, in_place)

@@ -156,7 +156,7 @@ class _InFlight:
         request, buffers, check_filled = await self._decode()
         self._watch.lap("decode")
         job = await self._plan(request.program)
-        self._plan_ahead = job.executable.plan_ahead if job.executable.successors else None
+        self._plan_ahead = job.executable.plan_ahead if job.executable.successor else None
         self._watch.lap("plan")
         fetched = dict(zip(request.program.fetch, job.fetched_types, strict=True))
         as_json = self._format.written_as_json(fetched)

@@ -53,6 +53,27 @@ def test_an_idle_worker_uses_no_cpu_and_wakes_for_the_next_loop():
     assert cpu_time(worker) > asleep
 
 
+def test_loops_go_on_while_a_worker_does_a_chore_and_it_comes_back_though_that_fails():
+    target, (worker,) = started(2)
+    may_end, threads = threading.Event(), []
+
+    def chore():
+        threads.append(threading.current_thread())
+        may_end.wait(60)
+        raise MemoryError
+
+    for count in 1, 2:
+        may_end.clear()
+        target.engine.backends[0].meanwhile(chore)
+        for _ in range(2000):
+            has_begun = len(threads) == count
+            assert (target.run("multiply", X, 2) == 2 * X).all()
+            if has_begun:
+                break
+        may_end.set()
+    assert threads == [worker, worker]
+
+
 def test_workers_end_with_their_back_end():
     target, workers = started(3)
     del target

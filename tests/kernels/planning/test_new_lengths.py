@@ -108,15 +108,14 @@ def is_ready(target, program):
 
 @pytest.mark.parametrize(
     ("lengths", "following"),
-    [((22, 24, 26), [28]), ((22, 23, 24, 25), [26, 27]), ((22, 24, 27), []), ((26, 24, 22), [])],
+    [((22, 24, 26), [28]), ((22, 23, 24, 25), [26]), ((22, 24, 27), []), ((26, 24, 22), [])],
 )
 def test_lengths_that_grow_evenly_are_planned_ahead(rng, monkeypatch, lengths, following):
     monkeypatch.setattr(plan_cache, "QUICK_SECONDS", math.inf)
     target = EngineTarget(BACKEND)
     *_, job = (target.prepare(*decoding(rng, t)) for t in (18, 20, *lengths))
-    assert bool(job.executable.successors) == bool(following)
-    for _ in following:  # however often it is asked
-        job.executable.plan_ahead()
+    assert bool(job.executable.successor) == bool(following)
+    job.executable.plan_ahead()
     assert [
         t for t in range(max(lengths) + 1, 32) if is_ready(target, decoding(rng, t))
     ] == following
