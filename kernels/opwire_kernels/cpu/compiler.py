@@ -18,13 +18,17 @@ from typing import Any
 
 from opwire_core.forks import at_fork
 from opwire_kernels.backend import StopCheck
+from opwire_kernels.cpu import llvm_ir
 from opwire_kernels.cpu.machine_code import Linker, Target, host
-from opwire_kernels.cpu.modules import KernelSpec, Module, module_for
+from opwire_kernels.language import Function, recording
 from opwire_kernels.lru import Lru
 
 CACHE_BYTES = 64 << 20
 _OVERHEAD = 56 << 10
 """The bytes that each kernel takes beyond its code: whole pages, and the linker's records."""
+
+KernelSpec = tuple[Any, ...]
+"""A function that records a kernel, and the arguments that it takes after the `Target`."""
 
 
 @dataclass(eq=False)
@@ -69,17 +73,22 @@ class _Compiler:
                 request.outcome.put(error)
 
     def _kernel(self, spec: KernelSpec, target: Target | None) -> Code:
-        key = spec, target
-        return self._existing(key) or self._build(key, module_for(spec, target or host()), target)
+        if code := self._existing((spec, target)):
+            return code
+        record, *args = spec
+        with recording(record.__name__, (target or host()).converts_halves) as function:
+            record(target or host(), *args)
+        return self._build((spec, target), function, target)
 
-    def _build(self, key: Hashable, module: Module, target: Target | None) -> Code:
+    def _build(self, key: Hashable, function: Function, target: Target | None) -> Code:
+        source, subroutines = llvm_ir.render(function)
         callees = {
             name: self._existing((each, target)) or self._build((each, target), each, target)
-            for name, each in module.callees
+            for name, each in subroutines.items()
         }
         addresses = {name: code.address for name, code in callees.items()}
-        linked = _linker(target or host()).link(module.source, addresses)
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * module.parameters)
+        linked = _linker(target or host()).link(source, addresses)
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.parameters))
         code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
         weakref.finalize(code, _dropped.append, linked.engine).atexit = False
         self._alive[key] = code

@@ -11,13 +11,12 @@ from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
 from opwire_kernels.cpu.addresses import CACHE_LINE, address_of
-from opwire_kernels.cpu.compiler import Code, compiled
+from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
 from opwire_kernels.cpu.dispatch import BLOCKS, FAULTED, FRAME, KERNELS, POSITION
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import FAULT_BLOCK, FIRST_INPUT, LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.plans import Plan, Slot

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType
-from opwire_kernels.cpu.modules import KernelSpec
+from opwire_kernels.cpu.compiler import KernelSpec
 
 FAULTS, SCRATCH = -2, -1
 """The two places in a frame that come before the task's inputs."""

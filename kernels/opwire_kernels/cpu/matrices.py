@@ -9,8 +9,8 @@ import math
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_kernels.cpu import gemm, gemv
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.product_units import Operand, Product, table_for
 from opwire_kernels.tasks import Matmul
 

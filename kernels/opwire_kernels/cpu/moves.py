@@ -1,7 +1,7 @@
 """The stages that copy elements between a tile and a strided view, whatever their dtype."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from opwire_core import dtypes
@@ -85,7 +85,7 @@ def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
         return _flips
     is_short = not writes and columns.length < _LONG_ROW <= rows.length
     if is_short and access.size >= FUSED_SIZE and {rows.stride, columns.stride} == {0, 1}:
-        return _Broadcasts(columns.length, along_rows=not columns.stride)
+        return _broadcasts(columns.length, along_rows=not columns.stride)
     is_square = min(rows.length, columns.length) >= _SQUARE and dtype.itemsize <= WORD
     return _squares if is_square and rows.stride == 1 and not writes else _elements
 
@@ -166,18 +166,16 @@ def _flips(
             store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, active)
 
 
-@dataclass(frozen=True)
-class _Broadcasts:
-    """A mover for short broadcast rows, which shuffles one vector into many."""
+@cache
+def _broadcasts(width: int, along_rows: bool) -> _Mover:
+    """A mover for short broadcast rows, which shuffles one vector into many.
 
-    width: int
-    along_rows: bool
-    """Whether each row repeats one element. If not, all rows are alike."""
+    With `along_rows` each row repeats one element. Without it, all rows are alike.
+    """
 
-    def __call__(
-        self, target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
+    def move(
+        target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
     ) -> None:
-        width, along_rows = self.width, self.along_rows
         lanes = max(target.vector_bytes // dtype.itemsize, 2)
         picks = [n // width if along_rows else n % width for n in range(lanes * width)]
         whole = where(columns == width, rows & -lanes, 0)
@@ -187,6 +185,8 @@ class _Broadcasts:
                 store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
         source, to = (side._replace(address=side.at(whole)) for side in (source, to))
         _elements(target, dtype, source, to, rows - whole, columns)
+
+    return move
 
 
 def _elements(

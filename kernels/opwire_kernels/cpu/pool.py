@@ -24,10 +24,9 @@ import numpy as np
 from opwire_core.dtypes import int64
 from opwire_core.forks import at_fork
 from opwire_kernels.cpu.addresses import address_of
-from opwire_kernels.cpu.compiler import Code
+from opwire_kernels.cpu.compiler import Code, KernelSpec
 from opwire_kernels.cpu.dispatch import header_at, run_units
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.vectors import (
     WORD,
     atomic_add,

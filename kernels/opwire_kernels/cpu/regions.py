@@ -15,9 +15,9 @@ from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves, reductions
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from opwire_core.dtypes import int64
 from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import SCRATCH, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.vectors import WORD, invoke, load, words
 from opwire_kernels.language import Value, Variable, loop, minimum, parameter, where
 

@@ -66,18 +66,7 @@ check()
 assert client.pow([0.0, -2.0], [-1.5, 5.0]).tolist() == [np.inf, -32]
 """
     run_script(script, XDG_CACHE_HOME=str(tmp_path))
-    cannot_make = "from opwire_kernels.cpu import modules; del Linker._compile, modules.recording"
-    run_script(cannot_make + script, XDG_CACHE_HOME=str(tmp_path))
-
-
-def test_kernels_that_other_source_has_recorded_are_not_used(tmp_path):
-    other = """
-from opwire_kernels.cpu import elementwise, modules
-modules._OWN_SOURCE, elementwise.evaluate = "other", lambda formula, inputs: (inputs[:1], [])
-assert client.divide([6.0], [2.0]).tolist() == [6]
-"""
-    run_script(other, XDG_CACHE_HOME=str(tmp_path))
-    run_script("assert client.divide([6.0], [2.0]).tolist() == [3]", XDG_CACHE_HOME=str(tmp_path))
+    run_script("del Linker._compile" + script, XDG_CACHE_HOME=str(tmp_path))
 
 
 def test_ctrl_c_in_a_first_call_leaves_the_process_whole():

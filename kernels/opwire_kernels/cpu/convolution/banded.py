@@ -14,6 +14,7 @@ from opwire_core.dtypes import DType, int32, int64
 from opwire_core.ops.convolution import Slide
 from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.convolution.addressing import (
     SLACK,
     Numbers,
@@ -25,7 +26,6 @@ from opwire_kernels.cpu.convolution.addressing import (
 )
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.modules import KernelSpec
 from opwire_kernels.cpu.product_units import lanes_for, multiply_add
 from opwire_kernels.cpu.vectors import (
     WORD,
