@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -55,7 +56,12 @@ def _vector(element: str, lanes: int) -> str:
 
 
 def _type(x: Statement, lanes: int | None = None) -> str:
-    return _vector(_element(x.dtype), lanes or x.lanes)
+    return _vector_type(x.dtype, lanes or x.lanes)
+
+
+@cache
+def _vector_type(dtype: DType, lanes: int) -> str:
+    return _vector(_element(dtype), lanes)
 
 
 def _suffix(x: Statement) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from opwire_core.contexts import assigned
@@ -14,6 +14,9 @@ from opwire_core.dtypes import DType
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Statement")
+
+_BLOCKS = "when", "rarely", "repeat"
+_depth_of = attrgetter("depth")
 
 
 class Statement:
@@ -55,7 +58,9 @@ class Function:
         self.blocks: list[Statement] = []
         """The branches and loops that are being recorded, outermost first."""
         self._effects: list[Statement] = []
-        self._known: ChainMap[Hashable, Any] = ChainMap()
+        self._known: dict[Hashable, Any] = {}
+        self._scopes: list[list[Hashable]] = [[]]
+        """The keys of `_known` that belong to the function's body, and to each open block."""
 
     def add(self, statement: S, has_effect: bool = False) -> S:
         if has_effect:
@@ -67,18 +72,19 @@ class Function:
 
         The statement is hoisted out of each loop in which its arguments don't change.
         """
-        depth, least = len(self.blocks), max((arg.depth for arg in statement.args), default=0)
-        while depth > least and self.blocks[depth - 1].op == "repeat":
-            depth -= 1
-        scope = self._known.maps[len(self.blocks) - depth]
         if (found := self._known.get(key)) is None:
-            found = scope[key] = self._insert(statement, depth)
+            depth, least = len(self.blocks), max([0, *map(_depth_of, statement.args)])
+            while depth > least and self.blocks[depth - 1].op == "repeat":
+                depth -= 1
+            found = self._known[key] = self._insert(statement, depth)
+            self._scopes[depth].append(key)
         return found
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Record with `make`, unless a result for this key is in scope already."""
         if (found := self._known.get(key)) is None:
             found = self._known[key] = make()
+            self._scopes[-1].append(key)
         return found
 
     def _insert(self, statement: S, depth: int) -> S:
@@ -91,14 +97,17 @@ class Function:
     @contextmanager
     def inside(self, block: Statement) -> Iterator[None]:
         self.blocks.append(self.add(block))
-        self._known = self._known.new_child()
+        self._scopes.append([])
         yield
-        self._known = self._known.parents
+        self.forget_block()
+        self._scopes.pop()
         self.blocks.pop()
 
     def forget_block(self) -> None:
         """Take what the innermost block has recorded so far out of scope."""
-        self._known.clear()
+        for key in self._scopes[-1]:
+            self._known.pop(key, None)
+        self._scopes[-1].clear()
 
     def statements(self) -> Iterator[Statement]:
         """Every statement, those within blocks too."""
@@ -111,19 +120,17 @@ class Function:
             if (statement := pending.pop()).number not in used:
                 used.add(statement.number)
                 pending += [*statement.args, *statement.needs]
-        for body in [self.body, *(each.attr for each in self.statements() if _is_block(each))]:
+        bodies = [self.body]
+        for body in bodies:
             body[:] = [statement for statement in body if statement.number in used]
-        self._known.clear()
-
-
-def _is_block(statement: Statement) -> bool:
-    return statement.op in ("when", "rarely", "repeat")
+            bodies += [statement.attr for statement in body if statement.op in _BLOCKS]
+        self.forget_block()
 
 
 def _walk(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if _is_block(statement):
+        if statement.op in _BLOCKS:
             yield from _walk(statement.attr)
 
 

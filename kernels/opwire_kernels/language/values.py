@@ -20,6 +20,7 @@ from opwire_kernels.language.recording import Statement, current
 
 T = TypeVar("T")
 
+_lanes_of, _number_of = map(operator.attrgetter, ("lanes", "number"))
 _COMPARISONS = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -103,9 +104,9 @@ def add(op: str, dtype: DType, lanes: int, *args: Statement, attr: Any = None) -
 
 def apply(op: str, dtype: DType, *args: Value, attr: Any = None) -> Value:
     """Record an operation that works lane by lane, and depends on nothing but its arguments."""
-    lanes = max(arg.lanes for arg in args)
-    spread = tuple(arg.splat(lanes) for arg in args)
-    key = op, dtype, attr, *(arg.number for arg in spread)
+    lanes = max(map(_lanes_of, args))
+    spread = args if lanes == 1 else tuple([arg.splat(lanes) for arg in args])
+    key = op, dtype, attr, *map(_number_of, spread)
     return current().add_pure(Value(op, dtype, lanes, spread, attr), key)
 
 
@@ -116,8 +117,12 @@ def parameter(dtype: DType, lanes: int = 1) -> Value:
 
 
 def constant(number: Any, dtype: DType) -> Value:
-    with np.errstate(all="ignore"):
-        scalar = np.array(number).astype(dtype.numpy)[()]
+    scalar: Any
+    if dtype is dtypes.int64 and type(number) is int and abs(number) < 2**63:  # as in addresses
+        scalar = np.int64(number)
+    else:
+        with np.errstate(all="ignore"):
+            scalar = np.array(number).astype(dtype.numpy)[()]
     made = Value("constant", dtype, 1, attr=scalar)
     first: Value = current().constants.setdefault((dtype, scalar.tobytes()), made)
     return first
