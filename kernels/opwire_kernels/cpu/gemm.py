@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from opwire_core.dtypes import DType, Kind
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.product_units import Matrix, Product, lanes_for, multiply_add, units
+from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store, transposed
 from opwire_kernels.language import Value, Variable, loop, minimum, tree_map, when
 
@@ -21,10 +22,12 @@ PANEL_BYTES = 256 << 10
 """The size of a packed block of `y`."""
 HEIGHT = 6
 """The rows of a tile. The last tile of a band has half as many, if that is enough."""
-PACKED_ROWS = 8 * HEIGHT
+PACKED_ROWS = 16 * HEIGHT
 """How many rows of `x` are packed at a time, where they can't be read in place."""
 NARROW_BYTES = 128
 """A result whose rows are no longer than this gets strips of this width at most."""
+SMALL_BYTES = 128 << 10
+"""The most that the three matrices of a unit may take, for it to prefetch those of the next."""
 _UNROLL = 4
 _SLACK = 16
 """Packing stores whole vectors, which may reach so many elements past the end of a strip."""
@@ -48,6 +51,8 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
 
     for unit in units(product):
         padded = unit.step + _SLACK
+        elements = (unit.rows + unit.columns) * unit.depth + unit.rows * unit.columns
+        is_small = elements * size <= SMALL_BYTES
         packed_x = unit.scratch
         packed_y = packed_x + padded * (PACKED_ROWS * size)
         for start in loop(0, unit.depth, unit.step):
@@ -71,6 +76,8 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                 else:
                     x = x._replace(column_step=size)
                 for row in loop(0, rows, height):
+                    with when(is_small):
+                        _prefetch_next_matrices(product, unit, (band + row) // height)
                     left = x._replace(address=x.address + row * row_bytes)
                     for column in loop(0, unit.columns, width):
                         right = strips[0]._replace(address=packed_y + column * strips[1])
@@ -83,6 +90,22 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                         for needed, own in (~is_short, height), (is_short, height // 2):
                             with when(needed):
                                 _tile(target, left, right, out, extent, start > 0, own, width)
+
+
+def _prefetch_next_matrices(product: Product, unit: Unit, part: Value) -> None:
+    """Small matrices are used too briefly to hide their own loads, so each fetches the next.
+
+    Each row of tiles fetches one part.
+    """
+    shapes = (unit.rows, unit.depth), (unit.depth, unit.columns), (unit.rows, unit.columns)
+    orders = product.x_is_row_major, product.y_is_row_major, True
+    parts = (unit.rows + (HEIGHT - 1)) // HEIGHT
+    for own, step, shape, by_rows in zip(unit[:3], unit.batch_steps, shapes, orders, strict=True):
+        lines, length = shape if by_rows else shape[::-1]
+        pitch, share = own.row_step if by_rows else own.column_step, (lines + parts - 1) // parts
+        for line in loop(part * share, minimum((part + 1) * share, lines)):
+            for offset in loop(0, length * own.dtype.itemsize, CACHE_LINE):
+                prefetch(own.address + step + line * pitch + offset)
 
 
 def _tile(

@@ -47,6 +47,7 @@ def table_for(x: Operand, y: Operand, height: int, width: int, step: int) -> lis
         elements = each.access.offset, each.rows.stride, each.columns.stride
         table += [each.buffer, *(count * each.dtype.itemsize for count in elements)]
     batch = list(zip(x.access.axes[:-2], y.access.axes[:-2], strict=True))
+    batch = batch or [(Axis(1, 0), Axis(1, 0))]
     table.append(len(batch))
     for left, right in reversed(batch):
         table += [left.length, left.stride * x.dtype.itemsize, right.stride * y.dtype.itemsize]
@@ -89,6 +90,8 @@ class Unit(NamedTuple):
     depth: Value
     step: Value
     scratch: Value
+    batch_steps: tuple[Value, Value, Value]
+    """The bytes from `x`, `y` and `out` to those of the next matrix in the batch, as a rule."""
 
 
 def units(product: Product) -> Iterator[Unit]:
@@ -96,7 +99,7 @@ def units(product: Product) -> Iterator[Unit]:
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
     rows, depth, columns, height, width, step, *operands, rank = words(table, 15)
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
-    size = product.dtype.itemsize
+    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 15 * WORD, 3)
     for unit in loop(first, stop):
         row, column = unit % down * height, unit // down % across * width
         batch = unit // down // across
@@ -117,6 +120,7 @@ def units(product: Product) -> Iterator[Unit]:
             depth,
             step,
             scratch,
+            (first_x_step, first_y_step, rows * columns * size),
         )
 
 
