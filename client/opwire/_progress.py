@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from opwire_core.forks import at_fork
@@ -31,8 +31,11 @@ def progress(
 
     The bar appears at such a call. With `has_long_steps`, a timer makes it appear on time.
     """
-    is_watched = sys.stderr and sys.stderr.isatty() and sys.stdout and sys.stdout.isatty()
-    return _bar_when_due(description, total, has_long_steps) if is_watched else NO_BAR
+    # A stream may be None, or closed, or a script's own logger that can only write.
+    with suppress(AttributeError, ValueError):
+        if sys.stderr.isatty() and sys.stdout.isatty():
+            return _bar_when_due(description, total, has_long_steps)
+    return NO_BAR
 
 
 @contextmanager

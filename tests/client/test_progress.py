@@ -1,13 +1,16 @@
 """Progress bars, as a script's user sees them on a terminal or in a pipe."""
 
+import io
 import os
 import pty
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
+from opwire._progress import NO_BAR, progress
 from tests.servers import clean_environment
 
 SCRIPT = """
@@ -63,3 +66,14 @@ def test_a_bar_does_not_wait_for_the_end_of_a_long_step(server):
 @pytest.mark.parametrize(("delay", "piped"), [(600, ()), (0, ["stdout"]), (0, ["stderr"])])
 def test_there_is_none_for_quick_work_or_in_a_pipe(server, delay, piped):
     assert shown(server, delay, piped) == ([], False)
+
+
+@pytest.mark.parametrize("name", ["stdout", "stderr"])
+def test_there_is_none_where_a_stream_is_missing_closed_or_only_a_log(monkeypatch, name):
+    closed, terminal = io.StringIO(), SimpleNamespace(isatty=lambda: True)
+    closed.close()
+    for stream in None, closed, SimpleNamespace(write=len):
+        with monkeypatch.context() as patch:
+            for each in "stdout", "stderr":
+                patch.setattr(sys, each, stream if each == name else terminal)
+            assert progress("Sending", 1) is NO_BAR

@@ -53,7 +53,7 @@ class JsonOrFrame:
         self, scope: Scope, read: Callable[[Document], Request], op: Op | None = None
     ) -> None:
         self._read, self._op = read, op
-        fields = [field for field in scope["headers"] if field[0] in _NEGOTIATED]
+        fields = [(name, value) for name, value in scope["headers"] if name in _NEGOTIATED]
         self._encoding, self._gets_frame, self._sends_frame = _negotiate(*fields)
 
     async def read_text(self, body: Body) -> bytes:

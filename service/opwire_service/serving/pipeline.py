@@ -84,7 +84,8 @@ class Pipeline:
 
     def is_alone(self, caller: Caller) -> bool:
         """Whether all the work, now and of late, has come from this caller's connection."""
-        is_only = self.admission.in_flight == 1 and caller.connection is not None
+        is_latest = caller.connection is not None and caller.connection == self._last_connection
+        is_only = is_latest and self.admission.in_flight == 1
         return is_only and time.monotonic() > self._last_switch + ALONE_AFTER
 
     def check_ready(self) -> None:

@@ -88,6 +88,14 @@ def test_under_another_server_an_outsider_cannot_pass_by_its_host_header(apps):
     assert refusal(reply) == (403, "forbidden")
 
 
+def test_another_server_may_give_each_header_as_a_list(apps):
+    async def with_lists(scope, receive, send):
+        await apps["default"](scope | {"headers": list(map(list, scope["headers"]))}, receive, send)
+
+    reply = TestClient(with_lists, "http://localhost").post("/v1/programs", json={"release": ["x"]})
+    assert reply.status_code == 200
+
+
 def test_a_refused_request_changes_nothing(http):
     http.put("/v1/tensors/guarded", json={"tensor": [1]}).raise_for_status()
     reply = http.post("/v1/programs", json={"release": ["guarded"]}, headers=PAGES[0])

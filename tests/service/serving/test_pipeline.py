@@ -93,6 +93,14 @@ def test_only_a_lone_callers_short_job_runs_on_the_event_loop(
     assert [each == get_ident() for each in threads] == [False, is_on_the_loop, is_on_the_loop]
 
 
+def test_a_caller_is_not_alone_if_the_latest_work_was_anothers(pipeline):
+    slow, other = Trickle({}), Trickle({"x": [1, 2], "y": 3})
+    slow.connection, other.connection = "ab"
+    reply = asyncio.run(pipeline.serve(other, Json(ADD)))
+    assert (pipeline.is_alone(slow), pipeline.is_alone(other)) == (False, True)
+    reply.close()
+
+
 def test_a_bad_request_raises_and_holds_nothing(pipeline):
     with pytest.raises(InvalidShapeError):
         asyncio.run(pipeline.serve(Trickle({"x": [1, 2], "y": [1, 2, 3]}), Json(ADD)))
