@@ -62,7 +62,7 @@ class Access(NamedTuple):
     def keeps_to_rows(self, rows: int, size: int) -> bool:
         """Whether row `r` of this coalesced view lies in row `r` of a buffer of `size` elements.
 
-        Both are seen as so many rows.
+        The view and the buffer are each cut into `rows` equal runs of elements.
         """
         if rows == 1 or not self.axes:
             return rows == 1

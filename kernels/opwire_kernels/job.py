@@ -114,7 +114,7 @@ class Job:
         return [each.type for each in self.executable.downloads]
 
     def ends_within(self, seconds: float) -> bool:
-        """Whether it will, to judge by the last run of its plan. A GPU may keep it waiting."""
+        """A forecast from the last run of its plan. It is False with a GPU, which may be busy."""
         if self.executable.last_duration >= seconds or self.executable.backend.device != "cpu":
             return False
         return not self.stored or all(each.backend.device == "cpu" for each in self.stored.values())

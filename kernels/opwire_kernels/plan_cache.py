@@ -4,6 +4,7 @@ Calls that differ only in their lengths are a *family*. The lengths are the temp
 the dimensions of the inputs. A family's first plan is for its lengths as they are. When a call
 brings others, the lengths that have changed become `SymInt`s, and the same planner runs on those.
 Replaying that run's `ShapeEnv` gives the plan for any lengths that lead to the same decisions.
+Only where a program appends to a cache are the changing lengths guessed, for its first plan.
 """
 
 import itertools
@@ -193,8 +194,8 @@ class PlanCache:
 def _lengths_that_will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> set[int]:
     """A guess, which spares a loop one planning. If it is wrong, the next call is planned anyway.
 
-    A program that appends to every tensor that it is given for good is growing a cache. So the
-    cache's length will change, and so will the positions just past its end.
+    A program that appends to every donated tensor is growing a cache. So the cache's length will
+    change, and so will that length plus 1, where a slice of the new position stops.
     """
     donated, lengths = set(program.donate), set[int]()
     for step in program.template.steps if donated else ():

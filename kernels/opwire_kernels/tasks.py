@@ -138,7 +138,7 @@ class Rows:
     """Tasks that run in turn, where row `r` of each needs only row `r` of the earlier ones.
 
     So a back end can take a few rows through all the stages, and keep the values between them in
-    its cache or its registers. The results must have the bits of running the regions one by one.
+    its cache or its registers. The results must have the bits of running the stages one by one.
 
     Values are numbered: first the task's `inputs`, then the outputs of each stage in order. A stage
     has up to `length` elements in each row. It may read an input through any access. Its accesses

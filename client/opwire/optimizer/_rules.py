@@ -246,7 +246,7 @@ class RMSProp(Optimizer):
 
 
 def _next_square(old: Tensor, gradient: Tensor, share: float) -> Tensor:
-    """The moving average of squares. With no `share`, even an `old` that overflowed is dropped."""
+    """The moving average of squares. A `share` of 0 drops `old`, even if that is infinite."""
     return call(_AVERAGE_SQUARE, old if share else zeros_like(old), gradient, share, 1 - share)
 
 

@@ -99,8 +99,9 @@ class Pool:
     def offer(self, chore: Callable[[], None]) -> None:
         """Have a worker run some Python when it is next awake, in place of any earlier chore.
 
-        The other threads take its share of the loops, and hold no lock meanwhile. Where memory sets
-        their speed, that costs much less than the chore would. With no worker, it is dropped.
+        The other threads take over that worker's share of the loops, for which they don't need
+        Python's lock. Loops that wait on memory are slowed by much less than the chore takes. With
+        no worker, the chore is dropped.
         """
         if team := self._team:
             team.chores.append(chore)

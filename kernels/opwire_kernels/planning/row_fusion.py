@@ -138,7 +138,8 @@ def fuse_rows(
         if not (chain := _chain_from(call)):
             done.append(call)
         elif isinstance(call.task, Copy) and done and done[-1].outputs[0] in call.inputs:
-            longer = _Chain(chain.rows, chain.length)  # with the call that makes one of the parts
+            # The call before this copy makes one of its parts, so the chain may start there.
+            longer = _Chain(chain.rows, chain.length)
             if longer.takes(done[-1]):
                 longer.add(done[-1])
                 if longer.takes(call):
@@ -157,7 +158,7 @@ def _is_small(nodes: Sequence[Node]) -> bool:
 
 
 def _chain_from(call: TaskCall) -> _Chain | None:
-    """A chain that starts with this call, if it reduces rows, or joins many."""
+    """A chain that starts with this call, if it reduces rows, or is a large `concat` of them."""
     task, chain = call.task, None
     if isinstance(task, Region):
         layouts = (each.layout for each in task.reductions if each)

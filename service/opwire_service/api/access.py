@@ -65,7 +65,7 @@ def _check_local(scope: Scope, no_auth: bool) -> None:
 
 @lru_cache(16)
 def _check_provenance(fields: _Fields, address: str, no_auth: bool) -> None:
-    """A caller sends the same ones each time. Only those that pass are remembered."""
+    """It is cached, since a caller repeats its headers. A refusal raises, and so is not kept."""
     for header, value in fields:
         if header == b"origin" and not _is_own(value, dict(fields).get(b"host", b"")):
             origin = show(value.decode("latin-1"))

@@ -43,7 +43,8 @@ QUICK_SCAN = 1 << 20
 QUICK_JOB, QUICK_JOB_ALONE = 0.001, 0.01
 """The same, for the seconds of a job; and for that of a caller who has the server to itself.
 
-The way to a thread and back is a tenth of such a job. A newcomer waits for at most one.
+Going to a thread and back adds about a tenth to such a job. While one runs on the event loop, any
+new request waits for it.
 """
 ALONE_AFTER = 1.0
 """The seconds for which no other connection must have sent work."""

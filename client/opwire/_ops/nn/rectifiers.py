@@ -49,7 +49,7 @@ def _leaky_relu(x: Tracer, slope: Tracer) -> Tracer:
 
 
 def _sloped(x: Tracer, slope: Tracer) -> Tracer:
-    """`x * slope`, but with no slope even -inf gives 0, as in `relu`."""
+    """`x * slope`, but a slope of 0 makes 0 even of -inf, as in `relu`."""
     return where(x.op("equal", float("-inf")) & ~slope, False, x) * slope
 
 
