@@ -43,7 +43,8 @@ QUICK_SCAN = 1 << 20
 QUICK_JOB, QUICK_JOB_ALONE = 0.001, 0.01
 """The same, for the seconds of a job; and for that of a caller who has the server to itself.
 
-The way to a thread and back is a tenth of such a job. A newcomer waits for at most one.
+Going to a thread and back adds about a tenth to such a job. While one runs on the event loop, any
+new request waits for it.
 """
 ALONE_AFTER = 1.0
 """The seconds for which no other connection must have sent work."""
@@ -84,7 +85,8 @@ class Pipeline:
 
     def is_alone(self, caller: Caller) -> bool:
         """Whether all the work, now and of late, has come from this caller's connection."""
-        is_only = self.admission.in_flight == 1 and caller.connection is not None
+        is_latest = caller.connection is not None and caller.connection == self._last_connection
+        is_only = is_latest and self.admission.in_flight == 1
         return is_only and time.monotonic() > self._last_switch + ALONE_AFTER
 
     def check_ready(self) -> None:
