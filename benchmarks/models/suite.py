@@ -14,6 +14,8 @@ from benchmarks.models.loops import COMPILED, EAGER, EMBEDDED, Loop, Timing, in_
 from tests.servers import Server
 
 TRAINED = Size(4, 256, 4, 1024)
+PROCESSES = 5
+"""A short run is at the mercy of the machine. So the sides take turns, and medians count."""
 
 
 class Model(NamedTuple):
@@ -25,8 +27,7 @@ class Model(NamedTuple):
     """The least speeds that will do, against eager PyTorch."""
     without_chance: Loop | None = None
     """For a loop that draws random numbers, one that doesn't, whose answers can be compared."""
-    processes: int = 5
-    """A short run is at the mercy of the machine. So the sides take turns, and medians count."""
+    processes: int = PROCESSES
 
 
 MODELS = [
@@ -49,10 +50,9 @@ def rows() -> Iterator[Row]:
         yield from _rows_of(model)
     if is_selected(name := "A token's overhead, 60 layers against 6"):
         # So narrow a model does next to no arithmetic.
-        shallow, deep = (
-            _run(partial(loops.llama, size=Size(layers, 32, 2, 64)), EMBEDDED, 64)[1].mean
-            for layers in (6, 60)
-        )
+        both = [partial(loops.llama, size=Size(layers, 32, 2, 64)) for layers in (6, 60)]
+        turns = [[_run(loop, EMBEDDED, 64)[1].mean for loop in both] for _ in range(PROCESSES)]
+        shallow, deep = map(median, zip(*turns, strict=True))
         yield Row(name, deep / shallow, f"{ms(deep)} against {ms(shallow)}", at_most=10)
     yield from layers.rows()
     yield from vision.rows()

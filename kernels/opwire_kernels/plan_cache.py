@@ -24,12 +24,12 @@ from opwire_core.dtypes import Array, Number, from_numpy
 from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
 from opwire_core.ops.random_bits import threefry
-from opwire_core.ops.slices import concat
 from opwire_core.program import ParsedProgram, StoredId, Template, size_of
 from opwire_core.symbolic import ShapeEnv
 from opwire_core.tracing import trace_with_ranges
 from opwire_kernels.backend import Backend
 from opwire_kernels.formulas import Formula
+from opwire_kernels.growth import will_grow
 from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
@@ -173,8 +173,10 @@ class PlanCache:
             symbols = family.symbols
         else:
             family = _Family(lengths, (None,) * len(lengths))
-            growing = _lengths_that_will_grow(program, stored)
-            symbols = tuple([lengths.index(each) if each in growing else None for each in lengths])
+            first: dict[int, int] = {}
+            guesses = enumerate(will_grow(program, stored))
+            growing = {at: first.setdefault(lengths[at], at) for at, grows in guesses if grows}
+            symbols = tuple(map(growing.get, range(len(lengths))))
         key_bytes = program.template.nbytes + size_of((key, lengths, lengths))
         if symbols.count(None) == len(symbols):
             planned = _plan(program, inputs, lengths, backend.supports)
@@ -189,21 +191,6 @@ class PlanCache:
         made = replace(variant.latest, nbytes=variant.latest.nbytes + variant.env_bytes)
         self._replayed.add((key, lengths), made, made.nbytes)
         return made
-
-
-def _lengths_that_will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> set[int]:
-    """A guess, which spares a loop one planning. If it is wrong, the next call is planned anyway.
-
-    A program that appends to every donated tensor is growing a cache. So the cache's length will
-    change, and so will that length plus 1, where a slice of the new position stops.
-    """
-    donated, lengths = set(program.donate), set[int]()
-    for step in program.template.steps if donated else ():
-        if step.op == concat.name and step.args[0] in donated:
-            donated.remove(step.args[0])
-            axis: Any = dict(step.attrs)["axis"]
-            lengths.update(stored[step.args[0]].shape[axis:][:1])
-    return set() if donated else {each + more for each in lengths if each > 1 for more in (0, 1)}
 
 
 def _plan_symbolically(

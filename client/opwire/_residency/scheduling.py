@@ -3,6 +3,7 @@
 import sys
 import time
 from bisect import bisect_right
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import attrgetter
 
@@ -46,8 +47,7 @@ class Schedule:
             stop = self._end(start, min(start + max_tasks, len(tasks)))
             sent_at = time.monotonic()
             try:
-                self._send(start, stop)
-                start = stop
+                start = self._send(start, stop)
             except LimitExceededError as error:
                 # Only the engine knows a program's peak memory, or this key's share of the store.
                 self._connection.known_info = None
@@ -95,13 +95,16 @@ class Schedule:
             stop = next((at for at in later if devices[at] != devices[start]), stop)
         return stop
 
-    def _send(self, start: int, stop: int) -> None:
+    def _send(self, start: int, stop: int) -> int:
+        """Run the tasks from `start` to `stop`, or the first of them. It gives where it stopped."""
         snapshot, middle = self._snapshot, max(start, min(stop, self._snapshot.computed))
         values, generated = self._tasks[start:middle], snapshot.generated
         if generated and stop - start < len(self._tasks):
             used = {arg for value in values for arg in snapshot.args[value]}
             generated = [value for value in generated if value in used]
         program = Program(generated, values, snapshot.args, self._tasks[middle:stop])
+        if program.is_new and start < (views := _views_that_start_caches(snapshot)) < stop:
+            return self._send(start, views)
         steps = self._steps[middle] - self._steps[start] if values else 0
         steps += sum(map(len, map(_steps_of, generated)))
         if on_send := this_thread.backlog.on_send:
@@ -111,6 +114,25 @@ class Schedule:
         finally:
             if on_send:
                 on_send(())
+        return stop
+
+
+def _views_that_start_caches(snapshot: Snapshot) -> int:
+    """How many of the first tasks are views that an earlier read left, and that `concat` extends.
+
+    A cache often starts as a view, such as the heads of a projection. With those views computed
+    apart, a loop's first step is the same program as its later ones, and needs no plan of its own.
+    """
+    stored_at = max([value.origin.serial for value in snapshot.dropped if value.origin], default=0)
+    tasks = snapshot.tasks[: snapshot.computed]
+    older = {value for value in tasks if value.serial < stored_at}
+    readers = [value for value in tasks[len(older) :] if not older.isdisjoint(snapshot.args[value])]
+    is_so = _ops_in(older) <= {"reshape", "slice", "transpose"} and _ops_in(readers) == {"concat"}
+    return len(older) if is_so else 0
+
+
+def _ops_in(values: Iterable[LazyValue]) -> set[str]:
+    return {step.op for value in values for step in _steps_of(value)}
 
 
 def _located(error: OpwireError, value: LazyValue) -> OpwireError:

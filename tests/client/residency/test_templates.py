@@ -110,6 +110,41 @@ def test_a_new_length_is_not_planned(step, monkeypatch, programs):
     assert all(isinstance(each["template"], str) for each in programs[4:])
 
 
+def heads_of(x):
+    return x.tanh().reshape([-1, 8, 32]).transpose([1, 0, 2])
+
+
+def test_a_cache_that_starts_as_a_view_has_one_plan_for_all_its_steps(monkeypatch, rng):
+    structure_of.cache_clear()
+    monkeypatch.setattr(embedded._shared_engine(), "_plans", plan_cache.PlanCache())
+    rows, planned, plan = rng.random((16, 256), np.float32), [], plan_cache._plan
+
+    def noting(program, *rest):
+        planned.append({step.op for step in program.steps})
+        return plan(program, *rest)
+
+    monkeypatch.setattr(plan_cache, "_plan", noting)
+    cache = heads_of(opwire.to_tensor(rows[:8]))
+    cache.sum().item()
+    for row in rows[8:]:
+        cache = opwire.concat([cache, heads_of(opwire.to_tensor(row))], 1)
+        cache.sum().item()
+    assert sum("concat" in ops for ops in planned) == 1
+    np.testing.assert_array_equal(cache.numpy(), heads_of(opwire.to_tensor(rows)).numpy())
+
+
+def test_a_window_that_slides_over_a_cache_takes_one_request_a_step(programs, rng):
+    rows = rng.random((20, 256), np.float32)
+    cache = opwire.to_tensor(rows[:8])
+    for turn, row in enumerate(rows[8:]):
+        if turn == 4:
+            programs.clear()
+        cache = opwire.concat([cache, opwire.to_tensor(row[None])])[1:]
+        cache.sum().item()
+    assert len(programs) == 8
+    np.testing.assert_array_equal(cache.numpy(), rows[12:])
+
+
 def test_dropout_has_one_structure_for_any_batch_size_and_sequence_length():
     shapes = [(8, 4, 59, 59), (6, 4, 5, 5), (2, 4, 300, 300), (64, 4, 17, 17), (1, 4, 128, 128)]
     ops = [opwire.nn.functional.dropout(opwire.ones(shape))._handle.value.op for shape in shapes]

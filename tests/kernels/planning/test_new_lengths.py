@@ -83,10 +83,10 @@ def test_a_growing_cache_is_planned_twice_and_compiled_once(rng, plans, monkeypa
     assert len(plans) == 2
 
 
-@pytest.mark.parametrize(("start", "expected"), [(20, 1), (4, 2)], ids=["right", "wrong"])
+@pytest.mark.parametrize(("start", "expected"), [(20, 1), (4, 1), (5, 1), (39, 2)])
 def test_a_cache_that_is_appended_to_is_guessed_to_grow(rng, plans, start, expected):
-    """A width of 5 is taken for the length that follows 4."""
-    engine, rows = EngineTarget(BACKEND).engine, rng.random((40, 5), np.float32)
+    """Its width of 5 is told from its length. The 40 of `other` is taken for what follows 39."""
+    engine, rows = EngineTarget(BACKEND).engine, rng.random((50, 5), np.float32)
     engine.prepare(read_put(f"t{start}", {"tensor": rows[:start]}).program).run()
     plans.clear()
     for t in range(start, start + 9):
@@ -94,7 +94,7 @@ def test_a_cache_that_is_appended_to_is_guessed_to_grow(rng, plans, start, expec
             step("slice", "rows", out="row", axes=0, starts=t, stops=t + 1),
             step("concat", "old", "row", out="new", axis=0),
         ]
-        inputs = {"rows": rows, "old": StoredId(f"t{t}")}
+        inputs = {"rows": rows, "other": rows[:40], "old": StoredId(f"t{t}")}
         fields = {"keep": {"new": f"t{t + 1}"}, "donate": ["old"], "fetch": ["new"]}
         program = read_program({"steps": steps, "inputs": inputs, **fields}).program
         np.testing.assert_array_equal(engine.prepare(program).run()["new"], rows[: t + 1])
