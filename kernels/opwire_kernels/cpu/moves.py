@@ -34,6 +34,7 @@ from opwire_kernels.tasks import FUSED_SIZE
 
 _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128)}
 _LONG_ROW = 8
+_SHORT_STEPS = 2, 3, 4
 _SQUARE = 16
 """The most rows that are transposed together."""
 _TALL_TILE, _TALL_TILE_BYTES = 128, 512 << 10
@@ -47,7 +48,7 @@ class _Block(NamedTuple):
     row_step: Value
     column_step: Value
 
-    def at(self, row: Value, column: Value | int = 0) -> Value:
+    def at(self, row: Value | int, column: Value | int = 0) -> Value:
         return self.address + row * self.row_step + column * self.column_step
 
 
@@ -83,6 +84,8 @@ def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
         return _runs if columns.stride else _fills
     if not writes and columns.length >= _LONG_ROW and columns.stride == -1:
         return _flips
+    if not writes and columns.length >= _LONG_ROW and columns.stride in _SHORT_STEPS:
+        return _every(columns.stride)
     is_short = not writes and columns.length < _LONG_ROW <= rows.length
     if is_short and access.size >= FUSED_SIZE and {rows.stride, columns.stride} == {0, 1}:
         return _broadcasts(columns.length, along_rows=not columns.stride)
@@ -131,11 +134,14 @@ def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
 
 def _vectors(
     target: Target, dtype: DType, columns: Value
-) -> Iterator[tuple[Value, int, ActiveLanes]]:
+) -> Iterator[tuple[Value, int, ActiveLanes | None]]:
     """Loop along a row. Yields each vector's first column, its lanes, and those that are inside."""
     lanes = max(target.vector_bytes // dtype.itemsize, 2)
-    for column in loop(0, columns, lanes):
-        yield column, lanes, ActiveLanes(0, columns - column)
+    whole = columns & -lanes
+    for column in loop(0, whole, lanes):
+        yield column, lanes, None
+    with when(whole < columns):
+        yield whole, lanes, ActiveLanes(0, columns - whole)
 
 
 def _runs(
@@ -161,9 +167,28 @@ def _flips(
 ) -> None:
     for row in loop(0, rows):
         for column, lanes, active in _vectors(target, dtype, columns):
-            mirrored = ActiveLanes(lanes - active.high, constant(lanes, dtypes.int64))
+            mirrored = active and ActiveLanes(lanes - active.high, constant(lanes, dtypes.int64))
             line = load(dtype, source.at(row, column + lanes - 1), lanes, mirrored)
             store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, active)
+
+
+@cache
+def _every(step: int) -> _Mover:
+    """A mover for a short step along rows, which picks the elements out of whole vectors."""
+
+    def move(
+        target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
+    ) -> None:
+        lanes = max(target.vector_bytes // dtype.itemsize, 2)
+        whole = (columns - 1) & -lanes  # since the buffer may end at a row's last element
+        for row in loop(0, rows):
+            for column in loop(0, whole, lanes):
+                line = load(dtype, source.at(row, column), lanes * step)
+                store(to.at(row, column), shuffle(line, range(0, lanes * step, step)), lanes)
+        source, to = (side._replace(address=side.at(0, whole)) for side in (source, to))
+        _elements(target, dtype, source, to, rows, columns - whole)
+
+    return move
 
 
 @cache

@@ -26,6 +26,15 @@ def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype, shape):
     assert_same_bits(out, x.T.ravel())
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("stride", [2, 3, 4, 5])
+def test_every_few_elements_of_a_row_are_picked(cpu, rng, dtype, stride):
+    for rows, picks in (3, 8), (2, 16), (1, 17), (5, 64), (2, 129), (3, 5000):
+        x = scattered(rng, dtype, (rows, 2 + (picks - 1) * stride))
+        out = cpu.run("slice", x, axes=1, starts=1, stops=x.shape[1], steps=stride)
+        assert_same_bits(out, x[:, 1::stride])
+
+
 @settings(max_examples=60)
 @given(st.lists(LENGTHS, min_size=1, max_size=4), st.randoms(use_true_random=False))
 def test_rolls_and_reshapes_of_any_order_in_memory_agree_with_numpy(cpu, shape, random):
