@@ -100,7 +100,8 @@ def add_reduction(
         open_accumulators = tiles.scratch(
             columns * WORD * len(accumulator_dtypes(kind.op, kind.source))
         )
-        tiles.add((_down_columns, kind), [*pointers, open_accumulators], numbers)
+        known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
+        tiles.add((_down_columns, kind, known_width), [*pointers, open_accumulators], numbers)
 
 
 class _PassIo:
@@ -201,12 +202,14 @@ def _along_rows(target: Target, kind: Pass) -> None:
         )
 
 
-def _down_columns(target: Target, kind: Pass) -> None:
+def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
+    """Each column has a lane. Rows of a known width are each one vector, and need no mask."""
     stage = Stage()
     io = _PassIo(stage, kind)
     open_accumulators = stage.pointer()
     length, inner, band, count = stage.numbers(4)
-    lanes, slot = min(target.vector_bytes // 2, LANES), WORD * len(tree_leaves(io.empty))
+    lanes = known_width or min(target.vector_bytes // 2, LANES)
+    slot = WORD * len(tree_leaves(io.empty))
     line, first_column = stage.start // inner, stage.start % inner
     rows, columns = maximum(stage.count // inner, 1), minimum(stage.count, inner)
     first = line % length

@@ -58,6 +58,10 @@ def calls(ops, dtypes):
             x, y = (rng.integers(-3, 4, shape).astype(dtype) for shape in shapes)
             attrs = {"groups": groups, "stride": 2, "padding": 1, "return_out": True}
             found[f"conv2d {groups}"] = "backward", ("conv2d", x, y), attrs
+        narrow = ordinary(rng, dtype, (320, 70, 3))
+        found[f"narrow columns {dtype}"] = "run", ("prod", narrow), {"axis": 1}
+        every_third = {"axes": 0, "starts": 0, "stops": 700, "steps": 3}
+        found[f"short steps {dtype}"] = "run", ("slice", narrow.ravel()), every_third
         if not FORMATS[dtype].inexact:
             continue
         steps = [

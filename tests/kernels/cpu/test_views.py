@@ -1,12 +1,16 @@
 """Operands that are transposed, rolled or broadcast are read in place, and rightly."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwire_checker.samples import ordinary, scattered
+from opwire_kernels.tasks import FUSED_SIZE
 from tests.programs import assert_same_bits, random_program, step
+from tests.sweep import sampled
 
 LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 40])
 
@@ -70,3 +74,20 @@ def test_a_sum_over_axes_that_lie_apart_is_one_sum(cpu, rng):
         assert_same_bits(cpu.run("sum", x, axis=axes), x.sum(tuple(axes), int))
     apart = np.array([[[1e308, 1e308]], [[-1e308, -0.5e308]]]).repeat(2, 1)
     assert cpu.run("sum", apart, axis=[0, 2]).tolist() == pytest.approx([0.5e308] * 2)
+
+
+REDUCTIONS = [
+    *product(["sum", "prod", "argmin"], ["float32", "bool", "int8", "float16", "float64"]),
+    *[("mean", "complex64"), ("prod", "complex128"), ("max", "bfloat16")],
+]
+
+
+@pytest.mark.parametrize(("op", "dtype"), sampled(REDUCTIONS, 4))
+@pytest.mark.parametrize(("length", "width"), sampled([(70, 3), (9, 2), (3000, 7), (5, 15)], 1))
+def test_narrow_columns_reduce_to_the_same_bits_in_a_large_array(
+    cpu, rng, op, dtype, length, width
+):
+    planes = FUSED_SIZE // (length * width) + 1
+    x = scattered(rng, dtype, (planes, length, width))
+    halves = [cpu.run(op, half, axis=1) for half in np.array_split(x, 2)]
+    assert_same_bits(cpu.run(op, x, axis=1), np.concatenate(halves))
