@@ -87,7 +87,7 @@ def _along_axes() -> Iterator[Contest]:
             yield alone(f"{op}, {name}", near_one if op == "prod" else x, theirs, axis=axis)
         yield alone(f"cumsum, {name}", x, lambda _, x, axis=axis: x.cumsum(axis), axis=axis)
     products = {
-        "square": (SHAPE, SHAPE[::-1]),
+        "square": (SHAPE, (SHAPE[1], min(SHAPE))),
         "by a vector": (SHAPE, SHAPE[1:]),
         "64 by 64 in batches": ((SIZE // 4096, 64, 64),) * 2,
     }

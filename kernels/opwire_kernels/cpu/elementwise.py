@@ -63,10 +63,11 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
         active = None if left is None else ActiveLanes(0, left)
+        # The lanes past the end get 1, since 0 would send many ops down their slow, rare paths.
         inputs = [
             tree_map(lambda x: x.splat(lanes), source)
             if each.is_uniform
-            else load(each.dtype, source + at * each.dtype.itemsize, lanes, active)
+            else load(each.dtype, source + at * each.dtype.itemsize, lanes, active, fill=1)
             for source, each in zip(sources, formula.inputs, strict=True)
         ]
         for address, size in zip([*sources, *targets], sizes, strict=True):

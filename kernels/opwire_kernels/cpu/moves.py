@@ -9,15 +9,7 @@ from opwire_core.dtypes import DType
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
-from opwire_kernels.cpu.vectors import (
-    WORD,
-    ActiveLanes,
-    load,
-    shuffle,
-    store,
-    transposed,
-    words,
-)
+from opwire_kernels.cpu.vectors import WORD, load, prefetch, shuffle, store, transposed, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -133,43 +125,49 @@ def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
 
 
 def _vectors(
-    target: Target, dtype: DType, columns: Value
-) -> Iterator[tuple[Value, int, ActiveLanes | None]]:
-    """Loop along a row. Yields each vector's first column, its lanes, and those that are inside."""
-    lanes = max(target.vector_bytes // dtype.itemsize, 2)
-    whole = columns & -lanes
-    for column in loop(0, whole, lanes):
-        yield column, lanes, None
-    with when(whole < columns):
-        yield whole, lanes, ActiveLanes(0, columns - whole)
+    target: Target, dtype: DType, rows: Value, columns: Value
+) -> Iterator[tuple[Value, Value, int]]:
+    """Cover a block with vectors. Yields each one's row, first column and lanes.
+
+    The last of a row overlaps the one before it, which is much quicker than a mask. A row that is
+    shorter than a register takes two narrower vectors.
+    """
+    widest = max(target.vector_bytes // dtype.itemsize, 1)
+    with when(columns >= widest):
+        for row in loop(0, rows):
+            for column in loop(0, columns - widest, widest):
+                yield row, column, widest
+            yield row, columns - widest, widest
+    for lanes in (widest >> k for k in range(1, widest.bit_length())):
+        with when((columns >= lanes) & (columns < 2 * lanes)):
+            for row in loop(0, rows):
+                yield row, constant(0, dtypes.int64), lanes
+                yield row, columns - lanes, lanes
 
 
 def _runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row in loop(0, rows):
-        for column, lanes, active in _vectors(target, dtype, columns):
-            line = load(dtype, source.at(row) + column * dtype.itemsize, lanes, active)
-            store(to.at(row) + column * dtype.itemsize, line, lanes, active)
+    for row, column, lanes in _vectors(target, dtype, rows, columns):
+        offset = column * dtype.itemsize
+        prefetch(source.at(row + 1) + offset)  # which the CPU's own prefetcher would find late
+        store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
 
 
 def _fills(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row in loop(0, rows):
-        element = load(dtype, source.at(row))
-        for column, lanes, active in _vectors(target, dtype, columns):
-            store(to.at(row) + column * dtype.itemsize, element, lanes, active)
+    for row, column, lanes in _vectors(target, dtype, rows, columns):
+        store(to.at(row) + column * dtype.itemsize, load(dtype, source.at(row)), lanes)
 
 
 def _flips(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row in loop(0, rows):
-        for column, lanes, active in _vectors(target, dtype, columns):
-            mirrored = active and ActiveLanes(lanes - active.high, constant(lanes, dtypes.int64))
-            line = load(dtype, source.at(row, column + lanes - 1), lanes, mirrored)
-            store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes, active)
+    for row, column, lanes in _vectors(target, dtype, rows, columns):
+        prefetch(source.at(row + 1, column + lanes - 1))
+        line = load(dtype, source.at(row, column + lanes - 1), lanes)
+        store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes)
 
 
 @cache

@@ -123,11 +123,12 @@ class _PassIo:
         active: ActiveLanes | None = None,
         step: int = 1,
     ) -> Accumulator:
+        """Lanes that are not active get 1, since 0 would send a product down its rare path."""
         sources, source = iter(self._sources), self._kind.source
 
         def next_part(dtype: DType) -> Any:
             span = (lanes - 1) * step + 1
-            line = load(dtype, next(sources) + index * dtype.itemsize, span, active)
+            line = load(dtype, next(sources) + index * dtype.itemsize, span, active, fill=1)
             return shuffle(line, range(0, span, step)) if span > lanes else line
 
         if self._kind.takes_accumulators:
