@@ -10,7 +10,7 @@ from opwire_kernels.cpu.kernel import FAULTS, Kernel
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.moves import add_move
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
-from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, store
+from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch, store
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -28,6 +28,8 @@ TILE = 1 << 13
 LONG_PLANE = 1 << 18
 """A scatter with more picks than this in a plane runs on one thread, so it can stop midway."""
 _INDEX = 1
+_PICKS_AHEAD = 12
+"""How many runs ahead to prefetch, since the CPU can't foresee where an index leads."""
 
 
 def arange_kernel(task: Arange) -> Kernel:
@@ -132,7 +134,9 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
             place = origin + at * step + index.value * pitch
             if has_runs:
                 own = values + (stage.start + at) * run * size
+                later = load(int64, indices + minimum(at + _PICKS_AHEAD, stop - 1) * WORD)
                 for part in loop(0, run, lanes):
+                    prefetch(origin + at * step + later * pitch + part * size)
                     move(place + part * size, own + part * size, ActiveLanes(0, run - part))
             else:
                 move(place, values + (stage.start + at) * size, None)

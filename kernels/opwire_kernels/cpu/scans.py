@@ -20,11 +20,12 @@ from opwire_kernels.cpu.scan_blocks import Runner, Start, carried, rounded, run_
 from opwire_kernels.cpu.traversals import LANES, Columns, Line, Rows, Traversal
 from opwire_kernels.cpu.vectors import WORD, reload, spill, words
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when, where
-from opwire_kernels.tasks import Scan
+from opwire_kernels.tasks import FUSED_SIZE, Scan
 
 STEPS = 16
 PANEL_WIDTH = 512
-SHORT_ROW = 40
+SHORT_ROW = 2 * LANES - 1
+"""Up to this length, a row is quicker in one lane than across them all."""
 
 
 class _Variant(NamedTuple):
@@ -34,6 +35,8 @@ class _Variant(NamedTuple):
     lag: int
     """1 if each result leaves out its own element."""
     is_reversed_line: bool
+    known_width: int | None
+    """The number of columns, where a large scan has too few to fill a vector."""
 
     @property
     def stride(self) -> int:
@@ -50,7 +53,9 @@ def scan_kernel(task: Scan) -> Kernel:
     outer, length, inner = task.layout
     traversal = Columns if inner > 1 else Rows if length <= SHORT_ROW else Line
     lag = int(task.exclusive or task.op == scans.recurrence.name)
-    kind = _Variant(task.op, task.dtype, traversal, lag, traversal is Line and task.reverse)
+    is_reversed_line = traversal is Line and task.reverse
+    known_width = inner if 1 < inner < LANES and task.layout.size >= FUSED_SIZE else None
+    kind = _Variant(task.op, task.dtype, traversal, lag, is_reversed_line, known_width)
     is_gradient = task.op == scans.cumprod_gradient.name
 
     planes, lines = (1, outer) if traversal is Rows else (outer, inner)
@@ -96,7 +101,7 @@ class _Units:
                 traversal: Traversal = Rows(origin, direction, width - line, length)
             else:
                 origin = (plane * length + start) * lines + first + line
-                traversal = Columns(origin, direction * lines, width - line)
+                traversal = Columns(origin, direction * lines, kind.known_width or width - line)
             yield traversal, line * kind.state_bytes
 
     def steps(self, start: Value) -> Iterator[Value]:

@@ -70,14 +70,20 @@ class _LinePerLane:
 
 
 class Columns(_LinePerLane):
-    def __init__(self, origin: Value, pitch: Value, columns: Value) -> None:
-        self._origin, self._pitch, self._active = origin, pitch, ActiveLanes(0, columns)
+    """Lines that lie side by side. If their number is a known int, they need no mask."""
+
+    def __init__(self, origin: Value, pitch: Value, columns: Value | int) -> None:
+        self._origin, self._pitch = origin, pitch
+        self._lanes = columns if isinstance(columns, int) else LANES
+        self._active = None if isinstance(columns, int) else ActiveLanes(0, columns)
 
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
-        store(self._address(dtype, buffer, at), x, LANES, self._active)
+        address = self._address(dtype, buffer, at)
+        store(address, shuffle(x, range(self._lanes)), self._lanes, self._active)
 
     def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
-        return load(dtype, self._address(dtype, buffer, at), LANES, self._active)
+        line = load(dtype, self._address(dtype, buffer, at), self._lanes, self._active, fill=1)
+        return shuffle(line, [lane % self._lanes for lane in range(LANES)])
 
     def _address(self, dtype: DType, buffer: Value, at: Value) -> Value:
         return buffer + (self._origin + at * self._pitch) * dtype.itemsize

@@ -91,3 +91,19 @@ def test_narrow_columns_reduce_to_the_same_bits_in_a_large_array(
     x = scattered(rng, dtype, (planes, length, width))
     halves = [cpu.run(op, half, axis=1) for half in np.array_split(x, 2)]
     assert_same_bits(cpu.run(op, x, axis=1), np.concatenate(halves))
+
+
+@pytest.mark.parametrize("dtype", sampled(["float32", "float16", "float64", "complex64"], 4))
+@pytest.mark.parametrize("width", sampled([3, 2, 7], 3))
+def test_narrow_columns_scan_to_the_same_bits_in_a_large_array(cpu, rng, dtype, width):
+    steps = [
+        step("cumprod", "x", out="product", dim=1),
+        step("cumsum", "product", out="sum", axis=1),
+        step("grad", "sum", "x", out="dx"),
+    ]
+    x = ordinary(rng, dtype, (FUSED_SIZE // (70 * width) + 1, 70, width), spread=1.2)
+    x[::5, 30, 1] = 0
+    whole, *halves = (
+        cpu.execute(steps, {"x": each}, ["sum", "dx"]) for each in (x, *np.array_split(x, 2))
+    )
+    assert_same_bits(whole, {k: np.concatenate([half[k] for half in halves]) for k in whole})
