@@ -147,7 +147,7 @@ def _name(function: object) -> str:
 
 @contextmanager
 def _progress(title: str) -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):  # a program with no console has no stream
         yield lambda text: None
         return
     from rich.console import Console
