@@ -13,8 +13,10 @@ from opwire_core.ops.slices import concat, slice_
 from opwire_core.program import ParsedProgram, take_lengths
 
 
-def will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> list[bool]:
-    """A guess for each length of the template, and then of the inputs. Empty if none will grow.
+def guess_next_lengths(
+    program: ParsedProgram, stored: Mapping[str, TensorType], lengths: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The template's lengths and then the inputs', with 1 added to each that is likely to grow.
 
     A program that appends to every donated tensor is growing a cache. So the cache's length will
     change, and so will that length plus 1, where a slice of the new position stops. If a cache has
@@ -22,7 +24,7 @@ def will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> list[
     """
     axes = _appended_axes(program, stored)
     if not axes or len(axes) < len(program.donate):
-        return []
+        return lengths
     growing, fixed = set[int](), set[int]()
     for name, growing_axis in axes.items():
         for axis, length in enumerate(stored[name].shape):
@@ -30,10 +32,10 @@ def will_grow(program: ParsedProgram, stored: Mapping[str, TensorType]) -> list[
                 fixed.add(length)
             elif length > 1:
                 growing.update((length, length + 1))
-    return [
-        length in growing and (is_trusted or length not in fixed)
-        for length, is_trusted in _lengths(program, stored, axes)
-    ]
+    return tuple(
+        length + 1 if length in growing and (is_trusted or length not in fixed) else length
+        for length, is_trusted in zip(lengths, _are_trusted(program, stored, axes), strict=True)
+    )
 
 
 def _appended_axes(program: ParsedProgram, stored: Mapping[str, TensorType]) -> dict[str, int]:
@@ -46,15 +48,15 @@ def _appended_axes(program: ParsedProgram, stored: Mapping[str, TensorType]) -> 
     return axes
 
 
-def _lengths(
+def _are_trusted(
     program: ParsedProgram, stored: Mapping[str, TensorType], axes: Mapping[str, int]
-) -> Iterator[tuple[int, bool]]:
-    """Each length, and whether it is a bound of a slice or one of these `axes`."""
+) -> Iterator[bool]:
+    """For each length, whether it is a bound of a slice or one of these `axes`."""
     for step in program.steps:
         lengths: list[int] = []
         take_lengths(step.attrs, lengths)
-        yield from ((length, step.op == slice_.name) for length in lengths)
+        yield from [step.op == slice_.name] * len(lengths)
     for name, given in program.inputs.items():
         shape = given.shape if isinstance(given, np.ndarray) else ()
-        for axis, length in enumerate(stored[name].shape if name in stored else shape):
-            yield length, axis == axes.get(name)
+        rank = len(stored[name].shape if name in stored else shape)
+        yield from (axis == axes.get(name) for axis in range(rank))

@@ -29,7 +29,7 @@ from opwire_core.symbolic import ShapeEnv
 from opwire_core.tracing import trace_with_ranges
 from opwire_kernels.backend import Backend
 from opwire_kernels.formulas import Formula
-from opwire_kernels.growth import will_grow
+from opwire_kernels.growth import guess_next_lengths
 from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
@@ -136,7 +136,7 @@ class PlanCache:
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
         found = self._find(key, lengths, if_quick=if_ready)
         if found is None and not if_ready:
-            found = self._make(key, program, stored, backend)
+            found = self._make(key, program, stored, inputs, lengths, backend)
         if found and found.ranges and not found.takes(program.inputs):
             if if_ready:
                 return None
@@ -164,19 +164,17 @@ class PlanCache:
         key: tuple[object, ...],
         program: ParsedProgram,
         stored: Mapping[str, TensorType],
+        inputs: Sequence[Any],
+        lengths: Lengths,
         backend: Backend,
     ) -> Executable:
-        inputs, lengths = _signature(program, stored)
         family: _Family | None = self._plans.get(key)
         if family:
             family = family.having_seen(lengths)
             symbols = family.symbols
         else:
             family = _Family(lengths, (None,) * len(lengths))
-            first: dict[int, int] = {}
-            guesses = enumerate(will_grow(program, stored))
-            growing = {at: first.setdefault(lengths[at], at) for at, grows in guesses if grows}
-            symbols = tuple(map(growing.get, range(len(lengths))))
+            symbols = family.having_seen(guess_next_lengths(program, stored, lengths)).symbols
         key_bytes = program.template.nbytes + size_of((key, lengths, lengths))
         if symbols.count(None) == len(symbols):
             planned = _plan(program, inputs, lengths, backend.supports)

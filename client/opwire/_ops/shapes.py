@@ -29,12 +29,12 @@ def reshape(x: Tensor, shape: Integers, name: Name = None) -> Tensor:
     >>> reshape(ones([2, 6]), [0, -1, 2]).shape
     [2, 3, 2]
     """
-    return checked(x, "x")._view(_reshaping(read_integers(shape, "reshape: shape")), may_copy=True)
+    return checked(x, "x")._reshaped(_reshaping(read_integers(shape, "reshape: shape")))
 
 
 @lru_cache(maxsize=256)
-def _reshaping(shape: Shape) -> ViewOp:
-    return ViewOp(Composite(_reshape, (shape,)), RESTORE_SHAPE)
+def _reshaping(shape: Shape) -> Composite:
+    return Composite(_reshape, (shape,))
 
 
 def _reshape(shape: Shape, x: Tracer) -> Tracer:

@@ -127,8 +127,8 @@ def _views_that_start_caches(snapshot: Snapshot) -> int:
     tasks = snapshot.tasks[: snapshot.computed]
     older = {value for value in tasks if value.serial < stored_at}
     readers = [value for value in tasks[len(older) :] if not older.isdisjoint(snapshot.args[value])]
-    is_so = _ops_in(older) <= {"reshape", "slice", "transpose"} and _ops_in(readers) == {"concat"}
-    return len(older) if is_so else 0
+    are_views = _ops_in(older) <= {"reshape", "slice", "transpose"}
+    return len(older) if are_views and _ops_in(readers) == {"concat"} else 0
 
 
 def _ops_in(values: Iterable[LazyValue]) -> set[str]:

@@ -82,6 +82,7 @@ class Columns(_LinePerLane):
         store(address, shuffle(x, range(self._lanes)), self._lanes, self._active)
 
     def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
+        """Spare lanes hold 1 or repeat a column, since 0 would send a product down a rare path."""
         line = load(dtype, self._address(dtype, buffer, at), self._lanes, self._active, fill=1)
         return shuffle(line, [lane % self._lanes for lane in range(LANES)])
 

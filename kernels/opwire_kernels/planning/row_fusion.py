@@ -69,6 +69,15 @@ class _Chain:
         is_one_for_each = isinstance(region, Region) and region.size == self.rows
         return is_one_for_each and len(call.inputs) == 1 and call.outputs[0].size < self.rows
 
+    def preceded_by(self, first: TaskCall) -> "_Chain | None":
+        """A chain of that call and then these, if each can be a stage of it."""
+        longer = _Chain(self.rows, self.length)
+        for call in first, *self.calls:
+            if not longer.takes(call):
+                return None
+            longer.add(call)
+        return longer
+
     def _is_local(self, node: Node, access: Access | None) -> bool:
         """Whether each row that is computed reads only the same row of the node."""
         return self.made[node] and bool(access and access.keeps_to_rows(self.rows, node.size))
@@ -137,15 +146,9 @@ def fuse_rows(
             done += chain.tasks(readers, results, supports)
         if not (chain := _chain_from(call)):
             done.append(call)
-        elif isinstance(call.task, Copy) and done and done[-1].outputs[0] in call.inputs:
-            # The call before this copy makes one of its parts, so the chain may start there.
-            longer = _Chain(chain.rows, chain.length)
-            if longer.takes(done[-1]):
-                longer.add(done[-1])
-                if longer.takes(call):
-                    longer.add(call)
-                    chain = longer
-                    done.pop()
+        elif done and _makes_a_part(done[-1], call) and (longer := chain.preceded_by(done[-1])):
+            chain = longer
+            done.pop()
     return done + chain.tasks(readers, results, supports) if chain else done
 
 
@@ -169,6 +172,11 @@ def _chain_from(call: TaskCall) -> _Chain | None:
     if chain:
         chain.add(call)
     return chain
+
+
+def _makes_a_part(call: TaskCall, copy: TaskCall) -> bool:
+    """Whether `copy` is a `Copy` that reads this call's result, so that a chain may start there."""
+    return isinstance(copy.task, Copy) and call.outputs[0] in copy.inputs
 
 
 def _joins_rows(task: Copy, rows: int) -> bool:
