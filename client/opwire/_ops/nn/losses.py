@@ -126,12 +126,29 @@ def _distance(name: str, reduction: str, x: Tensor, label: Tensor) -> Tensor:
 
 def _errors(is_squared: bool, reduction: str, x: Tracer, label: Tracer) -> Tracer:
     dtype = (x.cast(x.inexact_dtype) - label).dtype
+    vast = None
+    if is_squared and dtype is dtypes.float64:
+        x, label, vast = _split_off_vast(x.double(), label.double())
     error = x.double() - label
 
     def losses(scaled: _Scale) -> Tracer:
         return scaled(error) * error if is_squared else (scaled(x) - scaled(label)).op("abs")
 
-    return _reduce_in_range(reduction, dtype if is_squared else dtypes.real_part(dtype), losses)
+    result = _reduce_in_range(reduction, dtype if is_squared else dtypes.real_part(dtype), losses)
+    return result + (vast if reduction == "none" else vast.op(reduction)) if vast else result
+
+
+def _split_off_vast(x: Tracer, label: Tracer) -> tuple[Tracer, Tracer, Tracer]:
+    """The operands with zeros where their squared error is far past float64; and those squares.
+
+    Such a loss is infinite, but its gradient may fit. So each square is written as its Taylor
+    series about the operands, whose slope meets the incoming gradient before it can overflow.
+    """
+    half = (x * 0.5 - label * 0.5).detach()
+    is_vast = (half.op("abs") > 2.0**600) & is_finite(half)
+    change = where(is_vast, (x - x.detach()) - (label - label.detach()), False)
+    squares = where(is_vast, math.inf, change) + change * where(is_vast, half, False) * 4
+    return where(is_vast, False, x), where(is_vast, False, label), squares + change * change
 
 
 def _read_reduction(reduction: str) -> str:
