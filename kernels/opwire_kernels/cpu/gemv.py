@@ -10,16 +10,15 @@ from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch, 
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
-"""How many rows of the matrix `sum_of_rows` reads side by side.
+"""How many rows of the matrix `sum_of_rows` reads side by side. `dot_products` reads half as many
+columns.
 
 They are spaced evenly, so each moves straight on through memory, as the CPU's prefetcher expects.
 """
-SUMS_BYTES = 16 << 10
+SUMS_BYTES = 64 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
-_AHEAD = 8 << 10
-"""It prefetches whole columns, at least so many bytes ahead, to cover the latency of memory."""
 
 
 def sum_of_rows(target: Target, product: Product) -> None:
@@ -37,9 +36,7 @@ def sum_of_rows(target: Target, product: Product) -> None:
                 total = number(0, dtype)
                 for at, weight in enumerate(weights):
                     address = y.at(at * spacing, column)
-                    # The stream's next row, which the CPU's own prefetcher would find late.
-                    for offset in range(0, lanes * product.y.itemsize, CACHE_LINE):
-                        prefetch(address + y.row_step + offset)
+                    _prefetch_stream(target, address, lanes * product.y.itemsize)
                     total = multiply_add(target, weight, y.read(dtype, address, lanes, left), total)
                 active = None if left is None else ActiveLanes(0, left)
                 address = unit.out.at(row, column)
@@ -79,31 +76,44 @@ def dot_products(target: Target, product: Product) -> None:
                     line = unit.x.read(dtype, unit.x.at(row, start + k), chunk, left)
                     store(x.at(row, k), line, chunk, None if left is None else ActiveLanes(0, left))
             y = unit.y.from_(start, 0)._replace(row_step=product.y.itemsize)
-            columns_ahead = (depth * y.row_step + (_AHEAD - 1)) // (depth * y.row_step)
-            for column in loop(0, unit.columns):
-                line, ahead = y.from_(0, column), columns_ahead * y.column_step
-                for row in loop(0, unit.rows):
-                    total = Variable(_dot(target, x.from_(row, 0), line, depth, ahead))
-                    with when(start > 0):
-                        total.value += load(dtype, unit.out.at(row, column))
-                    store(unit.out.at(row, column), total.value)
+            spacing = unit.columns // (streams := STREAMS // 2)
+            for first, stop, count in (0, spacing, streams), (spacing * streams, unit.columns, 1):
+                for column in loop(first, stop):
+                    columns = [column + at * spacing for at in range(count)]
+                    lines = [y.from_(0, each) for each in columns]
+                    for row in loop(0, unit.rows):
+                        totals = _dots(target, x.from_(row, 0), lines, depth)
+                        for each, total in zip(columns, map(Variable, totals), strict=True):
+                            with when(start > 0):
+                                total.value += load(dtype, unit.out.at(row, each))
+                            store(unit.out.at(row, each), total.value)
 
 
-def _dot(target: Target, x: Matrix, y: Matrix, depth: Value, ahead: Value) -> Value:
-    """The first row of `x` times the first column of `y`. It prefetches so many bytes `ahead`."""
+def _dots(target: Target, x: Matrix, lines: list[Matrix], depth: Value) -> list[Value]:
+    """The first row of `x` times the first column of each of the `lines`."""
     dtype, lanes = x.dtype, 2 * lanes_for(target, x.dtype)
-    total = Variable(number(0, dtype), lanes)
+    totals = [Variable(number(0, dtype), lanes) for _ in lines]
 
     def add(k: Value, left: Value | None) -> None:
-        for offset in range(0, lanes * y.dtype.itemsize, CACHE_LINE):
-            prefetch(y.at(k, 0) + ahead + offset)
-        factors = x.read(dtype, x.at(0, k), lanes, left), y.read(dtype, y.at(k, 0), lanes, left)
-        total.value = multiply_add(target, *factors, total.value)
+        factor = x.read(dtype, x.at(0, k), lanes, left)
+        for y, total in zip(lines, totals, strict=True):
+            _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize)
+            line = y.read(dtype, y.at(k, 0), lanes, left)
+            total.value = multiply_add(target, factor, line, total.value)
 
     whole = depth & -lanes
     for k in loop(0, whole, lanes):
         add(k, None)
     with when(whole < depth):
         add(whole, depth - whole)
-    result: Value = fold_lanes(operator.add, total.value, lanes)
-    return result
+    return [fold_lanes(operator.add, total.value, lanes) for total in totals]
+
+
+def _prefetch_stream(target: Target, address: Value, nbytes: int) -> None:
+    """Fetch what follows so many bytes, since the CPU's own prefetcher starts anew at each page.
+
+    A core with 64-byte vectors draws more from memory, and must ask earlier. Others lose by that.
+    """
+    ahead = 2048 if target.vector_bytes >= 64 else 512
+    for offset in range(ahead, ahead + nbytes, CACHE_LINE):
+        prefetch(address + offset)

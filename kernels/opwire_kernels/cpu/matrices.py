@@ -1,18 +1,20 @@
 """Matrix products: choosing a kernel for the shapes and strides, and cutting the work into units.
 
-A unit is a block of the result, so the order of each element's additions never depends on the
-units, nor on the threads. 16-bit operands are converted as they are read, never as a whole.
+The shapes and strides alone fix the order of each element's additions, so it never depends on the
+threads. 16-bit operands are converted as they are read, never as a whole.
 """
 
 import math
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
-from opwire_kernels.cpu import gemm, gemv
+from opwire_core.ops.sums import sum_
+from opwire_kernels.cpu import gemm, gemv, reductions
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
-from opwire_kernels.cpu.product_units import Operand, Product, table_for
-from opwire_kernels.tasks import Matmul
+from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
+from opwire_kernels.cpu.tiles import Pointer, TileLoop
+from opwire_kernels.tasks import AxisLayout, Matmul
 
 FEW_ROWS = 3
 """With no more rows than this, each is a vector that multiplies the matrix where it lies."""
@@ -23,6 +25,11 @@ MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
+LONG_RUN = 32 << 10
+"""The bytes of a row from which threads share out a matrix's columns, and not its rows."""
+PART_ROWS, PART_BYTES = 64, 256 << 10
+"""The least of a matrix that is worth the adding of another part's results."""
+MAX_PARTS = 16
 COLUMN_GRAIN = 64
 """A unit's width is a multiple of this, which every CPU's register tile divides."""
 
@@ -33,8 +40,6 @@ def is_supported(task: Matmul) -> bool:
 
 
 def matmul_kernel(task: Matmul, threads: int) -> Kernel:
-    kernel = Kernel(2)
-    kernel.allocate(task.dtype, math.prod(task.shape), is_output=True)
     x, y = (
         Operand(buffer, dtype, access)
         for buffer, (dtype, access) in enumerate(zip(task.operands, (task.x, task.y), strict=True))
@@ -43,12 +48,15 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
         x, y = y.transposed(), x.transposed()
     is_long = task.x.size * task.shape[-1] >= LONG_PRODUCT
     wanted = 1 if threads == 1 else threads * UNITS_PER_THREAD // (1 if is_long else 2)
-    build = _by_vectors if x.rows.length <= FEW_ROWS else _by_blocks
-    kernel.loops.append(build(x, y, task.dtype, -(-wanted // math.prod(task.shape[:-2])), threads))
-    return kernel
+    units = -(-wanted // math.prod(task.shape[:-2]))
+    if x.rows.length > FEW_ROWS:
+        return _by_blocks(x, y, task.dtype, units)
+    if _is_row_major(y) and y.columns.length > 1:
+        return _by_rows(x, y, task.dtype, min(units, threads))
+    return _by_columns(x, y, task.dtype, units)
 
 
-def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int, threads: int) -> Loop:
+def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     step = _share(depth, -(-depth // gemm.DEPTH), 1)
     # With few rows, `y` streams through the cache while it is packed, and needs half of it.
@@ -70,43 +78,54 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int, threads: int) -
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
     scratch = gemm.scratch_elements(step, width) * dtype.itemsize
     spec = gemm.multiply, product, columns * dtype.itemsize <= gemm.NARROW_BYTES
-    return _loop(spec, x, y, dtype, height, width, step, scratch)
+    return _kernel(spec, x, y, dtype, Cut(height, width, step), scratch)
 
 
-def _by_vectors(x: Operand, y: Operand, dtype: DType, units: int, threads: int) -> Loop:
-    depth, columns = x.columns.length, y.columns.length
-    is_row_major = _is_row_major(y) and columns > 1
-    if is_row_major:  # wide units read long runs of memory, so there are as few as will do
-        across = max(min(units, threads), -(-columns * dtype.itemsize // gemv.SUMS_BYTES))
-    else:
-        across = 8 * units
-    width = _share(columns, max(across, depth * columns // (MAX_UNIT_PRODUCTS >> 4)), 16)
-    product = Product(x.dtype, y.dtype, dtype, x.columns.stride == 1, is_row_major)
-    if is_row_major:
-        spec = gemv.sum_of_rows, product._replace(x_is_row_major=True)
-        return _loop(spec, x, y, dtype, FEW_ROWS, width, depth, 0)
-    step = min(depth, gemv.DEPTH)
-    scratch = FEW_ROWS * step * dtype.itemsize
-    return _loop((gemv.dot_products, product), x, y, dtype, FEW_ROWS, width, step, scratch)
-
-
-def _loop(
-    spec: KernelSpec,
-    x: Operand,
-    y: Operand,
-    dtype: DType,
-    height: int,
-    width: int,
-    step: int,
-    scratch_bytes: int,
-) -> Loop:
+def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    """Memory is read fastest in long runs. So threads share out the rows of a narrow matrix, and
+    the columns of a wide one in as few units as will do."""
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    batch = x.access.size // (rows * depth)
-    units = batch * -(-rows // height) * -(-columns // width)
-    products = batch * rows * depth * columns * max(dtype.itemsize // 4, 1)
+    row_bytes = columns * y.dtype.itemsize
+    most = min(LONG_RUN // row_bytes, depth // PART_ROWS, depth * row_bytes // PART_BYTES)
+    parts = 1 << max(min(most, MAX_PARTS).bit_length() - 1, 0)
+    across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
+    cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts)
+    return _kernel(
+        (gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)), x, y, dtype, cut
+    )
+
+
+def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    cut = Cut(FEW_ROWS, _vectors_width(y, units), min(x.columns.length, gemv.DEPTH))
+    spec = gemv.dot_products, Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
+    return _kernel(spec, x, y, dtype, cut, FEW_ROWS * cut.step * dtype.itemsize)
+
+
+def _vectors_width(y: Operand, across: int) -> int:
+    least = y.rows.length * y.columns.length // (MAX_UNIT_PRODUCTS >> 4)
+    return _share(y.columns.length, max(across, least), 16)
+
+
+def _kernel(
+    spec: KernelSpec, x: Operand, y: Operand, dtype: DType, cut: Cut, scratch_bytes: int = 0
+) -> Kernel:
+    rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
+    results = AxisLayout(x.access.size // (rows * depth), cut.parts, rows * columns)
+    units = results.outer * cut.parts * -(-rows // cut.height) * -(-columns // cut.width)
+    products = x.access.size * columns * max(dtype.itemsize // 4, 1)
     moved = x.access.size * x.dtype.itemsize + y.access.size * y.dtype.itemsize
-    work = products // (3 if dtype.inexact else 1) + moved + batch * rows * columns * dtype.itemsize
-    return Loop(spec, table_for(x, y, height, width, step), units, work, scratch_bytes)
+    work = products // (3 if dtype.inexact else 1) + moved + results.size * dtype.itemsize
+    kernel = Kernel(2, loops=[Loop(spec, table_for(x, y, cut), units, work, scratch_bytes)])
+    parts = kernel.allocate(dtype, results.size, is_output=cut.parts == 1)
+    if cut.parts > 1:
+        total = kernel.allocate(dtype, results.size // cut.parts, is_output=True)
+        tiles = TileLoop(reductions.tiling_for(results, 4 * reductions.CHUNK))
+        adding = reductions.Pass(sum_.name, dtype, dtype, False, False)
+        reductions.add_reduction(
+            tiles, adding, results, cut.parts, [Pointer(parts), Pointer(total)]
+        )
+        kernel.loops.append(tiles.finish(results.size * dtype.itemsize))
+    return kernel
 
 
 def _is_row_major(operand: Operand) -> bool:

@@ -40,9 +40,19 @@ class Product(NamedTuple):
     y_is_row_major: bool
 
 
-def table_for(x: Operand, y: Operand, height: int, width: int, step: int) -> list[int]:
-    """For units of `height` by `width` results, which take `step` terms of each at a time."""
-    table = [x.rows.length, x.columns.length, y.columns.length, height, width, step]
+class Cut(NamedTuple):
+    """How a product is cut into units, each of `height` by `width` results."""
+
+    height: int
+    width: int
+    step: int
+    """The terms of each sum that a unit takes at a time."""
+    parts: int = 1
+    """How many units share the terms of each sum. Each part has a matrix of results of its own."""
+
+
+def table_for(x: Operand, y: Operand, cut: Cut) -> list[int]:
+    table = [x.rows.length, x.columns.length, y.columns.length, *cut]
     for each in x, y:
         elements = each.access.offset, each.rows.stride, each.columns.stride
         table += [each.buffer, *(count * each.dtype.itemsize for count in elements)]
@@ -97,27 +107,29 @@ class Unit(NamedTuple):
 def units(product: Product) -> Iterator[Unit]:
     """Record a kernel's parameters, and its loop over units."""
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
-    rows, depth, columns, height, width, step, *operands, rank = words(table, 15)
+    rows, depth, columns, height, width, step, parts, *operands, rank = words(table, 16)
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
-    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 15 * WORD, 3)
+    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 16 * WORD, 3)
+    share = (depth + parts - 1) // parts
     for unit in loop(first, stop):
         row, column = unit % down * height, unit // down % across * width
-        batch = unit // down // across
+        matrix = unit // down // across
+        batch, term = matrix // parts, matrix % parts * share
         starts = tuple(load(int64, frame + operands[k] * WORD) + operands[k + 1] for k in (0, 4))
         position = Variable((batch, *starts))
         for axis in loop(0, rank):
-            length, x_step, y_step = words(table + (15 + axis * 3) * WORD, 3)
+            length, x_step, y_step = words(table + (16 + axis * 3) * WORD, 3)
             rest, x, y = position.value
             position.value = rest // length, x + rest % length * x_step, y + rest % length * y_step
         _, x, y = position.value
-        out = load(int64, frame + 2 * WORD) + batch * rows * columns * size
+        out = load(int64, frame + 2 * WORD) + matrix * rows * columns * size
         yield Unit(
-            Matrix(product.x, x, *operands[2:4]).from_(row, 0),
-            Matrix(product.y, y, *operands[6:8]).from_(0, column),
+            Matrix(product.x, x, *operands[2:4]).from_(row, term),
+            Matrix(product.y, y, *operands[6:8]).from_(term, column),
             Matrix(product.dtype, out, columns * size, size).from_(row, column),
             minimum(rows - row, height),
             minimum(columns - column, width),
-            depth,
+            minimum(depth - term, share),
             step,
             scratch,
             (first_x_step, first_y_step, rows * columns * size),
