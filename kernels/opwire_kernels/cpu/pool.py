@@ -4,6 +4,9 @@ A worker takes Python's lock only for a chore. After its last work it spins for 
 millisecond, so the next loop reaches it within a microsecond. Then it sleeps, and uses no CPU. It
 sleeps on one of CPython's own C locks, which exist on every platform and need no interpreter.
 
+Each thread claims chunks from its own share of a loop first, and then helps with the others. So
+loops over the same arrays find their data in the caches of the cores that last touched it.
+
 The workers serve one loop at a time. A caller that finds them taken does its slice alone, and
 tries again for the next. A caller returns only once every worker has left its loop, so no worker
 touches a buffer while the caller is in Python.
@@ -17,7 +20,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -37,6 +40,7 @@ from opwire_kernels.cpu.vectors import (
     load,
     pause,
     store,
+    words,
 )
 from opwire_kernels.language import (
     Value,
@@ -56,9 +60,9 @@ SPINS = 1 << 14
 # A team is a pool's running threads. These are the words of the memory that they share. Those that
 # change for each loop have a cache line of their own.
 _SHARE, _ACQUIRE, _RELEASE, _CALLER_LOCK, _QUIT, _CALLED_AWAY = range(6)
-_TAKEN, _STATE, _NEXT, _STOP, _THREADS, _DESCRIPTOR, _FRAME = range(16, 23)
-_WORKERS = 32
-"""From here each thread has two words: whether it is asleep, and its lock. A caller is thread 0."""
+_TAKEN, _STATE, _HAS_CHUNKS, _THREADS, _DESCRIPTOR, _FRAME = range(16, 22)
+_SEATS, _SEAT_WORDS = 32, 16
+"""From here each thread has a `_Seat`, in a cache line of its own. A caller is thread 0."""
 
 # `_STATE` is the number of workers in the loop, plus these flags.
 _OPEN, _CALLER_ASLEEP = 1 << 32, 1 << 33
@@ -72,6 +76,21 @@ _release_lock = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
 )
 if sys.platform == "linux":
     _current_core = ctypes.PyDLL(None).sched_getcpu
+
+
+class _Seat(NamedTuple):
+    """The addresses of a thread's words."""
+
+    lock: Value
+    is_asleep: Value
+    next: Value
+    stop: Value
+    """Its share of the loop has the units from `next` to below this left."""
+
+    @classmethod
+    def of(cls, team: Value, thread: Value) -> "_Seat":
+        first = team + (thread * _SEAT_WORDS + _SEATS) * WORD
+        return cls(*(first + index * WORD for index in range(4)))
 
 
 class Pool:
@@ -125,7 +144,7 @@ at_fork(after_in_child=_reset_in_child)
 
 class _Team:
     def __init__(self, threads: int, share: Code, serve: Code) -> None:
-        memory = self.memory = np.zeros(_WORKERS + 2 * threads, np.int64)
+        memory = self.memory = np.zeros(_SEATS + _SEAT_WORDS * threads, np.int64)
         self.chores = deque[Callable[[], None]](maxlen=1)
         self.address = address_of(memory)
         locks = [_allocate_lock() for _ in range(threads)]
@@ -135,7 +154,7 @@ class _Team:
             ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (_acquire_lock, _release_lock)
         )
         memory[:_QUIT] = share.address, acquire, release, locks[0]
-        memory[_WORKERS + 1 :: 2] = locks
+        memory[_SEATS::_SEAT_WORDS] = locks
         self.dismiss = weakref.finalize(self, _dismiss, memory, locks[1:])
         self.dismiss.atexit = False
 
@@ -181,14 +200,20 @@ def _share(target: Target) -> None:
     with when(is_taken):
         run_units(descriptor, frame, 0, first, stop)
     with when(~is_taken):
-        for index, value in enumerate([first, stop, threads, descriptor, frame], _NEXT):
+        for thread in loop(0, threads):
+            seat = _Seat.of(team, thread)
+            store(seat.next, first + (stop - first) * thread // threads)
+            store(seat.stop, first + (stop - first) * (thread + 1) // threads)
+        for index, value in enumerate(
+            [constant(1, int64), threads, descriptor, frame], _HAS_CHUNKS
+        ):
             store(team + index * WORD, value)
         atomic_add(state, _OPEN)
         for thread in loop(1, threads):
-            is_asleep, lock = _words_of(team, thread)
-            with when(atomic_load(is_asleep) != 0):
-                atomic_exchange(is_asleep, 0)
-                invoke(load(int64, team + _RELEASE * WORD), lock)
+            seat = _Seat.of(team, thread)
+            with when(atomic_load(seat.is_asleep) != 0):
+                atomic_exchange(seat.is_asleep, 0)
+                invoke(load(int64, team + _RELEASE * WORD), load(int64, seat.lock))
         _claim_chunks(team, 0)
 
         atomic_add(state, -_OPEN)
@@ -205,12 +230,12 @@ def _share(target: Target) -> None:
 def _serve(target: Target) -> None:
     """A worker's main loop: poll for a loop to share, claim its chunks, and sleep when idle."""
     team, thread = parameter(int64), parameter(int64)
-    state, (is_asleep, lock) = team + _STATE * WORD, _words_of(team, thread)
+    state, seat = team + _STATE * WORD, _Seat.of(team, thread)
     looks = Variable(constant(0, int64))
     with repeat():
-        seen, next_unit, stop, threads = (atomic_load(state + k * WORD) for k in range(4))
+        seen, has_chunks, threads = (atomic_load(state + k * WORD) for k in range(3))
         looks.value += 1
-        with when(((seen & _OPEN) != 0) & (next_unit < stop) & (thread < threads)):
+        with when(((seen & _OPEN) != 0) & (has_chunks != 0) & (thread < threads)):
             looks.value = constant(0, int64)
             with when(atomic_compare_exchange(state, seen, seen + 1) == seen):
                 # The loop may be a later one than was seen, so its size is read again.
@@ -221,17 +246,11 @@ def _serve(target: Target) -> None:
                     invoke(load(int64, team + _RELEASE * WORD), caller_lock)
         pause(target)
         with when(looks.value >= SPINS):
-            atomic_exchange(is_asleep, 1)
-            _sleep(team, lock)
+            atomic_exchange(seat.is_asleep, 1)
+            _sleep(team, load(int64, seat.lock))
             looks.value = constant(0, int64)
         must_quit, called_away = (atomic_load(team + k * WORD) for k in (_QUIT, _CALLED_AWAY))
         break_if((must_quit != 0) | (called_away == thread))
-
-
-def _words_of(team: Value, thread: Value) -> tuple[Value, Value]:
-    """The address of the word that says that a worker is asleep, and the worker's lock."""
-    is_asleep = team + (thread * 2 + _WORKERS) * WORD
-    return is_asleep, load(int64, is_asleep + WORD)
 
 
 def _sleep(team: Value, lock: Value) -> None:
@@ -239,9 +258,15 @@ def _sleep(team: Value, lock: Value) -> None:
 
 
 def _claim_chunks(team: Value, thread: Value | int) -> None:
-    stop, descriptor, frame = (load(int64, team + k * WORD) for k in (_STOP, _DESCRIPTOR, _FRAME))
+    threads, descriptor, frame = words(team + _THREADS * WORD, 3)
     chunk = header_at(descriptor).chunk
-    with repeat():
-        first = atomic_add(team + _NEXT * WORD, chunk)
-        break_if(first >= stop)
-        run_units(descriptor, frame, thread, first, minimum(first + chunk, stop))
+    for turn in loop(0, threads):
+        seat = _Seat.of(team, (turn + thread) % threads)
+        stop = load(int64, seat.stop)
+        with repeat():
+            break_if(atomic_load(seat.next) >= stop)  # a look leaves the line in its owner's cache
+            first = atomic_add(seat.next, chunk)
+            break_if(first >= stop)
+            run_units(descriptor, frame, thread, first, minimum(first + chunk, stop))
+        break_if(atomic_load(team + _HAS_CHUNKS * WORD) == 0)
+    atomic_exchange(team + _HAS_CHUNKS * WORD, 0)
