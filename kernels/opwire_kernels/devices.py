@@ -12,7 +12,7 @@ from opwire_kernels.cuda.discovery import open_gpu
 
 class Devices(NamedTuple):
     backends: tuple[Backend, ...]
-    """The default back end comes first. The CPU is always among them."""
+    """The default back end comes first. The CPU always comes last."""
     reason: str
     """Why the default back end was chosen."""
 

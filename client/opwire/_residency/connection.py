@@ -186,6 +186,11 @@ def current() -> Connection:
     return _current
 
 
+def copy_out(array: Array) -> Array:
+    """A copy of a value's data, for the caller to keep. This never opens a connection."""
+    return _current.client._transport.copy(array) if _current else array.copy()
+
+
 class _Switch(AbstractContextManager[Client, None]):
     """A change of connection. It takes effect at once, and a `with` block ends by undoing it."""
 

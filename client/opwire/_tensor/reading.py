@@ -13,13 +13,13 @@ from opwire._dlpack import to_dlpack
 from opwire._graph.tape import Handle, record
 from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
+from opwire._residency.connection import copy_out
 from opwire._tensor.indexing import slicing
 from opwire._tensor.reads import read
 from opwire._tensor.state import TensorState
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 from opwire_core.ops.partial_shapes import UNKNOWN
-from opwire_core.recycling import CLIENT_MEMORY
 
 _CALL_METHODS = {
     *("all", "any", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "cumsum", "var"),
@@ -36,7 +36,7 @@ class Reading(TensorState):
 
     def numpy(self, _: bool = False, /) -> Array:
         """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
-        return CLIENT_MEMORY.copy(self._data())
+        return copy_out(self._data())
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""

@@ -12,7 +12,7 @@ from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
 from opwire._graph.values import LazyValue, Placeholder
 from opwire._missing_names import missing_name
-from opwire._residency.connection import current
+from opwire._residency.connection import copy_out, current
 from opwire._tensor import layouts
 from opwire._tensor.conversions import Conversions
 from opwire._tensor.data_types import DATA_TYPES, DataType, DTypeLike, is_dtype, read_dtype
@@ -25,7 +25,6 @@ from opwire._tensor.reading import elements_as_text
 from opwire._tensor.reads import read
 from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
-from opwire_core.recycling import CLIENT_MEMORY
 
 
 class Tensor(Methods, Conversions, Operators, Gradients):
@@ -251,4 +250,4 @@ def fetch(*tensors: Tensor) -> list[Array]:
     [array([2, 3]), array([3, 6])]
     """
     arrays = read([checked(each, "fetch")._contents.value for each in tensors])
-    return list(map(CLIENT_MEMORY.copy, arrays))
+    return list(map(copy_out, arrays))

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from opwire_core import ops, requests
 from opwire_core.calls import TemplateTable, read_call
+from opwire_core.dtypes import Array
 from opwire_core.errors import DeadlineExceededError
 from opwire_core.graph import TensorType
 from opwire_core.program import StoredId
@@ -131,5 +132,8 @@ class Transport(Protocol):
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document: ...
 
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]: ...
+
+    def copy(self, array: Array) -> Array:
+        """A row-major copy of a result, made in this process."""
 
     def close(self) -> None: ...

@@ -3,16 +3,18 @@
 import os
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
 from opwire._transport.calls import ON_REQUEST, Deadline, Holdings, Route, Timed, Topic
 from opwire_core.calls import TABLE_BYTES, ParsedTemplate
 from opwire_core.catalog import describe_ops
+from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, show
 from opwire_core.forks import at_fork
 from opwire_core.recycling import CLIENT_MEMORY
 from opwire_core.requests import Document
 from opwire_core.wire.timing import Stopwatch
+from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
 from opwire_kernels.lru import Lru
@@ -68,6 +70,9 @@ class Embedded:
 
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
         return _shared_engine().info() if topic == "info" else describe_ops()
+
+    def copy(self, array: Array) -> Array:
+        return (cast(CpuBackend, _engine.backends[-1]) if _engine else CLIENT_MEMORY).copy(array)
 
     def close(self) -> None:
         """The engine outlives its clients."""

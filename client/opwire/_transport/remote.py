@@ -19,12 +19,14 @@ from opwire._transport.replies import GATEWAY_ERRORS, phases_of, read_reply
 from opwire._transport.retries import RETRIES_IF_NEVER_ANSWERED, Transient, with_retries
 from opwire._transport.watchdog import PROBE_TIMEOUT, Watchdog
 from opwire_core import __version__
+from opwire_core.dtypes import Array
 from opwire_core.errors import (
     ConnectionFailedError,
     InvalidArgumentError,
     OpwireError,
     UnauthorizedError,
 )
+from opwire_core.recycling import CLIENT_MEMORY
 from opwire_core.requests import Document
 from opwire_core.wire import FRAME, frames
 
@@ -65,6 +67,9 @@ class Remote:
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
         field = "limits" if topic == "info" else topic
         return self._request("GET", f"/v1/{topic}", field, [], deadline)
+
+    def copy(self, array: Array) -> Array:
+        return CLIENT_MEMORY.copy(array)
 
     def close(self) -> None:
         self._pool.close()

@@ -5,17 +5,19 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import assert_never
 
-from opwire_core.dtypes import Array
+from opwire_core.dtypes import Array, uint8
+from opwire_core.graph import TensorType
 from opwire_core.recycling import Recycler
+from opwire_kernels.access import Access
 from opwire_kernels.backend import RECENT_KERNELS, StopCheck, Transfers
 from opwire_kernels.cpu import convolution, copies, indexing, matrices, regions, scans, sorting
-from opwire_kernels.cpu.executor import CpuExecutor, Machine
+from opwire_kernels.cpu.executor import WAKING_WORK, CpuExecutor, Machine
 from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.cpu.linking import Sized
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.machine import usable_cpus
-from opwire_kernels.plans import Plan
+from opwire_kernels.plans import Launch, Plan
 from opwire_kernels.tasks import (
     Arange,
     ArgmaxPool,
@@ -24,6 +26,7 @@ from opwire_kernels.tasks import (
     Copy,
     Gather,
     Matmul,
+    Move,
     Region,
     Rows,
     Scan,
@@ -57,11 +60,27 @@ class CpuBackend:
     def executor(self, plan: Plan) -> CpuExecutor:
         return CpuExecutor(plan, self._machine)
 
+    def copy(self, array: Array) -> Array:
+        """A row-major copy. Threads share a large one, each taking what it may have just made."""
+        if 2 * array.nbytes < WAKING_WORK or self.threads == 1 or not array.flags.c_contiguous:
+            return self._machine.memory.copy(array)
+        values = {0: array}
+        _copier(self, array.nbytes).execute(None, values, lambda: None, lambda _: None)
+        return values[1].view(array.dtype).reshape(array.shape)
+
     def meanwhile(self, chore: Callable[[], None]) -> None:
         self._machine.pool.offer(chore)
 
     def start(self, check_stop: StopCheck) -> AbstractContextManager[Transfers]:
         return _IN_HOST_MEMORY
+
+
+@lru_cache(maxsize=RECENT_KERNELS)
+def _copier(backend: CpuBackend, nbytes: int) -> CpuExecutor:
+    whole = Access.flat(nbytes)
+    launch = Launch(Copy(uint8, nbytes, (Move(whole, whole),)), (0,), (1,), ())
+    outputs = ((1, TensorType(uint8, (nbytes,))),)
+    return backend.executor(Plan({0: "x"}, {}, (launch,), outputs, {1: nbytes}, (), 1))
 
 
 @lru_cache(maxsize=RECENT_KERNELS)

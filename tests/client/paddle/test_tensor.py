@@ -136,6 +136,17 @@ def test_a_dtype_has_four_spellings(dtype):
     assert paddle.randn([2], dtype=dtype).cumprod(0, dtype=dtype).astype(dtype).dtype == "float64"
 
 
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "complex64"])
+def test_each_read_of_a_large_result_gives_a_copy_of_its_own(dtype):
+    data = np.random.default_rng(0).integers(0, 2, (1031, 2053), np.int8)
+    x = paddle.to_tensor(data).astype(dtype)
+    first, second = paddle.fetch(x, x)
+    first[...] = 0
+    for array in second, x.numpy():
+        assert array.dtype.name == dtype
+        np.testing.assert_array_equal(array, data.astype(array.dtype), strict=True)
+
+
 def test_no_array_is_shared_with_the_caller():
     array = np.ones(300)
     x = paddle.to_tensor(array)
