@@ -104,7 +104,7 @@ def run_block(
     start_scaled = partial(Runner, traversal, dtype)
     if not dtype.inexact:
         return run(start_scaled)
-    states, elements = _RangeTracker(), _RangeTracker()
+    states, elements = _RangeTracker(), _RangeTracker(sees_subnormals=True)
     start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
     if only_adds and not _is_double(dtype):  # no sum of singles comes near the ends of a double
         return run(start_doubles)
@@ -122,26 +122,29 @@ def _is_double(dtype: DType) -> bool:
 
 
 class _RangeTracker:
-    """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN."""
+    """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN.
 
-    def __init__(self) -> None:
+    Unless it `sees_subnormals`, the smallest count as zero. No state gets so small in one step.
+    """
+
+    def __init__(self, sees_subnormals: bool = False) -> None:
+        self._rounding = 2**32 - 1 if sees_subnormals else 0
         self._seen = Variable((constant(_ZERO_LAST, int32), constant(0, int32)), LANES)
 
     def note(self, x: Element) -> None:
         least, greatest = self._seen.value
-        for size in map(_rough_size, tree_leaves(x)):
+        for size in map(self._rough_size, tree_leaves(x)):
             least, greatest = minimum(least, size + _ZERO_LAST), maximum(greatest, size)
         self._seen.value = least, greatest
 
     def are_past(self, bound: float) -> Value:
         least, greatest = self._seen.value
-        low, high = (_rough_size(constant(each, float64)) for each in (1 / bound, bound))
+        low, high = (self._rough_size(constant(each, float64)) for each in (1 / bound, bound))
         return (least < low + _ZERO_LAST) | (greatest >= high)
 
-
-def _rough_size(x: Value) -> Value:
-    """The upper 32 bits of a double's magnitude, rounded up. They are quicker to compare."""
-    return ((bits_of(x) + (2**32 - 1)) >> 32).to(int32) & (2**31 - 1)
+    def _rough_size(self, x: Value) -> Value:
+        """The upper 32 bits of a double's magnitude, which are quicker to compare."""
+        return ((bits_of(x) + self._rounding) >> 32).to(int32) & (2**31 - 1)
 
 
 class _DoubleRunner(Runner):

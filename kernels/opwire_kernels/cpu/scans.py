@@ -36,7 +36,7 @@ class _Variant(NamedTuple):
     """1 if each result leaves out its own element."""
     is_reversed_line: bool
     known_width: int | None
-    """The number of columns, where a large scan has too few to fill a vector."""
+    """In a large scan: the length of its short rows, or the number of its few columns."""
 
     @property
     def stride(self) -> int:
@@ -54,7 +54,8 @@ def scan_kernel(task: Scan) -> Kernel:
     traversal = Columns if inner > 1 else Rows if length <= SHORT_ROW else Line
     lag = int(task.exclusive or task.op == scans.recurrence.name)
     is_reversed_line = traversal is Line and task.reverse
-    known_width = inner if 1 < inner < LANES and task.layout.size >= FUSED_SIZE else None
+    across = length if traversal is Rows else inner if 1 < inner < LANES else None
+    known_width = across if task.layout.size >= FUSED_SIZE else None
     kind = _Variant(task.op, task.dtype, traversal, lag, is_reversed_line, known_width)
     is_gradient = task.op == scans.cumprod_gradient.name
 
@@ -79,6 +80,8 @@ class _Units:
         table, frame, self.scratch, self._first, self._stop = (parameter(int64) for _ in range(5))
         self.length, self._lines, self._direction, self.row_bytes = words(table, 4)
         """`row_bytes` is the size of the states of all the lines in a unit."""
+        if kind.traversal is Rows and kind.known_width:
+            self.length = constant(kind.known_width, int64)
         *self.inputs, self.out = words(frame, 1 + operands)
         self._kind, self.block = kind, STEPS * kind.stride
 
@@ -97,8 +100,10 @@ class _Units:
         width = minimum(lines - first, PANEL_WIDTH)
         for line in loop(0, width, LANES):
             if kind.traversal is Rows:
-                origin = (first + line) * length + start
-                traversal: Traversal = Rows(origin, direction, width - line, length)
+                row, rows = first + line, width - line
+                if kind.known_width:  # The last rows overlap those before, so no offset varies.
+                    row, rows = minimum(row, lines - LANES), constant(LANES, int64)
+                traversal: Traversal = Rows(row * length + start, direction, rows, length)
             else:
                 origin = (plane * length + start) * lines + first + line
                 traversal = Columns(origin, direction * lines, kind.known_width or width - line)
@@ -109,7 +114,10 @@ class _Units:
 
     def resume(self, rule: ScanRule, is_first: Value, address: Value) -> State:
         dtype = self._kind.dtype
-        state = Variable(first := carried(number(rule.first, dtype), dtype), LANES)
+        first = carried(number(rule.first, dtype), dtype)
+        if self._kind.traversal is Rows:  # a short row is one block
+            return first
+        state = Variable(first, LANES)
         with when(~is_first):
             kept = reload(address, first, LANES)
             state.value = kept.normalize() if dtype.inexact else kept
@@ -140,7 +148,8 @@ def _sweep(target: Target, kind: _Variant) -> None:
                 state = units.resume(rule, first == 0, units.scratch + offset)
                 own = partial(block, traversal, first, state)
                 state = run_block(traversal, dtype, own, only_adds=rule is SUM)
-                spill(units.scratch + offset, state, LANES)
+                if kind.traversal is not Rows:
+                    spill(units.scratch + offset, state, LANES)
 
 
 def _gradient(target: Target, kind: _Variant) -> None:

@@ -5,12 +5,15 @@ Positions count in the direction of the scan. The layout alone chooses the trave
 of the arithmetic is the same on every CPU.
 """
 
+import operator
+from itertools import accumulate
+
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.floats import is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.arithmetic.scans import RECURRENCE, Elements, ScanRule, State
+from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, Elements, ScanRule, State
 from opwire_kernels.cpu.vectors import ActiveLanes, lane_numbers, load, pack, pick, shuffle, store
 from opwire_kernels.language import (
     Value,
@@ -138,6 +141,11 @@ class Line:
     ) -> tuple[State, State]:
         """A Hillis-Steele scan: each round joins every lane's step to one twice as far back."""
         descends, last = self._reverse != backward, LANES - 1
+        if rule is PRODUCT and isinstance(state, Value) and state.dtype is int64:
+            # Most CPUs multiply vectors of these slowly, and any order gives the same integers.
+            factors = [shuffle(step[0], [lane]) for lane in range(LANES)][:: -1 if descends else 1]
+            products = [shuffle(state, [0]) * each for each in accumulate(factors, operator.mul)]
+            return pack(products[:: -1 if descends else 1]), products[-1].splat(LANES)
 
         def earlier(tree: Elements, distance: int, first: Elements) -> State:
             sources = (lane + (distance if descends else -distance) for lane in range(LANES))

@@ -28,6 +28,7 @@ LAYOUTS = [
     *((2, 3, width) for width in (7, 8, WIDEST, WIDEST + 1)),
     (3, 35, 2 * WIDEST + 500),
     (9001, 30, 1),
+    (FUSED_SIZE // 8 + 3, 8, 1),
 ]
 
 
@@ -52,6 +53,13 @@ def test_scans_carry_across_blocks_and_panels(layout, dtype):
         outs = cpu.backward("cumprod", x_in, grad_out=g_in, return_out=True, **sweep)
         for name, expected in zip(("out", "x"), by_division(x, g, exclusive, reverse), strict=True):
             assert (outs[name] == expected.astype(x_in.dtype)).all(), sweep
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_product_of_int64s_wraps(reverse):
+    x, way = rng(0).integers(-99, 99, (3, LINE + 13)) | 1, -1 if reverse else 1
+    expected = np.cumprod(x[:, ::way], 1)[:, ::way]
+    assert_same_bits(cpu.run("cumprod", x, dim=1, reverse=reverse), expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 300, 1), (9, 35, 1), (1, 70, 9)], ids=str)
