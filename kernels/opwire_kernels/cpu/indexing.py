@@ -10,7 +10,15 @@ from opwire_kernels.cpu.kernel import FAULTS, Kernel
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.moves import add_move
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
-from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch, store
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    ActiveLanes,
+    is_index,
+    lane_numbers,
+    load,
+    prefetch,
+    store,
+)
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -28,6 +36,7 @@ TILE = 1 << 13
 LONG_PLANE = 1 << 18
 """A scatter with more picks than this in a plane runs on one thread, so it can stop midway."""
 _INDEX = 1
+_UNROLL = 4
 _PICKS_AHEAD = 12
 """How many runs ahead to prefetch, since the CPU can't foresee where an index leads."""
 
@@ -116,6 +125,16 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
             place, load(dtype, place, lanes, active) + value if kind.adds else value, lanes, active
         )
 
+    def index_at(at: Value) -> Value:
+        given = load(int64, indices + at * WORD)
+        index = Variable(given)
+        with when(~is_index(given, length), is_rare=True):
+            is_inside = (given < 0) & (given >= -length)
+            index.value = where(is_inside, given + length, 0)
+            with when(~is_inside):
+                store(fault, given)
+        return index.value
+
     progress = Variable(constant(0, int64))
     with repeat():
         done = progress.value
@@ -123,20 +142,20 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
         line, column = (stage.start + done) // row, (stage.start + done) % row
         origin = picked + line // rows * length * pitch + (column - done) * step
         progress.value = stop = minimum(done + row - column, stage.count)
-        for at in loop(done, stop):
-            given = load(int64, indices + at * WORD)
-            index = Variable(given)
-            with when((given | (length - 1 - given)) < 0, is_rare=True):
-                is_inside = (given < 0) & (given >= -length)
-                index.value = where(is_inside, given + length, 0)
-                with when(~is_inside):
-                    store(fault, given)
-            place = origin + at * step + index.value * pitch
-            if has_runs:
+        if has_runs:
+            for at in loop(done, stop):
+                place = origin + at * step + index_at(at) * pitch
                 own = values + (stage.start + at) * run * size
                 later = load(int64, indices + minimum(at + _PICKS_AHEAD, stop - 1) * WORD)
                 for part in loop(0, run, lanes):
                     prefetch(origin + at * step + later * pitch + part * size)
                     move(place + part * size, own + part * size, ActiveLanes(0, run - part))
-            else:
-                move(place, values + (stage.start + at) * size, None)
+            return
+        whole = stop - ((stop - done) & (_UNROLL - 1))
+        for start, end, count in (done, whole, _UNROLL), (whole, stop, 1):
+            for first in loop(start, end, count):
+                # The next plane, in order, since its picks will come in no order.
+                prefetch(origin + length * pitch + (column + first - done) * size)
+                for at in (first + ahead for ahead in range(count)):
+                    place = origin + at * step + index_at(at) * pitch
+                    move(place, values + (stage.start + at) * size, None)

@@ -31,6 +31,7 @@ _INSTRUCTIONS = {
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "ashr", "lshr"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "unsigned_less": ("", "icmp ult", ""),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
     "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
     "not_equal": ("fcmp une", "icmp ne", "icmp ne"),

@@ -137,6 +137,11 @@ def transposed(lines: Sequence[Any]) -> list[Any]:
     return list(lines)
 
 
+def is_index(x: Value, length: Value) -> Value:
+    """Whether `0 <= x < length`, in one unsigned comparison."""
+    return add("unsigned_less", dtypes.bool_, x.lanes, x, length)
+
+
 def prefetch(address: Value) -> None:
     """Start to bring a line into the cache. The address need not be valid."""
     _effect("prefetch", address)
