@@ -5,23 +5,34 @@ time stay in the first-level cache, and meet each strip in turn. Each meeting ma
 result, whose sums are all in registers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from opwire_core.dtypes import DType, Kind
+from opwire_core.dtypes import DType, Kind, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store, transposed
-from opwire_kernels.language import Value, Variable, loop, minimum, tree_map, when
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    break_if,
+    constant,
+    loop,
+    minimum,
+    repeat,
+    tree_map,
+    when,
+    where,
+)
 
 DEPTH = 256
 """The most terms of each sum that a block has."""
 PANEL_BYTES = 256 << 10
 """The size of a packed block of `y`."""
-HEIGHT = 6
-"""The rows of a tile. The last tile of a band has half as many, if that is enough."""
+HEIGHT, SHORT_HEIGHT = 6, 4
+"""The rows of a tile. A band ends in one or two short tiles, if those waste fewer rows."""
 PACKED_ROWS = 16 * HEIGHT
 """How many rows of `x` are packed at a time, where they can't be read in place."""
 NARROW_BYTES = 128
@@ -75,10 +86,17 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                     _convert_rows(source, rows, depth, x, lanes)
                 else:
                     x = x._replace(column_step=size)
-                for row in loop(0, rows, height):
+                for row, is_short in _rows_of_tiles(rows):
                     with when(is_small):
-                        _prefetch_next_matrices(product, unit, (band + row) // height)
-                    left = x._replace(address=x.address + row * row_bytes)
+                        _prefetch_next_matrices(product, unit, (band + row + height - 1) // height)
+                    # Rows past the end repeat the last row, and are not stored.
+                    own_rows = [minimum(row + at, rows - 1) for at in range(height)]
+                    left = [x.from_(each, 0) for each in own_rows]
+                    if not product.x_is_row_major:  # which is packed in strips of `height` rows
+                        left = [
+                            x._replace(address=x.at(n % height, 0) + (n - n % height) * row_bytes)
+                            for n in own_rows
+                        ]
                     for column in loop(0, unit.columns, width):
                         right = strips[0]._replace(address=packed_y + column * strips[1])
                         # Each tile fetches a part of the rows of `x` that come next.
@@ -86,10 +104,21 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                             prefetch(unit.x.at(band + row + ahead, start + column))
                         out = unit.out.from_(band + row, column)
                         extent = rows - row, unit.columns - column, depth
-                        is_short = rows - row <= height // 2
-                        for needed, own in (~is_short, height), (is_short, height // 2):
+                        for needed, own in (~is_short, left), (is_short, left[:SHORT_HEIGHT]):
                             with when(needed):
-                                _tile(target, left, right, out, extent, start > 0, own, width)
+                                _tile(target, own, right, out, extent, start > 0, width)
+
+
+def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
+    """Loop down a band. Yields the first row of each row of tiles, and whether those are short."""
+    following = Variable(constant(0, int64))
+    with repeat():
+        row = following.value
+        break_if(row >= rows)
+        left = rows - row
+        is_short = (left <= SHORT_HEIGHT) | ((left > HEIGHT) & (left <= 2 * SHORT_HEIGHT))
+        following.value = where(is_short, row + SHORT_HEIGHT, row + HEIGHT)
+        yield row, is_short
 
 
 def _prefetch_next_matrices(product: Product, unit: Unit, part: Value) -> None:
@@ -110,21 +139,17 @@ def _prefetch_next_matrices(product: Product, unit: Unit, part: Value) -> None:
 
 def _tile(
     target: Target,
-    x: Matrix,
+    x: Sequence[Matrix],
     y: Matrix,
     out: Matrix,
     extent: tuple[Value, Value, Value],
     adds: Value,
-    height: int,
     width: int,
 ) -> None:
-    """Store `x @ y` in a tile of `out`, or add it.
-
-    Rows past the end repeat the last row, and are not stored.
-    """
+    """Store `x @ y` in a tile of `out`, or add it. `x` is given row by row."""
     (rows, columns, depth), dtype = extent, out.dtype
-    lanes, step = lanes_for(target, dtype), x.column_step
-    starts = [x.at(minimum(rows - 1, row), 0) for row in range(height)]
+    lanes, step, height = lanes_for(target, dtype), x[0].column_step, len(x)
+    starts = [row.address for row in x]
     for row in range(height):
         prefetch(out.at(row, width - 1))
     sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * step, y, depth, width)
@@ -192,6 +217,7 @@ def _pack_rows(
     for k in loop(0, depth):
         for column in loop(0, columns, width):
             prefetch(source.at(k + 8, column))
+            prefetch(strip.at(k + 2, 0) + column * column_bytes)  # or each store would wait
             for at in range(0, width, lanes):
                 line = source.read(dtype, source.at(k, column + at), lanes, columns - column - at)
                 store(strip.at(k, at) + column * column_bytes, line, lanes)

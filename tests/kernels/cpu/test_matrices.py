@@ -16,7 +16,7 @@ from tests.targets import EngineTarget
 one, several = (EngineTarget(CpuBackend(threads)) for threads in (1, 3))
 PRODUCT = [step("matmul", "x", "y", out="z")]
 SHAPES = [
-    *itertools.product([1, 2, 3, 4, 7, 50], [2, 9, 33], [1, 2, 15, 16, 70]),
+    *itertools.product([1, 2, 3, 4, 5, 7, 10, 50], [2, 9, 33], [1, 2, 15, 16, 70]),
     (200, gemm.DEPTH + 1, 300),
     (5, 3 * gemm.DEPTH, 513),
     (1, gemv.DEPTH + 21, 9),
