@@ -3,12 +3,13 @@
 A request is a document as it stands in JSON, but with its tensors already decoded.
 """
 
+import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -39,6 +40,7 @@ from opwire_core.program import (
 )
 
 Document = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., Any])
 
 RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", default=False)
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
@@ -61,7 +63,7 @@ def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
     op = ops.lookup(name)
     inputs, operands, attrs = _read_op(op, document)
-    steps = (_steps_of.__wrapped__ if op.variadic else _steps_of)(op.name, operands, attrs)
+    steps = _cached_if_few(_steps_of, operands)(op.name, operands, attrs)
     return Request(ParsedProgram(inputs, *steps, ("out",), read_device(document)), dict)
 
 
@@ -79,7 +81,7 @@ def read_backward(
     seed: tuple[str, ...] = ()
     if "grad_out" in document:
         inputs["grad_out"], seed = document["grad_out"], ("grad_out",)
-    steps_of = _steps_of.__wrapped__ if op.variadic else _steps_of
+    steps_of = _cached_if_few(_steps_of, operands)
     steps, names = steps_of(op.name, operands, attrs, wrt, seed), tuple(map(_gradient_name, wrt))
 
     def reply(outputs: dict[str, Array]) -> Document:
@@ -87,6 +89,11 @@ def read_backward(
 
     fetch = (*names, "out") if RETURN_OUT.read(document) else names
     return Request(ParsedProgram(inputs, *steps, fetch, read_device(document)), reply)
+
+
+def _cached_if_few(function: F, names: Sized) -> F:
+    """A variadic op may have too many operands for a cache to hold their names."""
+    return function if len(names) <= 16 else cast(F, inspect.unwrap(function))
 
 
 @lru_cache(maxsize=128)
@@ -188,8 +195,7 @@ def _read_op(
 ) -> tuple[dict[str, Value], tuple[str, ...], Attrs]:
     """The operands by name, their names, and the attributes."""
     try:
-        check = _operands_among.__wrapped__ if op.variadic else _operands_among
-        operands = check(op, extra, *document)
+        operands = _cached_if_few(_operands_among, document)(op, extra, *document)
         attrs = read_attributes(op, document) if op.attributes else ()
     except OpwireError as error:
         raise error.at(op.name) from None
@@ -198,7 +204,7 @@ def _read_op(
 
 @lru_cache(maxsize=512)
 def _operands_among(op: Op, extra: tuple[str, ...], *fields: str) -> tuple[str, ...]:
-    """Check the names of a request's fields. Those of a variadic op may be too many to cache."""
+    """Check the names of a request's fields."""
     document = dict.fromkeys(fields)
     names = attribute_names(op)
     numbered = _numbered_operands(op, document) if op.variadic else []
