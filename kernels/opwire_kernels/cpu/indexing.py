@@ -127,7 +127,7 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
 
     def index_at(at: Value) -> Value:
         given = load(int64, indices + at * WORD)
-        index = Variable(given)
+        index = Variable[Value](given)
         with when(~is_index(given, length), is_rare=True):
             is_inside = (given < 0) & (given >= -length)
             index.value = where(is_inside, given + length, 0)
