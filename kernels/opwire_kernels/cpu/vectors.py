@@ -5,6 +5,7 @@ An address is an int64. Loads and stores need no alignment.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from opwire_core import dtypes
@@ -125,16 +126,28 @@ def reload(address: Value, like: Any, lanes: int) -> Any:
 
 
 def transposed(lines: Sequence[Any]) -> list[Any]:
-    """Transpose a square of vectors. Each round interleaves the first half with the second."""
-    side, half = len(lines), len(lines) // 2
-    picks = [lane + other for lane in range(side) for other in (0, side)]
-    for _ in range(side.bit_length() - 1):
-        lines = [
-            tree_map(partial(pick, picks=own), x, y)
-            for x, y in zip(lines[:half], lines[half:], strict=True)
-            for own in (picks[:side], picks[side:])
-        ]
-    return list(lines)
+    """Transpose a square of vectors: first its blocks that are 16 bytes wide, and then their grid.
+
+    A CPU shuffles within 16 bytes, or moves such blocks whole, in one quick instruction.
+    """
+    side, lines = len(lines), list(lines)
+    block = min(16 // tree_leaves(lines[0])[0].dtype.itemsize, side)
+
+    def mix(first: int, second: int, picks: Sequence[int], shift: int) -> list[Any]:
+        both = picks, [lane + shift for lane in picks]
+        return [tree_map(partial(pick, picks=own), lines[first], lines[second]) for own in both]
+
+    # In each block, a round interleaves the first half of the lines with the second.
+    half = block // 2
+    zipped = [lane - lane % block + lane % block // 2 + lane % 2 * side for lane in range(side)]
+    for _ in range(block.bit_length() - 1):
+        pairs = (mix(top, top + half, zipped, half) for top in range(side) if top % block < half)
+        lines = list(chain.from_iterable(pairs))
+    for gap in (block << k for k in range((side // block).bit_length() - 1)):
+        swapped = [lane + side - gap if lane & gap else lane for lane in range(side)]
+        for top in (top for top in range(side) if not top & gap):
+            lines[top], lines[top + gap] = mix(top, top + gap, swapped, gap)
+    return lines
 
 
 def is_index(x: Value, length: Value) -> Value:
