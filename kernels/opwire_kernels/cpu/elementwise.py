@@ -36,12 +36,13 @@ def vectors_for(formula: Formula) -> int:
     """How many vectors a large region takes through a formula at once.
 
     A long formula on real numbers is one chain of dependent steps, and several such chains keep a
-    CPU busier. A complex number is two already.
+    CPU busier. A complex number is two already, so it needs half as many.
     """
     long = [each for each in formula.instructions if cost_of(each) >= LONG]
-    if not long or any(each.work.kind is not Kind.FLOAT for each in long):
+    if not long:
         return 1
-    return 4 if max(map(cost_of, long)) >= 4 * LONG else 2
+    vectors = 4 if max(map(cost_of, long)) >= 4 * LONG else 2
+    return vectors if all(each.work.kind is Kind.FLOAT for each in long) else vectors // 2
 
 
 def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
