@@ -125,15 +125,16 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
             place, load(dtype, place, lanes, active) + value if kind.adds else value, lanes, active
         )
 
-    def index_at(at: Value) -> Value:
+    def offset_of(at: Value) -> Value:
         given = load(int64, indices + at * WORD)
-        index = Variable[Value](given)
+        index = Variable(given)
         with when(~is_index(given, length), is_rare=True):
             is_inside = (given < 0) & (given >= -length)
             index.value = where(is_inside, given + length, 0)
             with when(~is_inside):
                 store(fault, given)
-        return index.value
+        offset: Value = at * step + index.value * pitch
+        return offset
 
     progress = Variable(constant(0, int64))
     with repeat():
@@ -144,7 +145,7 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
         progress.value = stop = minimum(done + row - column, stage.count)
         if has_runs:
             for at in loop(done, stop):
-                place = origin + at * step + index_at(at) * pitch
+                place = origin + offset_of(at)
                 own = values + (stage.start + at) * run * size
                 later = load(int64, indices + minimum(at + _PICKS_AHEAD, stop - 1) * WORD)
                 for part in loop(0, run, lanes):
@@ -157,5 +158,5 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
                 # The next plane, in order, since its picks will come in no order.
                 prefetch(origin + length * pitch + (column + first - done) * size)
                 for at in (first + ahead for ahead in range(count)):
-                    place = origin + at * step + index_at(at) * pitch
+                    place = origin + offset_of(at)
                     move(place, values + (stage.start + at) * size, None)
