@@ -1,4 +1,4 @@
-"""Scans. A unit of work is one long line, or a panel of lines that are short or side by side.
+"""Scans. A unit of work is one long row, a panel of columns, or a few rows transposed to columns.
 
 A unit runs in blocks of `STEPS` vectors, and its state is spilled to memory between blocks. The
 gradient needs the prefix products from last to first. So it checkpoints the state at the start of
@@ -7,41 +7,52 @@ every block, and recomputes the products one block at a time.
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from opwire_core.dtypes import DType, Kind, int64
 from opwire_core.ops import scans
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, SCAN_RULES, SUM, ScanRule, State
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.scan_blocks import Runner, Start, carried, rounded, run_block
-from opwire_kernels.cpu.traversals import LANES, Columns, Line, Rows, Traversal
-from opwire_kernels.cpu.vectors import WORD, reload, spill, words
-from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when, where
+from opwire_kernels.cpu.traversals import LANES, Columns, Line, Traversal, transpose
+from opwire_kernels.cpu.vectors import WORD, prefetch, reload, spill, words
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    parameter,
+    when,
+    where,
+)
 from opwire_kernels.tasks import FUSED_SIZE, Scan
 
 STEPS = 16
 PANEL_WIDTH = 512
-SHORT_ROW = 2 * LANES - 1
-"""Up to this length, a row is quicker in one lane than across them all."""
+LONG_ROW = 32 << 10
+"""The bytes past which a row goes across the lanes, and is not transposed to take just one."""
 
 
 class _Variant(NamedTuple):
     op: str
     dtype: DType
-    traversal: type
+    lines: Literal["columns", "rows", "long rows"]
     lag: int
     """1 if each result leaves out its own element."""
     is_reversed_line: bool
-    known_width: int | None
-    """In a large scan: the length of its short rows, or the number of its few columns."""
+    known: int | None
+    """In a large scan: the number of its few columns, or the length of rows that fit one block."""
 
     @property
     def stride(self) -> int:
         """The positions in one vector."""
-        return LANES if self.traversal is Line else 1
+        return LANES if self.lines == "long rows" else 1
 
     @property
     def state_bytes(self) -> int:
@@ -50,26 +61,35 @@ class _Variant(NamedTuple):
 
 
 def scan_kernel(task: Scan) -> Kernel:
-    outer, length, inner = task.layout
-    traversal = Columns if inner > 1 else Rows if length <= SHORT_ROW else Line
-    lag = int(task.exclusive or task.op == scans.recurrence.name)
-    is_reversed_line = traversal is Line and task.reverse
-    across = length if traversal is Rows else inner if 1 < inner < LANES else None
-    known_width = across if task.layout.size >= FUSED_SIZE else None
-    kind = _Variant(task.op, task.dtype, traversal, lag, is_reversed_line, known_width)
+    (outer, length, inner), size = task.layout, task.dtype.itemsize
     is_gradient = task.op == scans.cumprod_gradient.name
+    kernel = Kernel(2 if is_gradient else len(SCAN_RULES[task.op].roles))
+    kernel.allocate(task.dtype, task.layout.size, is_output=True)
 
-    planes, lines = (1, outer) if traversal is Rows else (outer, inner)
-    width = -(-min(lines, PANEL_WIDTH) // LANES) * LANES
+    lag = int(task.exclusive or task.op == scans.recurrence.name)
+    kind, is_large = (
+        _Variant(task.op, task.dtype, "rows", lag, False, None),
+        task.layout.size >= FUSED_SIZE,
+    )
+    lines, width, transposed_bytes = outer, LANES, 0
+    if inner > 1:
+        kind = kind._replace(lines="columns", known=inner if is_large and inner < LANES else None)
+        lines, width = inner, -(-min(inner, PANEL_WIDTH) // LANES) * LANES
+        units = outer * -(-inner // PANEL_WIDTH)
+    elif length * size > LONG_ROW:
+        kind, units = kind._replace(lines="long rows", is_reversed_line=task.reverse), outer
+    else:
+        kind = kind._replace(known=length if is_large and length <= STEPS else None)
+        units, transposed_bytes = -(-outer // LANES), (kernel.inputs + 1) * LANES * length * size
+
     table = [length, lines, -1 if task.reverse else 1, width * kind.state_bytes]
     blocks = -(-length // (STEPS * kind.stride))
     states = width * (blocks + 1) + STEPS * LANES if is_gradient else width
-    work = task.layout.size * task.dtype.itemsize * (16 if is_gradient else 4)
-    units, spec = planes * -(-lines // PANEL_WIDTH), (_gradient if is_gradient else _sweep, kind)
-
-    kernel = Kernel(2 if is_gradient else len(SCAN_RULES[task.op].roles))
-    kernel.allocate(task.dtype, task.layout.size, is_output=True)
-    kernel.loops.append(Loop(spec, table, units, work, states * kind.state_bytes))
+    work = task.layout.size * size * (16 if is_gradient else 4)
+    spec = _gradient if is_gradient else _sweep, kind
+    kernel.loops.append(
+        Loop(spec, table, units, work, transposed_bytes + states * kind.state_bytes)
+    )
     return kernel
 
 
@@ -80,34 +100,55 @@ class _Units:
         table, frame, self.scratch, self._first, self._stop = (parameter(int64) for _ in range(5))
         self.length, self._lines, self._direction, self.row_bytes = words(table, 4)
         """`row_bytes` is the size of the states of all the lines in a unit."""
-        if kind.traversal is Rows and kind.known_width:
-            self.length = constant(kind.known_width, int64)
-        *self.inputs, self.out = words(frame, 1 + operands)
         self._kind, self.block = kind, STEPS * kind.stride
+        self.is_one_block = kind.lines == "rows" and bool(kind.known)
+        if self.is_one_block:
+            self.length = constant(kind.known, int64)
+        self._buffers = places = words(frame, 1 + operands)
+        if kind.lines == "rows":  # It works on transposed copies, at the start of its scratch.
+            each = self.length * (LANES * kind.dtype.itemsize)
+            *places, self.scratch = (self.scratch + each * k for k in range(operands + 2))
+        *self.inputs, self.out = places
 
     def __iter__(self) -> Iterator[Value]:
-        return loop(self._first, self._stop)
+        for unit in loop(self._first, self._stop):
+            for buffer, place in zip(self._buffers, self.inputs, strict=False):
+                self._transpose(unit, buffer, place, back=False)
+            yield unit
+            self._transpose(unit, self._buffers[-1], self.out, back=True)
+
+    def _transpose(self, unit: Value, buffer: Value, place: Value, back: bool) -> None:
+        """The last unit overlaps the one before it. If it is the only one, it repeats a row."""
+        if self._kind.lines == "rows":
+            size, lines = self._kind.dtype.itemsize, self._lines
+            pitch = self.length * size
+            first = buffer + maximum(minimum(unit * LANES, lines - LANES), 0) * pitch
+            rows = [k if self.is_one_block else minimum(lines - 1, k) for k in range(LANES)]
+            transpose(size, [first + row * pitch for row in rows], place, self.length, back)
+
+    def prefetch_next(self, unit: Value, at: Value) -> None:
+        """At each position, fetch a part of the next unit's rows, or transposing would wait."""
+        nbytes = LANES * self._kind.dtype.itemsize
+        for buffer in self._buffers if self._kind.lines == "rows" else ():
+            for offset in range(0, nbytes, CACHE_LINE):
+                prefetch(buffer + ((unit + 1) * self.length + at) * nbytes + offset)
 
     def traversals(self, unit: Value) -> Iterator[tuple[Traversal, Value]]:
         """Loop over the vectors across a unit. Yields a traversal and the offset of its state."""
         kind, length, lines, direction = self._kind, self.length, self._lines, self._direction
         start = where(direction < 0, length - 1, 0)
-        if kind.traversal is Line:
+        if kind.lines == "long rows":
             yield Line(unit * length + start, length, kind.is_reversed_line), constant(0, int64)
-            return
-        panels = (lines + PANEL_WIDTH - 1) // PANEL_WIDTH
-        plane, first = unit // panels, unit % panels * PANEL_WIDTH
-        width = minimum(lines - first, PANEL_WIDTH)
-        for line in loop(0, width, LANES):
-            if kind.traversal is Rows:
-                row, rows = first + line, width - line
-                if kind.known_width:  # The last rows overlap those before, so no offset varies.
-                    row, rows = minimum(row, lines - LANES), constant(LANES, int64)
-                traversal: Traversal = Rows(row * length + start, direction, rows, length)
-            else:
+        elif kind.lines == "rows":
+            yield Columns(start * LANES, direction * LANES, LANES), constant(0, int64)
+        else:
+            panels = (lines + PANEL_WIDTH - 1) // PANEL_WIDTH
+            plane, first = unit // panels, unit % panels * PANEL_WIDTH
+            width = minimum(lines - first, PANEL_WIDTH)
+            for line in loop(0, width, LANES):
                 origin = (plane * length + start) * lines + first + line
-                traversal = Columns(origin, direction * lines, kind.known_width or width - line)
-            yield traversal, line * kind.state_bytes
+                columns = Columns(origin, direction * lines, kind.known or width - line)
+                yield columns, line * kind.state_bytes
 
     def steps(self, start: Value) -> Iterator[Value]:
         return loop(start, minimum(start + self.block, self.length), self._kind.stride)
@@ -115,7 +156,7 @@ class _Units:
     def resume(self, rule: ScanRule, is_first: Value, address: Value) -> State:
         dtype = self._kind.dtype
         first = carried(number(rule.first, dtype), dtype)
-        if self._kind.traversal is Rows:  # a short row is one block
+        if self.is_one_block:
             return first
         state = Variable(first, LANES)
         with when(~is_first):
@@ -138,6 +179,7 @@ def _sweep(target: Target, kind: _Variant) -> None:
     def block(traversal: Traversal, first: Value, state: State, start: Start) -> Runner:
         runner = start(rule, state, False)
         for at in units.steps(first):
+            units.prefetch_next(unit, at)
             after = runner.advance(*(read(traversal, x, at) for x in units.inputs))
             traversal.write(dtype, units.out, at, rounded(runner.whole(after), dtype))
         return runner
@@ -148,7 +190,7 @@ def _sweep(target: Target, kind: _Variant) -> None:
                 state = units.resume(rule, first == 0, units.scratch + offset)
                 own = partial(block, traversal, first, state)
                 state = run_block(traversal, dtype, own, only_adds=rule is SUM)
-                if kind.traversal is not Rows:
+                if not units.is_one_block:
                     spill(units.scratch + offset, state, LANES)
 
 
@@ -183,6 +225,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
         last = (minimum(first + units.block, length) - 1) & -kind.stride
         for mirrored in units.steps(first):
             at = last + first - mirrored
+            units.prefetch_next(unit, at)
             following = traversal.read(dtype, x, at + 1, None, length - kind.lag)
             weight = traversal.read(dtype, g, at + kind.lag, None, length if kind.lag else None)
             s = runner.whole(runner.advance(following, weight))

@@ -6,34 +6,49 @@ of the arithmetic is the same on every CPU.
 """
 
 import operator
-from itertools import accumulate
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate, product
 
-from opwire_core.dtypes import DType, int64
+from opwire_core.dtypes import INTEGERS, DType, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.floats import is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, Elements, ScanRule, State
-from opwire_kernels.cpu.vectors import ActiveLanes, lane_numbers, load, pack, pick, shuffle, store
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    ActiveLanes,
+    lane_numbers,
+    load,
+    pack,
+    pick,
+    shuffle,
+    store,
+    transposed,
+)
 from opwire_kernels.language import (
     Value,
     Variable,
     any_lane,
     constant,
     loop,
-    maximum,
     minimum,
     tree_map,
     when,
-    where,
 )
 
 LANES = 8
 """The doubles in a vector, on every CPU. Where that takes two registers, their work overlaps."""
 
 
-class _LinePerLane:
-    """Each lane has a line of its own."""
+class Columns:
+    """Lines that lie side by side, one to each lane. A known number of them needs no mask."""
+
+    def __init__(self, origin: Value, pitch: Value, columns: Value | int) -> None:
+        self._origin, self._pitch = origin, pitch
+        self._lanes = columns if isinstance(columns, int) else LANES
+        self._active = None if isinstance(columns, int) else ActiveLanes(0, columns)
 
     def positions(self, at: Value) -> Value:
         return at
@@ -61,24 +76,13 @@ class _LinePerLane:
 
         A bound of None promises that `at` is not past that end.
         """
-        inside = at if start is None else maximum(at, start)
-        inside = inside if stop is None else minimum(inside, stop - 1)
-        if inside is at:
+        limits = ([] if start is None else [at >= start]) + ([] if stop is None else [at < stop])
+        if not limits:
             return self._load(dtype, buffer, at)
-        loaded = self._load(dtype, buffer, maximum(inside, 0))
-        return where((inside == at) & (at >= (start or 0)), loaded, number(fill, dtype))
-
-    def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
-        raise NotImplementedError
-
-
-class Columns(_LinePerLane):
-    """Lines that lie side by side. If their number is a known int, they need no mask."""
-
-    def __init__(self, origin: Value, pitch: Value, columns: Value | int) -> None:
-        self._origin, self._pitch = origin, pitch
-        self._lanes = columns if isinstance(columns, int) else LANES
-        self._active = None if isinstance(columns, int) else ActiveLanes(0, columns)
+        result = Variable(number(fill, dtype), LANES)
+        with when(reduce(operator.and_, limits)):
+            result.value = self._load(dtype, buffer, at)
+        return result.value
 
     def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
         address = self._address(dtype, buffer, at)
@@ -91,25 +95,6 @@ class Columns(_LinePerLane):
 
     def _address(self, dtype: DType, buffer: Value, at: Value) -> Value:
         return buffer + (self._origin + at * self._pitch) * dtype.itemsize
-
-
-class Rows(_LinePerLane):
-    """Short rows, loaded and stored by element. Lanes past the last row repeat that row."""
-
-    def __init__(self, origin: Value, pitch: Value, rows: Value, length: Value) -> None:
-        self._origin, self._pitch = origin, pitch
-        self._offsets = [minimum(rows - 1, lane) * length for lane in range(LANES)]
-
-    def write(self, dtype: DType, buffer: Value, at: Value, x: Element) -> None:
-        for lane, address in enumerate(self._addresses(dtype, buffer, at)):
-            store(address, shuffle(x, [lane]))
-
-    def _load(self, dtype: DType, buffer: Value, at: Value) -> Element:
-        return pack([load(dtype, address) for address in self._addresses(dtype, buffer, at)])
-
-    def _addresses(self, dtype: DType, buffer: Value, at: Value) -> list[Value]:
-        first = buffer + (self._origin + at * self._pitch) * dtype.itemsize
-        return [first + offset * dtype.itemsize for offset in self._offsets]
 
 
 class Line:
@@ -172,4 +157,31 @@ class Line:
         return self._origin - (end - 1), ActiveLanes(end - stop, high)
 
 
-Traversal = Columns | Rows | Line
+Traversal = Columns | Line
+
+
+def transpose(size: int, rows: Sequence[Value], columns: Value, length: Value, back: bool) -> None:
+    """Copy `LANES` rows of elements of `size` bytes so that they lie side by side, or `back`."""
+    word = next(each for each in INTEGERS if each.itemsize == min(size, WORD))
+    side, parts = LANES if size < WORD else LANES // 2, size // word.itemsize
+
+    def move_square(top: int, at: Value, side: int) -> None:
+        if side > 1 and parts > 1:  # such an element fills a vector by itself
+            for row, k in product(range(top, top + side), range(side)):
+                move_square(row, at + k, 1)
+            return
+        in_rows = [row + at * size for row in rows[top : top + side]]
+        in_columns = [columns + ((at + k) * LANES + top) * size for k in range(side)]
+        sources, targets = (in_columns, in_rows) if back else (in_rows, in_columns)
+        lines = transposed([load(word, each, side * parts) for each in sources])
+        for address, line in zip(targets, lines, strict=True):
+            store(address, line, side * parts)
+
+    with when(length >= side):
+        for top in range(0, LANES, side):
+            for at in loop(0, length, side):  # The last square overlaps the one before it.
+                move_square(top, minimum(at, length - side), side)
+    with when(length < side):
+        for at in loop(0, length):
+            for top in range(LANES):
+                move_square(top, at, 1)

@@ -69,7 +69,7 @@ def calls(ops, dtypes):
             step("sum", "product", out="sum", axis=1),
             step("grad", "sum", "x", out="dx"),
         ]
-        for shape in (2, 2100), (9, 21), (9, 13), (2, 150, 19), (150, 150, 3):
+        for shape in (2, 8300), (9, 21), (9, 13), (2, 150, 19), (150, 150, 3):
             inputs = {"x": ordinary(rng, dtype, shape, spread=1.05)}
             found[f"scan {dtype} {shape}"] = (
                 "execute",
