@@ -73,17 +73,21 @@ def _floor_of_whole_quotient(x: Value, y: Value) -> Element:
 def _integer_quotient(x: Value, y: Value, is_floored: bool) -> Value:
     """Divide in float64, since SIMD has no integer division.
 
-    Below 2**51, a float64 quotient that is not an integer never rounds to one.
+    Below 2**50, a float64 quotient that is not an integer never rounds to one.
     """
     divisor: Value = where(y == 0, 1, y)
-    dividend = x.to(float64)
-    quotient = (floor if is_floored else trunc)(dividend / divisor.to(float64))
-    rounder = format_of(quotient).rounder
-    result = bits_of(quotient + rounder) - bits_of(constant(rounder, float64))
+    rounder = constant(format_of(constant(0, float64)).rounder, float64)
+
+    def as_double(n: Value) -> Value:
+        """Few CPUs convert vectors of int64, so it goes into the low bits of the rounder."""
+        return (n + bits_of(rounder)).view(float64) - rounder if n.dtype is int64 else n.to(float64)
+
+    quotient = (floor if is_floored else trunc)(as_double(x) / as_double(divisor))
+    result = bits_of(quotient + rounder) - bits_of(rounder)
     if x.dtype is not int64:
         return result.to(x.dtype)
-    long_division = _long_floor if is_floored else _long_trunc
-    return rarely(abs(dividend) >= 2.0**51, long_division, x, divisor, otherwise=result)
+    is_long = (((x + 2**50) | (divisor + 2**50)) & -(2**51)) != 0
+    return rarely(is_long, _long_floor if is_floored else _long_trunc, x, divisor, otherwise=result)
 
 
 def _long_trunc(x: Value, y: Value) -> Value:
