@@ -6,6 +6,7 @@ every block, and recomputes the products one block at a time.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -80,7 +81,10 @@ def scan_kernel(task: Scan) -> Kernel:
         kind, units = kind._replace(lines="long rows", is_reversed_line=task.reverse), outer
     else:
         kind = kind._replace(known=length if is_large and length <= STEPS else None)
-        units, transposed_bytes = -(-outer // LANES), (kernel.inputs + 1) * LANES * length * size
+        units, transposed_bytes = (
+            -(-outer // LANES),
+            (kernel.inputs * length + STEPS) * LANES * size,
+        )
 
     table = [length, lines, -1 if task.reverse else 1, width * kind.state_bytes]
     blocks = -(-length // (STEPS * kind.stride))
@@ -104,34 +108,44 @@ class _Units:
         self.is_one_block = kind.lines == "rows" and bool(kind.known)
         if self.is_one_block:
             self.length = constant(kind.known, int64)
-        self._buffers = places = words(frame, 1 + operands)
-        if kind.lines == "rows":  # It works on transposed copies, at the start of its scratch.
-            each = self.length * (LANES * kind.dtype.itemsize)
-            *places, self.scratch = (self.scratch + each * k for k in range(operands + 2))
-        *self.inputs, self.out = places
+        *self.inputs, self._out = self._buffers = words(frame, 1 + operands)
+        self._pitch = LANES * kind.dtype.itemsize
+        if kind.lines == "rows":  # Its scratch starts with transposed inputs, then results.
+            each = self.length * self._pitch
+            *self.inputs, self._out = (self.scratch + each * k for k in range(operands + 1))
+            self.scratch = self._out + STEPS * self._pitch
 
     def __iter__(self) -> Iterator[Value]:
         for unit in loop(self._first, self._stop):
-            for buffer, place in zip(self._buffers, self.inputs, strict=False):
-                self._transpose(unit, buffer, place, back=False)
+            if self._kind.lines == "rows":
+                for buffer, copy in zip(self._buffers, self.inputs, strict=False):
+                    transpose(self._kind.dtype, self._rows(unit, buffer), copy, self.length)
             yield unit
-            self._transpose(unit, self._buffers[-1], self.out, back=True)
 
-    def _transpose(self, unit: Value, buffer: Value, place: Value, back: bool) -> None:
+    @contextmanager
+    def output(self, unit: Value, first: Value) -> Iterator[Value]:
+        """The buffer to write the results to, for the block that starts at `first`."""
+        if self._kind.lines != "rows":
+            yield self._out
+            return
+        count = minimum(self.length - first, STEPS)
+        lowest = where(self._direction < 0, self.length - first - count, first)
+        yield self._out - lowest * self._pitch
+        rows = self._rows(unit, self._buffers[-1] + lowest * self._kind.dtype.itemsize)
+        transpose(self._kind.dtype, rows, self._out, count, back=True)
+
+    def _rows(self, unit: Value, buffer: Value) -> list[Value]:
         """The last unit overlaps the one before it. If it is the only one, it repeats a row."""
-        if self._kind.lines == "rows":
-            size, lines = self._kind.dtype.itemsize, self._lines
-            pitch = self.length * size
-            first = buffer + maximum(minimum(unit * LANES, lines - LANES), 0) * pitch
-            rows = [k if self.is_one_block else minimum(lines - 1, k) for k in range(LANES)]
-            transpose(size, [first + row * pitch for row in rows], place, self.length, back)
+        lines, pitch = self._lines, self.length * self._kind.dtype.itemsize
+        first = buffer + maximum(minimum(unit * LANES, lines - LANES), 0) * pitch
+        numbers = [k if self.is_one_block else minimum(lines - 1, k) for k in range(LANES)]
+        return [first + number * pitch for number in numbers]
 
     def prefetch_next(self, unit: Value, at: Value) -> None:
         """At each position, fetch a part of the next unit's rows, or transposing would wait."""
-        nbytes = LANES * self._kind.dtype.itemsize
         for buffer in self._buffers if self._kind.lines == "rows" else ():
-            for offset in range(0, nbytes, CACHE_LINE):
-                prefetch(buffer + ((unit + 1) * self.length + at) * nbytes + offset)
+            for offset in range(0, self._pitch, CACHE_LINE):
+                prefetch(buffer + ((unit + 1) * self.length + at) * self._pitch + offset)
 
     def traversals(self, unit: Value) -> Iterator[tuple[Traversal, Value]]:
         """Loop over the vectors across a unit. Yields a traversal and the offset of its state."""
@@ -176,20 +190,21 @@ def _sweep(target: Target, kind: _Variant) -> None:
             return traversal.read(dtype, x, at - 1, start, None, rule.first)
         return traversal.read(dtype, x, at, None, None)
 
-    def block(traversal: Traversal, first: Value, state: State, start: Start) -> Runner:
+    def block(traversal: Traversal, out: Value, first: Value, state: State, start: Start) -> Runner:
         runner = start(rule, state, False)
         for at in units.steps(first):
             units.prefetch_next(unit, at)
             after = runner.advance(*(read(traversal, x, at) for x in units.inputs))
-            traversal.write(dtype, units.out, at, rounded(runner.whole(after), dtype))
+            traversal.write(dtype, out, at, rounded(runner.whole(after), dtype))
         return runner
 
     for unit in units:
         for first in loop(0, units.length, units.block):
             for traversal, offset in units.traversals(unit):
                 state = units.resume(rule, first == 0, units.scratch + offset)
-                own = partial(block, traversal, first, state)
-                state = run_block(traversal, dtype, own, only_adds=rule is SUM)
+                with units.output(unit, first) as out:
+                    own = partial(block, traversal, out, first, state)
+                    state = run_block(traversal, dtype, own, only_adds=rule is SUM)
                 if not units.is_one_block:
                     spill(units.scratch + offset, state, LANES)
 
@@ -219,7 +234,9 @@ def _gradient(target: Target, kind: _Variant) -> None:
                 spill(products + (at - first) * slot, after, LANES)
         return runner
 
-    def both_ways(traversal: Traversal, first: Value, p: State, s: State, start: Start) -> Runner:
+    def both_ways(
+        traversal: Traversal, out: Value, first: Value, p: State, s: State, start: Start
+    ) -> Runner:
         prefixes = forward(traversal, first, p, start, keeps=True)
         runner = start(RECURRENCE, s, True)
         last = (minimum(first + units.block, length) - 1) & -kind.stride
@@ -233,7 +250,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
             result = rounded(p * s, dtype)
             if kind.lag:
                 result = where(traversal.positions(at) == length - 1, 0, result)
-            traversal.write(dtype, units.out, at, result)
+            traversal.write(dtype, out, at, result)
         return runner
 
     for unit in units:
@@ -247,7 +264,6 @@ def _gradient(target: Target, kind: _Variant) -> None:
             for traversal, offset in units.traversals(unit):
                 p = units.resume(PRODUCT, block == 0, mark(block) + offset)
                 s = units.resume(RECURRENCE, done == 0, sums + offset)
-                s = run_block(
-                    traversal, dtype, partial(both_ways, traversal, block * units.block, p, s)
-                )
+                with units.output(unit, first := block * units.block) as out:
+                    s = run_block(traversal, dtype, partial(both_ways, traversal, out, first, p, s))
                 spill(sums + offset, s, LANES)

@@ -160,8 +160,11 @@ class Line:
 Traversal = Columns | Line
 
 
-def transpose(size: int, rows: Sequence[Value], columns: Value, length: Value, back: bool) -> None:
-    """Copy `LANES` rows of elements of `size` bytes so that they lie side by side, or `back`."""
+def transpose(
+    dtype: DType, rows: Sequence[Value], columns: Value, length: Value, back: bool = False
+) -> None:
+    """Copy the `LANES` rows at these addresses so that they lie side by side, or `back`."""
+    size = dtype.itemsize
     word = next(each for each in INTEGERS if each.itemsize == min(size, WORD))
     side, parts = LANES if size < WORD else LANES // 2, size // word.itemsize
 
