@@ -1,4 +1,5 @@
-from math import inf, nan
+from fractions import Fraction
+from math import floor, inf, nan, trunc
 
 import numpy as np
 import pytest
@@ -81,6 +82,17 @@ def test_the_smallest_integer_over_minus_one_wraps(cpu, dtype, mode):
     low = np.iinfo(dtype).min
     for y in (-1, array([-1], dtype)):
         assert_is(cpu.run("divide", array([low], dtype), y, rounding_mode=mode), [low], dtype)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_int64_is_exact_on_both_sides_of_where_floats_serve(cpu, mode):
+    sizes = [1, 3, 2**25 + 1, *(2**bits + nudge for bits in range(49, 54) for nudge in (-1, 0, 1))]
+    numbers = [sign * size for size in sizes for sign in (1, -1)]
+    rounded = {"floor": floor, "trunc": trunc}[mode]
+    out = cpu.run(
+        "divide", array(numbers, "int64")[:, None], array(numbers, "int64"), rounding_mode=mode
+    )
+    assert out.tolist() == [[rounded(Fraction(x, y)) for y in numbers] for x in numbers]
 
 
 @pytest.mark.parametrize("mode", MODES)
