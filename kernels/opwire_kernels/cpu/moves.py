@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_kernels.access import Access, Axis
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
 from opwire_kernels.cpu.vectors import WORD, load, prefetch, shuffle, store, transposed, words
@@ -29,8 +30,8 @@ _LONG_ROW = 8
 _SHORT_STEPS = 2, 3, 4
 _SQUARE = 16
 """The most rows that are transposed together."""
-_TALL_TILE, _TALL_TILE_BYTES = 128, 512 << 10
-"""The rows that a transposed tile should have, and the most bytes that stay in the cache."""
+_TALL_TILE, _TALL_TILE_BYTES = 32, 512 << 10
+"""The fewest rows that a transposed tile should have, and the most bytes that stay in the cache."""
 
 
 class _Block(NamedTuple):
@@ -67,7 +68,8 @@ def elements_to_transpose(access: Access, dtype: DType) -> int:
     """The elements that a tile needs to use whole cache lines of a transposed view; else 0."""
     if _mover(access, dtype, False) is not _squares:
         return 0
-    return min(_TALL_TILE * access.axes[-1].length, _TALL_TILE_BYTES // dtype.itemsize)
+    rows = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize)
+    return min(rows * access.axes[-1].length, _TALL_TILE_BYTES // dtype.itemsize)
 
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
@@ -232,16 +234,21 @@ def _elements(
 def _squares(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    """Transpose in registers. At an edge, the last square overlaps the one before it."""
+    """Transpose in registers. At an edge, the last square overlaps the one before it.
+
+    Narrow squares go in pairs, to fill more of each cache line before another row evicts it.
+    """
     side = min(target.vector_bytes // dtype.itemsize, _SQUARE)
+    width = side if side * dtype.itemsize >= CACHE_LINE else 2 * side
     fits = (rows >= side) & (columns >= side)
     with when(~fits):
         _elements(target, dtype, source, to, rows, columns)
     with when(fits):
-        for next_column in loop(0, columns, side):
-            column = minimum(next_column, columns - side)
+        for next_column in loop(0, columns, width):
             for next_row in loop(0, rows, side):
                 row = minimum(next_row, rows - side)
-                lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
-                for k, line in enumerate(transposed(lines)):
-                    store(to.at(row + k, column), line, side)
+                for beside in range(0, width, side):
+                    column = minimum(next_column + beside, columns - side)
+                    lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
+                    for k, line in enumerate(transposed(lines)):
+                        store(to.at(row + k, column), line, side)
