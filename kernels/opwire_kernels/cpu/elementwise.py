@@ -42,7 +42,7 @@ def vectors_for(formula: Formula) -> int:
     if not long:
         return 1
     vectors = 4 if max(map(cost_of, long)) >= 4 * LONG else 2
-    return vectors if all(each.work.kind is Kind.FLOAT for each in long) else vectors // 2
+    return vectors // 2 if any(each.work.kind is Kind.COMPLEX for each in long) else vectors
 
 
 def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
