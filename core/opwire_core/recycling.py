@@ -42,8 +42,8 @@ class Recycler:
 
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
-        self._idle: deque[Array] = deque()
-        self._lent: dict[int, tuple[Array, weakref.ref[Array]]] = {}
+        self._idle: deque[memoryview] = deque()
+        self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
@@ -52,7 +52,7 @@ class Recycler:
             return np.empty(count, dtype)
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
-        result = np.frombuffer(block.data, dtype, count)
+        result = np.frombuffer(block, dtype, count)
         watcher = weakref.ref(result, self._give_back)
         self._lent[id(watcher)] = block, watcher
         return result
@@ -65,7 +65,7 @@ class Recycler:
         result[...] = array
         return result
 
-    def _take(self, size: int) -> Array:
+    def _take(self, size: int) -> memoryview:
         """Sizes are rounded up by at most an eighth, so tensors of ever new sizes share blocks."""
         grain = 1 << size.bit_length() >> 4
         size = -(-size // grain) * grain
@@ -77,7 +77,7 @@ class Recycler:
             if size <= len(block) <= size + size // 4:
                 return block
             self._idle.appendleft(block)
-        return aligned_empty((size,), np.dtype(np.uint8))
+        return aligned_empty((size,), np.dtype(np.uint8)).data
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:
         self._idle.append(self._lent.pop(id(watcher))[0])

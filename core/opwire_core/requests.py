@@ -3,13 +3,12 @@
 A request is a document as it stands in JSON, but with its tensors already decoded.
 """
 
-import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -40,12 +39,13 @@ from opwire_core.program import (
 )
 
 Document = dict[str, Any]
-F = TypeVar("F", bound=Callable[..., Any])
 
 RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", default=False)
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
 _DEVICE = re.compile(DEVICE_PATTERN)
-_gradient_name = "grad_{}".format
+_FEW = 16
+"""The most operands whose names a cache will hold. A variadic op may have any number."""
+_gradient_name = "grad_".__add__
 
 
 @dataclass(slots=True)
@@ -63,7 +63,8 @@ def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
     op = ops.lookup(name)
     inputs, operands, attrs = _read_op(op, document)
-    steps = _cached_if_few(_steps_of, operands)(op.name, operands, attrs)
+    steps_of = _steps_of if len(operands) <= _FEW else _steps_of.__wrapped__
+    steps = steps_of(op.name, operands, attrs)
     return Request(ParsedProgram(inputs, *steps, ("out",), read_device(document)), dict)
 
 
@@ -81,7 +82,7 @@ def read_backward(
     seed: tuple[str, ...] = ()
     if "grad_out" in document:
         inputs["grad_out"], seed = document["grad_out"], ("grad_out",)
-    steps_of = _cached_if_few(_steps_of, operands)
+    steps_of = _steps_of if len(operands) <= _FEW else _steps_of.__wrapped__
     steps, names = steps_of(op.name, operands, attrs, wrt, seed), tuple(map(_gradient_name, wrt))
 
     def reply(outputs: dict[str, Array]) -> Document:
@@ -89,11 +90,6 @@ def read_backward(
 
     fetch = (*names, "out") if RETURN_OUT.read(document) else names
     return Request(ParsedProgram(inputs, *steps, fetch, read_device(document)), reply)
-
-
-def _cached_if_few(function: F, names: Sized) -> F:
-    """A variadic op may have too many operands for a cache to hold their names."""
-    return function if len(names) <= 16 else cast(F, inspect.unwrap(function))
 
 
 @lru_cache(maxsize=128)
@@ -195,7 +191,8 @@ def _read_op(
 ) -> tuple[dict[str, Value], tuple[str, ...], Attrs]:
     """The operands by name, their names, and the attributes."""
     try:
-        operands = _cached_if_few(_operands_among, document)(op, extra, *document)
+        check = _operands_among if len(document) <= _FEW else _operands_among.__wrapped__
+        operands = check(op, extra, *document)
         attrs = read_attributes(op, document) if op.attributes else ()
     except OpwireError as error:
         raise error.at(op.name) from None
@@ -228,11 +225,13 @@ def _read_wrt(
     stored: Callable[[list[StoredId]], Sequence[TensorType]],
 ) -> tuple[str, ...]:
     if wrt is None:
-        tensors = {}
+        tensors, refs = {}, {}
         for name, x in operands.items():
             if isinstance(x, np.ndarray):
                 tensors[name] = dtypes.from_numpy(x.dtype)
-        if refs := {name: x for name, x in operands.items() if type(x) is StoredId}:
+            elif type(x) is StoredId:
+                refs[name] = x
+        if refs:
             tensors.update(zip(refs, (x.dtype for x in stored([*refs.values()])), strict=True))
         inexact = [name for name in operands if name in tensors and tensors[name].inexact]
         if tensors and not inexact:
@@ -344,7 +343,9 @@ def _check_donations(program: ParsedProgram, reads: Mapping[str, int]) -> None:
 
 def read_device(document: Document) -> str | None:
     device = document.get("device")
-    if device is None or (isinstance(device, str) and _DEVICE.fullmatch(device)):
+    if device is None or (
+        isinstance(device, str) and (device == "cpu" or _DEVICE.fullmatch(device))
+    ):
         return device
     raise InvalidArgumentError(f"device: got {show(device)}, expected 'cpu', 'cuda' or 'cuda:N'")
 

@@ -99,7 +99,7 @@ class Engine:
 
     def _backend(self, device: str | None) -> Backend:
         for backend in self.backends:
-            if device is None or device in (backend.device, backend.device.partition(":")[0]):
+            if device in (None, backend.device) or device == backend.device.partition(":")[0]:
                 return backend
         devices = " and ".join(backend.device for backend in self.backends)
         raise DeviceUnavailableError(f"device: there is no {device} here, only {devices}")

@@ -156,7 +156,8 @@ class CpuExecutor:
 
         for index, segment in enumerate(linked.segments):
             for block in segment.allocates:
-                blocks[block] = empty(sizes[block], _BYTE)
+                dtype = linked.dtypes.get(block, _BYTE)
+                blocks[block] = empty(sizes[block] // dtype.itemsize, dtype)
                 state[BLOCKS + block] = address_of(blocks[block])
             if index == linked.first_overwriting:
                 check_stop()
@@ -174,7 +175,8 @@ class CpuExecutor:
             for block in segment.frees:
                 del blocks[block]
         for slot, block, dtype in linked.results:
-            values[slot] = blocks[block].view(dtype)
+            result = blocks[block]  # which is a donated input's, if it has another dtype
+            values[slot] = result if result.dtype is dtype else result.view(dtype)
 
     def _error(self, number: int, words: Sequence[int]) -> Exception:
         faults = zip(self._kernels[number].kernel.errors, words, strict=False)
