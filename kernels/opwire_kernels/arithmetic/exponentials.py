@@ -35,9 +35,12 @@ def octave_of(x: Value) -> Value:
 
 def _split_for_log(x: Value, exponent: Value | None = None) -> tuple[Value, Pair]:
     """A whole `k` and the `u` of `_log_term`, where `x * 2 ** exponent` is `m * 2 ** k`."""
-    octave = octave_of(x)
-    m = (bits_of(x) - (octave << format_of(x).fraction_bits)).view(x.dtype)  # sqrt(1/2) to sqrt(2)
-    k = (octave if exponent is None else octave + exponent).to(dtypes.int32).to(x.dtype)
+    places, low_bits = format_of(x).fraction_bits, 8 * x.dtype.itemsize - 32
+    field = octave_of(x) << places
+    m = (bits_of(x) - field).view(x.dtype)  # sqrt(1/2) to sqrt(2)
+    # In 32 bits, since few CPUs can shift a vector of int64 and keep its signs.
+    octave = (field >> low_bits).to(dtypes.int32) >> (places - low_bits)
+    k = (octave if exponent is None else octave + exponent.to(dtypes.int32)).to(x.dtype)
     f, inverse = m - 1, 1 / fma(m, 0.5, 0.5)
     u = f * inverse
     return k, Pair(u, inverse * fma(-u, f * 0.5, f - u))
@@ -93,7 +96,9 @@ def _rounded_log_of_any(x: Value) -> Value:
 
 
 def is_positive_normal(x: Value) -> Value:
-    return (x >= format_of(x).least_normal) & (x < math.inf)
+    """In one comparison: adding 1 to the exponent of inf or NaN carries into the sign."""
+    one = 1 << format_of(x).fraction_bits
+    return bits_of(x) + one >= 2 * one
 
 
 def real_log(x: Value) -> Value:
