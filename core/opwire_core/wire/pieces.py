@@ -5,6 +5,7 @@ open before it, and closing those that are open after it. Each cut comma gets a 
 neighbour, so that the parser still sees any fault around it.
 """
 
+import re
 import secrets
 import traceback
 from collections import deque
@@ -59,7 +60,9 @@ def parse_in_pieces(text: bytes, parse: Callable[[bytes], Any]) -> Any:
         rest = text[start:stop] + filler + after[::-1].translate(_CLOSING)
         try:
             piece = parse(head + rest)
-        except ValueError:
+        except ValueError as error:
+            if before and (sound := _up_to_last_key(head + rest, len(head), error)):
+                _join(whole, parse(sound), len(before))  # A key twice would be an earlier fault.
             # Parse again with padding, so that the error has the whole text's line and column.
             lines, column = text.count(b"\n", 0, start), start - text.rfind(b"\n", 0, start) - 1
             parse((head + b"\n" * lines + b" " * column if lines else head.ljust(column)) + rest)
@@ -71,6 +74,18 @@ def parse_in_pieces(text: bytes, parse: Callable[[bytes], Any]) -> Any:
         whole = _join(whole, piece, len(before)) if before else piece
         start, before = stop, after
     return whole
+
+
+def _up_to_last_key(text: bytes, least: int, error: ValueError) -> bytes | None:
+    """A document of the text through its last key before a fault, if that key is past `least`."""
+    place = re.search(r"line (\d+) column (\d+)$", str(error))
+    if not place or str(error).startswith("Detected duplicate key"):
+        return None
+    line, column = map(int, place.groups())
+    fault = len(text) - len(text.split(b"\n", line - 1)[-1]) + column - 1
+    bare = _without_strings(text[:fault], False)[0].rpartition(b":")[0]
+    closing = _still_open(b"", bare)[::-1].translate(_CLOSING)
+    return text[: len(bare)] + b":0" + closing if len(bare) >= least else None
 
 
 def _cuts(text: bytes) -> Iterator[tuple[int, bytes]]:
