@@ -25,7 +25,7 @@ MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
-LONG_RUN = 32 << 10
+LONG_RUN = 64 << 10
 """The bytes of a row from which threads share out a matrix's columns, and not its rows."""
 PART_ROWS, PART_BYTES = 64, 256 << 10
 """The least of a matrix that is worth the adding of another part's results."""
