@@ -33,19 +33,19 @@ PANEL_BYTES = 256 << 10
 """The size of a packed block of `y`."""
 HEIGHT, SHORT_HEIGHT = 6, 4
 """The rows of a tile. A band ends in one or two short tiles, if those waste fewer rows."""
-PACKED_ROWS = 16 * HEIGHT
-"""How many rows of `x` are packed at a time, where they can't be read in place."""
 NARROW_BYTES = 128
 """A result whose rows are no longer than this gets strips of this width at most."""
 SMALL_BYTES = 128 << 10
 """The most that the three matrices of a unit may take, for it to prefetch those of the next."""
+_BAND = 16 * HEIGHT
+"""How many rows of a column-major `x` are packed side by side."""
 _UNROLL = 4
 _SLACK = 16
 """Packing stores whole vectors, which may reach so many elements past the end of a strip."""
 
 
-def scratch_elements(step: int, width: int) -> int:
-    return (step + _SLACK) * (width + PACKED_ROWS)
+def scratch_elements(step: int, panel: int, packed_rows: int) -> int:
+    return (step + _SLACK) * (panel + -(-packed_rows // HEIGHT) * HEIGHT)
 
 
 def strip_width(target: Target, dtype: DType) -> int:
@@ -56,57 +56,67 @@ def strip_width(target: Target, dtype: DType) -> int:
 
 def multiply(target: Target, product: Product, is_narrow: bool) -> None:
     dtype, size, lanes = product.dtype, product.dtype.itemsize, lanes_for(target, product.dtype)
-    height, width = HEIGHT, strip_width(target, dtype)
+    width = strip_width(target, dtype)
     if is_narrow:
         width = min(width, NARROW_BYTES // size)
 
     for unit in units(product):
-        padded = unit.step + _SLACK
+        line_bytes = (unit.step + _SLACK) * size
+        strip = Matrix(dtype, unit.scratch, width * size, size)
         elements = (unit.rows + unit.columns) * unit.depth + unit.rows * unit.columns
-        is_small = elements * size <= SMALL_BYTES
-        packed_x = unit.scratch
-        packed_y = packed_x + padded * (PACKED_ROWS * size)
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
-            strips = Matrix(dtype, packed_y, width * size, size), padded * size
-            pack = _pack_rows if product.y_is_row_major else pack_columns
-            pack(unit.y.from_(start, 0), depth, unit.columns, *strips, width, lanes)
+            x, packed_x = unit.x.from_(0, start), unit.scratch + unit.panel * line_bytes
+            row_of_x = _readable_rows(target, product, x, unit.rows, depth, packed_x, line_bytes)
+            for panel in loop(0, unit.columns, unit.panel):
+                columns = minimum(unit.columns - panel, unit.panel)
+                pack = _pack_rows if product.y_is_row_major else pack_columns
+                pack(unit.y.from_(start, panel), depth, columns, strip, line_bytes, width, lanes)
 
-            for band in loop(0, unit.rows, PACKED_ROWS):
-                x, rows = unit.x.from_(band, start), minimum(unit.rows - band, PACKED_ROWS)
-                row_bytes = x.row_step
-                if not product.x_is_row_major:
-                    source, row_bytes = x.transposed(), padded * size
-                    x = Matrix(dtype, packed_x, size, height * size)
-                    x_lanes = min(lanes, 8)  # a wider vector would mostly be stored over again
-                    _pack_rows(source, depth, rows, x.transposed(), row_bytes, height, x_lanes)
-                elif product.x is not dtype:
-                    source, row_bytes = x, padded * size
-                    x = Matrix(dtype, packed_x, row_bytes, size)
-                    _convert_rows(source, rows, depth, x, lanes)
-                else:
-                    x = x._replace(column_step=size)
-                for row, is_short in _rows_of_tiles(rows):
-                    with when(is_small):
-                        _prefetch_next_matrices(product, unit, (band + row + height - 1) // height)
+                for row, is_short in _rows_of_tiles(unit.rows):
+                    with when(elements * size <= SMALL_BYTES):
+                        _prefetch_next_matrices(product, unit, (row + HEIGHT - 1) // HEIGHT)
                     # Rows past the end repeat the last row, and are not stored.
-                    own_rows = [minimum(row + at, rows - 1) for at in range(height)]
-                    left = [x.from_(each, 0) for each in own_rows]
-                    if not product.x_is_row_major:  # which is packed in strips of `height` rows
-                        left = [
-                            x._replace(address=x.at(n % height, 0) + (n - n % height) * row_bytes)
-                            for n in own_rows
-                        ]
-                    for column in loop(0, unit.columns, width):
-                        right = strips[0]._replace(address=packed_y + column * strips[1])
+                    left = [row_of_x(minimum(row + at, unit.rows - 1)) for at in range(HEIGHT)]
+                    following = [row_of_x(row + HEIGHT + at) for at in range(HEIGHT)]
+                    for column in loop(0, columns, width):
                         # Each tile fetches a part of the rows of `x` that come next.
-                        for ahead in range(height, 2 * height) if product.x_is_row_major else ():
-                            prefetch(unit.x.at(band + row + ahead, start + column))
-                        out = unit.out.from_(band + row, column)
-                        extent = rows - row, unit.columns - column, depth
+                        for each in following if product.x_is_row_major else ():
+                            prefetch(each.at(0, column))
+                        right = strip._replace(address=strip.address + column * line_bytes)
+                        out = unit.out.from_(row, panel + column)
+                        extent = unit.rows - row, columns - column, depth
                         for needed, own in (~is_short, left), (is_short, left[:SHORT_HEIGHT]):
                             with when(needed):
                                 _tile(target, own, right, out, extent, start > 0, width)
+
+
+def _readable_rows(
+    target: Target,
+    product: Product,
+    x: Matrix,
+    rows: Value,
+    depth: Value,
+    packed: Value,
+    line_bytes: Value,
+) -> Callable[[Value], Matrix]:
+    """Pack a block of `x`, unless tiles can read it in place. Gives where each row of it is."""
+    dtype, size, lanes = product.dtype, product.dtype.itemsize, lanes_for(target, product.dtype)
+    if product.x_is_row_major:
+        if product.x is not dtype:
+            source, x = x, Matrix(dtype, packed, line_bytes, size)
+            _convert_rows(source, rows, depth, x, lanes)
+        return lambda row: x._replace(column_step=size).from_(row, 0)
+
+    def in_its_strip(row: Value) -> Matrix:
+        address = packed + (row - row % HEIGHT) * line_bytes + row % HEIGHT * size
+        return Matrix(dtype, address, size, HEIGHT * size)
+
+    for band in loop(0, rows, _BAND):
+        source, strip = x.from_(band, 0).transposed(), in_its_strip(band).transposed()
+        few = min(lanes, 8)  # a wider vector would mostly be stored over again
+        _pack_rows(source, depth, minimum(rows - band, _BAND), strip, line_bytes, HEIGHT, few)
+    return in_its_strip
 
 
 def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:

@@ -18,13 +18,13 @@ from opwire_kernels.tasks import AxisLayout, Matmul
 
 FEW_ROWS = 3
 """With no more rows than this, each is a vector that multiplies the matrix where it lies."""
-UNITS_PER_THREAD = 4
-LONG_PRODUCT = 1 << 28
-"""With fewer products than this each thread gets half as many units, so that it packs less."""
+UNITS_PER_THREAD = 2
+"""More would be shared more evenly, but each unit packs its operands for itself."""
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
+MAX_HEIGHT = 128 * gemm.HEIGHT
 LONG_RUN = 64 << 10
 """The bytes of a row from which threads share out a matrix's columns, and not its rows."""
 PART_ROWS, PART_BYTES = 64, 256 << 10
@@ -46,8 +46,7 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     )
     if task.shape[-1] == 1:  # a column lies in memory as a row does
         x, y = y.transposed(), x.transposed()
-    is_long = task.x.size * task.shape[-1] >= LONG_PRODUCT
-    wanted = 1 if threads == 1 else threads * UNITS_PER_THREAD // (1 if is_long else 2)
+    wanted = 1 if threads == 1 else threads * UNITS_PER_THREAD
     units = -(-wanted // math.prod(task.shape[:-2]))
     if x.rows.length > FEW_ROWS:
         return _by_blocks(x, y, task.dtype, units)
@@ -64,21 +63,21 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     widest = max(panel // (gemm.DEPTH * dtype.itemsize), COLUMN_GRAIN)
     # Each unit reads its rows of `x` and its columns of `y` for itself. These are about the cycles
     # that that takes for an element, and the grid of units is the one with the least total.
-    x_cost = rows * (0.1 if _is_row_major(x) and x.dtype is dtype else 0.8)
-    y_cost = columns * (0.25 if _is_row_major(y) else 0.6)
-    least = -(-columns // widest)
-    grids = [
-        (-(-units // n), n)
-        for n in range(least, max(min(units, columns // COLUMN_GRAIN), least) + 1)
-    ]
+    packs_x = not _is_row_major(x) or x.dtype is not dtype
+    x_cost = rows * (0.6 if packs_x else 0.3)
+    y_cost = columns * (0.4 if _is_row_major(y) else 0.6)
+    units = max(units, -(-rows * depth * columns // MAX_UNIT_PRODUCTS))
+    most = max(min(units, columns // COLUMN_GRAIN), 1)
+    least = min(-(-units // max(rows // MIN_HEIGHT, 1)), most)
+    grids = [(max(-(-units // n), -(-rows // MAX_HEIGHT)), n) for n in range(least, most + 1)]
     down, across = min(grids, key=lambda grid: grid[0] * y_cost + grid[1] * x_cost)
-    down = max(down, rows * depth * min(columns, widest) // MAX_UNIT_PRODUCTS)
     height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, COLUMN_GRAIN)
     height = max(height, min(rows, MIN_HEIGHT))
+    cut = Cut(height, width, step, _share(width, -(-width // widest), COLUMN_GRAIN))
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
-    scratch = gemm.scratch_elements(step, width) * dtype.itemsize
+    scratch = gemm.scratch_elements(step, cut.panel, height * packs_x) * dtype.itemsize
     spec = gemm.multiply, product, columns * dtype.itemsize <= gemm.NARROW_BYTES
-    return _kernel(spec, x, y, dtype, Cut(height, width, step), scratch)
+    return _kernel(spec, x, y, dtype, cut, scratch)
 
 
 def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -89,7 +88,7 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     most = min(LONG_RUN // row_bytes, depth // PART_ROWS, depth * row_bytes // PART_BYTES)
     parts = 1 << max(min(most, MAX_PARTS).bit_length() - 1, 0)
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
-    cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts)
+    cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     return _kernel(
         (gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)), x, y, dtype, cut
     )

@@ -47,6 +47,8 @@ class Cut(NamedTuple):
     width: int
     step: int
     """The terms of each sum that a unit takes at a time."""
+    panel: int = 0
+    """The columns of `y` that a unit packs at a time."""
     parts: int = 1
     """How many units share the terms of each sum. Each part has a matrix of results of its own."""
 
@@ -99,6 +101,7 @@ class Unit(NamedTuple):
     columns: Value
     depth: Value
     step: Value
+    panel: Value
     scratch: Value
     batch_steps: tuple[Value, Value, Value]
     """The bytes from `x`, `y` and `out` to those of the next matrix in the batch, as a rule."""
@@ -107,9 +110,9 @@ class Unit(NamedTuple):
 def units(product: Product) -> Iterator[Unit]:
     """Record a kernel's parameters, and its loop over units."""
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
-    rows, depth, columns, height, width, step, parts, *operands, rank = words(table, 16)
+    rows, depth, columns, height, width, step, panel, parts, *operands, rank = words(table, 17)
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
-    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 16 * WORD, 3)
+    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 17 * WORD, 3)
     share = (depth + parts - 1) // parts
     for unit in loop(first, stop):
         row, column = unit % down * height, unit // down % across * width
@@ -118,7 +121,7 @@ def units(product: Product) -> Iterator[Unit]:
         starts = tuple(load(int64, frame + operands[k] * WORD) + operands[k + 1] for k in (0, 4))
         position = Variable((batch, *starts))
         for axis in loop(0, rank):
-            length, x_step, y_step = words(table + (16 + axis * 3) * WORD, 3)
+            length, x_step, y_step = words(table + (17 + axis * 3) * WORD, 3)
             rest, x, y = position.value
             position.value = rest // length, x + rest % length * x_step, y + rest % length * y_step
         _, x, y = position.value
@@ -131,6 +134,7 @@ def units(product: Product) -> Iterator[Unit]:
             minimum(columns - column, width),
             minimum(depth - term, share),
             step,
+            panel,
             scratch,
             (first_x_step, first_y_step, rows * columns * size),
         )

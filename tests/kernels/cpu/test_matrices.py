@@ -8,6 +8,7 @@ import pytest
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
 from opwire_kernels.cpu import CpuBackend, gemm, gemv
+from opwire_kernels.cpu.matrices import MAX_HEIGHT
 from opwire_kernels.tasks import Matmul
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
@@ -19,6 +20,7 @@ SHAPES = [
     *itertools.product([1, 2, 3, 4, 5, 7, 10, 50], [2, 9, 33], [1, 2, 15, 16, 70]),
     (200, gemm.DEPTH + 1, 300),
     (5, 3 * gemm.DEPTH, 513),
+    (MAX_HEIGHT + 9, 5, 700),
     (1, gemv.DEPTH + 21, 9),
     (2, 19, gemv.SUMS_BYTES // 4 + 5),
     (300, gemv.DEPTH + 1, 1),

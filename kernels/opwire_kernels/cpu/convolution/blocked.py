@@ -19,7 +19,7 @@ from opwire_kernels.cpu.convolution.addressing import (
 from opwire_kernels.cpu.gemm import DEPTH, HEIGHT, pack_columns, strip_width, sum_products
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.matrices import MAX_UNIT_PRODUCTS, MIN_HEIGHT, UNITS_PER_THREAD
+from opwire_kernels.cpu.matrices import MAX_UNIT_PRODUCTS, MIN_HEIGHT
 from opwire_kernels.cpu.product_units import Matrix, lanes_for
 from opwire_kernels.cpu.vectors import WORD, load, store, transposed, words
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when
@@ -27,6 +27,7 @@ from opwire_kernels.tasks import Conv
 
 WIDTH = 64
 """The most filters in a unit."""
+UNITS_PER_THREAD = 4
 MAX_HEIGHT = 800
 """About the most windows in a unit, so that its sums stay in the second-level cache."""
 _GRAIN = 24
