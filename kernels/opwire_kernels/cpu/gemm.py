@@ -254,6 +254,7 @@ def pack_columns(
             for address in addresses:
                 prefetch(address + side * source.column_step)
             for at, line in enumerate(transposed(lines)):
+                prefetch(target + (k + at + side) * strip.row_step)
                 store(target + (k + at) * strip.row_step, line, side)
 
 

@@ -24,7 +24,8 @@ MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
-MAX_HEIGHT = 128 * gemm.HEIGHT
+MAX_HEIGHT = 256 * gemm.HEIGHT
+"""This bounds the scratch memory for a unit's packed rows of `x`."""
 LONG_RUN = 64 << 10
 """The bytes of a row from which threads share out a matrix's columns, and not its rows."""
 PART_ROWS, PART_BYTES = 64, 256 << 10
@@ -57,23 +58,25 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    step = _share(depth, -(-depth // gemm.DEPTH), 1)
+    # A deep product with few results, as a weight's gradient is, has its terms shared out.
+    parts = _parts(depth // (2 * max(rows + columns, gemm.DEPTH)))
+    step = _share(depth, parts * -(-depth // (parts * gemm.DEPTH)), 1)
     # With few rows, `y` streams through the cache while it is packed, and needs half of it.
     panel = gemm.PANEL_BYTES // (2 if rows < MIN_HEIGHT else 1)
     widest = max(panel // (gemm.DEPTH * dtype.itemsize), COLUMN_GRAIN)
     # Each unit reads its rows of `x` and its columns of `y` for itself. These are about the cycles
     # that that takes for an element, and the grid of units is the one with the least total.
     packs_x = not _is_row_major(x) or x.dtype is not dtype
-    x_cost = rows * (0.6 if packs_x else 0.3)
+    x_cost = rows * (0.45 if packs_x else 0.3)
     y_cost = columns * (0.4 if _is_row_major(y) else 0.6)
-    units = max(units, -(-rows * depth * columns // MAX_UNIT_PRODUCTS))
+    units = -(-max(units, -(-rows * depth * columns // MAX_UNIT_PRODUCTS)) // parts)
     most = max(min(units, columns // COLUMN_GRAIN), 1)
     least = min(-(-units // max(rows // MIN_HEIGHT, 1)), most)
     grids = [(max(-(-units // n), -(-rows // MAX_HEIGHT)), n) for n in range(least, most + 1)]
     down, across = min(grids, key=lambda grid: grid[0] * y_cost + grid[1] * x_cost)
     height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, COLUMN_GRAIN)
     height = max(height, min(rows, MIN_HEIGHT))
-    cut = Cut(height, width, step, _share(width, -(-width // widest), COLUMN_GRAIN))
+    cut = Cut(height, width, step, _share(width, -(-width // widest), COLUMN_GRAIN), parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
     scratch = gemm.scratch_elements(step, cut.panel, height * packs_x) * dtype.itemsize
     spec = gemm.multiply, product, columns * dtype.itemsize <= gemm.NARROW_BYTES
@@ -81,23 +84,28 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
 
 
 def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
-    """Memory is read fastest in long runs. So threads share out the rows of a narrow matrix, and
-    the columns of a wide one in as few units as will do."""
+    """Memory is read fastest in long runs, so threads share out the rows of a narrow matrix.
+
+    A wide one is cut down its columns, into as few units as will do.
+    """
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     row_bytes = columns * y.dtype.itemsize
-    most = min(LONG_RUN // row_bytes, depth // PART_ROWS, depth * row_bytes // PART_BYTES)
-    parts = 1 << max(min(most, MAX_PARTS).bit_length() - 1, 0)
+    parts = _parts(min(LONG_RUN // row_bytes, depth // PART_ROWS, depth * row_bytes // PART_BYTES))
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
-    return _kernel(
-        (gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)), x, y, dtype, cut
-    )
+    spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)
+    return _kernel(spec, x, y, dtype, cut)
 
 
 def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     cut = Cut(FEW_ROWS, _vectors_width(y, units), min(x.columns.length, gemv.DEPTH))
     spec = gemv.dot_products, Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
     return _kernel(spec, x, y, dtype, cut, FEW_ROWS * cut.step * dtype.itemsize)
+
+
+def _parts(most: int) -> int:
+    """A power of two, which threads share evenly. It must follow from the shapes alone."""
+    return 1 << max(min(most, MAX_PARTS).bit_length() - 1, 0)
 
 
 def _vectors_width(y: Operand, across: int) -> int:
@@ -117,12 +125,10 @@ def _kernel(
     kernel = Kernel(2, loops=[Loop(spec, table_for(x, y, cut), units, work, scratch_bytes)])
     parts = kernel.allocate(dtype, results.size, is_output=cut.parts == 1)
     if cut.parts > 1:
-        total = kernel.allocate(dtype, results.size // cut.parts, is_output=True)
+        total = Pointer(kernel.allocate(dtype, results.size // cut.parts, is_output=True))
         tiles = TileLoop(reductions.tiling_for(results, 4 * reductions.CHUNK))
         adding = reductions.Pass(sum_.name, dtype, dtype, False, False)
-        reductions.add_reduction(
-            tiles, adding, results, cut.parts, [Pointer(parts), Pointer(total)]
-        )
+        reductions.add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total])
         kernel.loops.append(tiles.finish(results.size * dtype.itemsize))
     return kernel
 

@@ -24,7 +24,8 @@ SHAPES = [
     (1, gemv.DEPTH + 21, 9),
     (2, 19, gemv.SUMS_BYTES // 4 + 5),
     (300, gemv.DEPTH + 1, 1),
-    (3, 2051, 530),  # with row-major weights, these two are cut into parts of unequal depth
+    (7, 9001, 70),  # these three are cut into parts of unequal depth
+    (3, 2051, 530),
     (1, 70001, 17),
 ]
 
@@ -61,6 +62,7 @@ def test_every_edge_of_a_tile_and_a_block_is_right(rng, dtype, orders):
         ((5, 1, 150, 200), (7, 200, 151)),
         ((2, 3001, 500), (500,)),
         ((900,), (900, 2001)),
+        ((2, 130, 5003), (5003, 140)),
         ((3, 2, 1001), (3, 1001, 300)),
     ],
 )
