@@ -18,8 +18,6 @@ from opwire_kernels.tasks import AxisLayout, Matmul
 
 FEW_ROWS = 3
 """With no more rows than this, each is a vector that multiplies the matrix where it lies."""
-UNITS_PER_THREAD = 2
-"""More would be shared more evenly, but each unit packs its operands for itself."""
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
@@ -32,7 +30,7 @@ PART_ROWS, PART_BYTES = 64, 256 << 10
 """The least of a matrix that is worth the adding of another part's results."""
 MAX_PARTS = 16
 COLUMN_GRAIN = 64
-"""A unit's width is a multiple of this, which every CPU's register tile divides."""
+"""A panel's width is a multiple of this, which every CPU's register tile divides."""
 
 
 def is_supported(task: Matmul) -> bool:
@@ -47,13 +45,14 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     )
     if task.shape[-1] == 1:  # a column lies in memory as a row does
         x, y = y.transposed(), x.transposed()
-    wanted = 1 if threads == 1 else threads * UNITS_PER_THREAD
-    units = -(-wanted // math.prod(task.shape[:-2]))
+    # The fewest units for each matrix that threads can share evenly, or nearly so.
+    batch = math.prod(task.shape[:-2])
+    units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
     if x.rows.length > FEW_ROWS:
         return _by_blocks(x, y, task.dtype, units)
     if _is_row_major(y) and y.columns.length > 1:
-        return _by_rows(x, y, task.dtype, min(units, threads))
-    return _by_columns(x, y, task.dtype, units)
+        return _by_rows(x, y, task.dtype, units)
+    return _by_columns(x, y, task.dtype, 2 * units)
 
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -61,23 +60,26 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     # A deep product with few results, as a weight's gradient is, has its terms shared out.
     parts = _parts(depth // (2 * max(rows + columns, gemm.DEPTH)))
     step = _share(depth, parts * -(-depth // (parts * gemm.DEPTH)), 1)
-    # With few rows, `y` streams through the cache while it is packed, and needs half of it.
-    panel = gemm.PANEL_BYTES // (2 if rows < MIN_HEIGHT else 1)
-    widest = max(panel // (gemm.DEPTH * dtype.itemsize), COLUMN_GRAIN)
-    # Each unit reads its rows of `x` and its columns of `y` for itself. These are about the cycles
-    # that that takes for an element, and the grid of units is the one with the least total.
-    packs_x = not _is_row_major(x) or x.dtype is not dtype
-    x_cost = rows * (0.45 if packs_x else 0.3)
-    y_cost = columns * (0.4 if _is_row_major(y) else 0.6)
-    units = -(-max(units, -(-rows * depth * columns // MAX_UNIT_PRODUCTS)) // parts)
+
+    # Each unit reads its rows of `x` and its columns of `y` for itself, and the grid of units is
+    # the one where that costs least. A row costs more, as units side by side contend for its cache
+    # lines of the result.
+    least_down = -(-rows // MAX_HEIGHT)
+    needed = max(-(-rows * depth * columns // MAX_UNIT_PRODUCTS), least_down * parts)
+    units = -(-_share(needed, 1, units) // parts)
     most = max(min(units, columns // COLUMN_GRAIN), 1)
     least = min(-(-units // max(rows // MIN_HEIGHT, 1)), most)
-    grids = [(max(-(-units // n), -(-rows // MAX_HEIGHT)), n) for n in range(least, most + 1)]
-    down, across = min(grids, key=lambda grid: grid[0] * y_cost + grid[1] * x_cost)
-    height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, COLUMN_GRAIN)
+    grids = [(max(-(-units // n), least_down), n) for n in range(least, most + 1)]
+    down, across = min(grids, key=lambda grid: 2 * grid[0] * columns + 3 * grid[1] * rows)
+    height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, 16)
     height = max(height, min(rows, MIN_HEIGHT))
+
+    # With few rows, `y` streams through the cache while it is packed, and needs half of it.
+    panel_bytes = gemm.PANEL_BYTES // (2 if rows < MIN_HEIGHT else 1)
+    widest = max(panel_bytes // (gemm.DEPTH * dtype.itemsize), COLUMN_GRAIN)
     cut = Cut(height, width, step, _share(width, -(-width // widest), COLUMN_GRAIN), parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
+    packs_x = not _is_row_major(x) or x.dtype is not dtype
     scratch = gemm.scratch_elements(step, cut.panel, height * packs_x) * dtype.itemsize
     spec = gemm.multiply, product, columns * dtype.itemsize <= gemm.NARROW_BYTES
     return _kernel(spec, x, y, dtype, cut, scratch)
