@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 
-from opwire_core.dtypes import DType, Kind, int64
+from opwire_core.dtypes import DType, Kind, float64, int64
 from opwire_core.ops import scans
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
@@ -37,7 +37,10 @@ from opwire_kernels.tasks import FUSED_SIZE, Scan
 STEPS = 16
 PANEL_WIDTH = 512
 LONG_ROW = 32 << 10
-"""The bytes past which a row goes across the lanes, and is not transposed to take just one."""
+"""The bytes past which a row goes across the lanes, and is not transposed to take just one.
+
+It is an eighth of this for float64 and int64, which cost more to move and less to scan.
+"""
 
 
 class _Variant(NamedTuple):
@@ -77,7 +80,7 @@ def scan_kernel(task: Scan) -> Kernel:
         kind = kind._replace(lines="columns", known=inner if is_large and inner < LANES else None)
         lines, width = inner, -(-min(inner, PANEL_WIDTH) // LANES) * LANES
         units = outer * -(-inner // PANEL_WIDTH)
-    elif length * size > LONG_ROW:
+    elif length * size > LONG_ROW // (8 if task.dtype in (float64, int64) else 1):
         kind, units = kind._replace(lines="long rows", is_reversed_line=task.reverse), outer
     else:
         kind = kind._replace(known=length if is_large and length <= STEPS else None)
