@@ -95,7 +95,7 @@ def parse(name: object) -> DType:
 
 def from_numpy(numpy: np.dtype[Any]) -> DType:
     """The dtype of a NumPy array, whatever its byte order."""
-    dtype = _BY_NUMPY.get(numpy) or _BY_NUMPY.get(numpy.newbyteorder())
+    dtype = _BY_NUMPY.get(numpy if numpy.isnative else numpy.newbyteorder())
     if dtype is None:
         raise InvalidDTypeError(
             f"dtype {numpy} is not supported; convert to one of {', '.join(map(str, ALL))}"

@@ -37,6 +37,8 @@ def test_numpy_dtypes_are_read_in_either_byte_order_and_others_refused():
     assert dtypes.from_numpy(np.dtype(">f4")) is dtypes.from_numpy(np.dtype("<f4"))
     with pytest.raises(InvalidDTypeError, match="uint32 is not supported"):
         dtypes.from_numpy(np.dtype(np.uint32))
+    with pytest.raises(InvalidDTypeError, match="is not supported"):
+        dtypes.from_numpy(np.dtypes.StringDType())
 
 
 def test_a_dtype_is_itself_after_pickling():
