@@ -56,6 +56,7 @@ def test_any_text_cut_anywhere_parses_as_it_does_whole(document, indent, random)
         '[{"a": 1,\n"b": 2,\n"a": [tru, 4]}]',
         '{"a": 1, "b": 2, "c": ], "a": 3}',
         '{"a": {"b": 1, "c": 2}, "a":"\\q"}',
+        '{"a": 1, "b": 2, "a":',
         "[1, 2, 3,]",
         "[[1, 2], [, 3]]",
         "[1, 2], [3, 4]",
@@ -68,6 +69,12 @@ def test_a_fault_at_a_cut_is_the_same_fault(text):
     for size in range(2, 12):
         ours = outcome(partial(in_pieces, size=size), text.encode())
         assert ours == outcome(whole, text.encode())
+
+
+def test_of_two_keys_that_repeat_the_first_is_named():
+    for size in range(2, 40):
+        with pytest.raises(ValueError, match='duplicate key "a"'):
+            in_pieces(b'{"a":1,"b":2,"a":3,"c":1,"c":2}', size)
 
 
 @pytest.mark.parametrize("space", [" ", "\n"])

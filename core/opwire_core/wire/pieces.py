@@ -79,10 +79,12 @@ def parse_in_pieces(text: bytes, parse: Callable[[bytes], Any]) -> Any:
 def _up_to_last_key(text: bytes, least: int, error: ValueError) -> bytes | None:
     """A document of the text through its last key before a fault, if that key is past `least`."""
     place = re.search(r"line (\d+) column (\d+)$", str(error))
-    if not place or str(error).startswith("Detected duplicate key"):
+    if not place:
         return None
     line, column = map(int, place.groups())
     fault = len(text) - len(text.split(b"\n", line - 1)[-1]) + column - 1
+    # An early end is reported at the last byte, which is sound, and a key twice after its colon.
+    fault += str(error).startswith("EOF") - str(error).startswith("Detected duplicate key")
     bare = _without_strings(text[:fault], False)[0].rpartition(b":")[0]
     closing = _still_open(b"", bare)[::-1].translate(_CLOSING)
     return text[: len(bare)] + b":0" + closing if len(bare) >= least else None
