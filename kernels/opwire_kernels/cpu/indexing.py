@@ -125,7 +125,7 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
             place, load(dtype, place, lanes, active) + value if kind.adds else value, lanes, active
         )
 
-    def offset_of(at: Value) -> Value:
+    def index_at(at: Value) -> Value:
         given = load(int64, indices + at * WORD)
         index = Variable(given)
         with when(~is_index(given, length), is_rare=True):
@@ -133,8 +133,8 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
             index.value = where(is_inside, given + length, 0)
             with when(~is_inside):
                 store(fault, given)
-        offset: Value = at * step + index.value * pitch
-        return offset
+        checked: Value = index.value
+        return checked
 
     progress = Variable(constant(0, int64))
     with repeat():
@@ -145,7 +145,7 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
         progress.value = stop = minimum(done + row - column, stage.count)
         if has_runs:
             for at in loop(done, stop):
-                place = origin + offset_of(at)
+                place = origin + at * step + index_at(at) * pitch
                 own = values + (stage.start + at) * run * size
                 later = load(int64, indices + minimum(at + _PICKS_AHEAD, stop - 1) * WORD)
                 for part in loop(0, run, lanes):
@@ -158,5 +158,5 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
                 # The next plane, in order, since its picks will come in no order.
                 prefetch(origin + length * pitch + (column + first - done) * size)
                 for at in (first + ahead for ahead in range(count)):
-                    place = origin + offset_of(at)
+                    place = origin + at * step + index_at(at) * pitch
                     move(place, values + (stage.start + at) * size, None)
