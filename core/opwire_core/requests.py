@@ -44,7 +44,7 @@ RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", defau
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
 _DEVICE = re.compile(DEVICE_PATTERN)
 _FEW = 16
-"""The most operands whose names a cache will hold. A variadic op may have any number."""
+"""The most names in a key of the caches below. A variadic op may have any number of operands."""
 _gradient_name = "grad_".__add__
 
 

@@ -86,6 +86,7 @@ def _integer_quotient(x: Value, y: Value, is_floored: bool) -> Value:
     result = bits_of(quotient + rounder) - bits_of(rounder)
     if x.dtype is not int64:
         return result.to(x.dtype)
+    # Whether either is outside the range from -2**50 to below 2**50.
     is_long = (((x + 2**50) | (divisor + 2**50)) & -(2**51)) != 0
     return rarely(is_long, _long_floor if is_floored else _long_trunc, x, divisor, otherwise=result)
 

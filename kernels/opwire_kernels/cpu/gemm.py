@@ -1,6 +1,6 @@
 """The kernel that multiplies two matrices, blocked for the caches in the way of Goto and BLIS.
 
-A block of `y` is packed into strips, and stays in the second-level cache. A few rows of `x` at a
+A panel of `y` is packed into strips, and stays in the second-level cache. A few rows of `x` at a
 time stay in the first-level cache, and meet each strip in turn. Each meeting makes one tile of the
 result, whose sums are all in registers.
 """
@@ -28,11 +28,11 @@ from opwire_kernels.language import (
 )
 
 DEPTH = 256
-"""The most terms of each sum that a block has."""
+"""The most terms of each sum that a panel has."""
 PANEL_BYTES = 256 << 10
-"""The size of a packed block of `y`."""
+"""The size of a packed panel of `y`."""
 HEIGHT, SHORT_HEIGHT = 6, 4
-"""The rows of a tile. A band ends in one or two short tiles, if those waste fewer rows."""
+"""The rows of a tile. A unit ends in one or two short tiles, if those waste fewer rows."""
 NARROW_BYTES = 128
 """A result whose rows are no longer than this gets strips of this width at most."""
 SMALL_BYTES = 128 << 10
@@ -120,7 +120,7 @@ def _readable_rows(
 
 
 def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
-    """Loop down a band. Yields the first row of each row of tiles, and whether those are short."""
+    """Loop down a unit. Yields the first row of each row of tiles, and whether those are short."""
     following = Variable(constant(0, int64))
     with repeat():
         row = following.value

@@ -81,7 +81,7 @@ class LinkedPlan:
             if slot not in plan.tensors
         ]
         self.dtypes = {block: dtype for _, block, dtype in self.results}
-        """Those of the blocks that end as results."""
+        """The dtype of each block that ends as a result."""
         self.fault_words = max((len(each.kernel.errors) for each in kernels), default=0)
         self.frame_words = 1 + max(
             (each.kernel.inputs + len(each.sizes) for each in kernels), default=0

@@ -24,11 +24,10 @@ MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
 MAX_HEIGHT = 256 * gemm.HEIGHT
 """This bounds the scratch memory for a unit's packed rows of `x`."""
-LONG_RUN = 64 << 10
-"""The bytes of a row from which threads share out a matrix's columns, and not its rows."""
-PART_ROWS, PART_BYTES = 64, 256 << 10
-"""The least of a matrix that is worth the adding of another part's results."""
 MAX_PARTS = 16
+"""Several units may each add a *part* of every sum's terms. A second loop then adds the parts."""
+PART_ROWS, PART_BYTES, PARTS_ROW_BYTES = 64, 256 << 10, 64 << 10
+"""For a vector by a matrix: the least of it in a part, and the most in a row times the parts."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
 
@@ -45,7 +44,7 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     )
     if task.shape[-1] == 1:  # a column lies in memory as a row does
         x, y = y.transposed(), x.transposed()
-    # The fewest units for each matrix that threads can share evenly, or nearly so.
+    # The fewest units for each matrix that threads share evenly. Four to a thread is even enough.
     batch = math.prod(task.shape[:-2])
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
     if x.rows.length > FEW_ROWS:
@@ -66,10 +65,10 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     # lines of the result.
     least_down = -(-rows // MAX_HEIGHT)
     needed = max(-(-rows * depth * columns // MAX_UNIT_PRODUCTS), least_down * parts)
-    units = -(-_share(needed, 1, units) // parts)
-    most = max(min(units, columns // COLUMN_GRAIN), 1)
-    least = min(-(-units // max(rows // MIN_HEIGHT, 1)), most)
-    grids = [(max(-(-units // n), least_down), n) for n in range(least, most + 1)]
+    blocks = -(-_share(needed, 1, units) // parts)  # of the result; each has a unit for each part
+    most_across = max(min(blocks, columns // COLUMN_GRAIN), 1)
+    least_across = min(-(-blocks // max(rows // MIN_HEIGHT, 1)), most_across)
+    grids = [(max(-(-blocks // n), least_down), n) for n in range(least_across, most_across + 1)]
     down, across = min(grids, key=lambda grid: 2 * grid[0] * columns + 3 * grid[1] * rows)
     height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, 16)
     height = max(height, min(rows, MIN_HEIGHT))
@@ -92,7 +91,8 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     """
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     row_bytes = columns * y.dtype.itemsize
-    parts = _parts(min(LONG_RUN // row_bytes, depth // PART_ROWS, depth * row_bytes // PART_BYTES))
+    limits = depth // PART_ROWS, depth * row_bytes // PART_BYTES, PARTS_ROW_BYTES // row_bytes
+    parts = _parts(min(limits))
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)

@@ -31,7 +31,7 @@ _SHORT_STEPS = 2, 3, 4
 _SQUARE = 16
 """The most rows that are transposed together."""
 _TALL_TILE, _TALL_TILE_BYTES = 32, 512 << 10
-"""The fewest rows that a transposed tile should have, and the most bytes that stay in the cache."""
+"""The rows that a transposed tile wants at least, and the most bytes that stay in the cache."""
 
 
 class _Block(NamedTuple):

@@ -61,6 +61,7 @@ SPINS = 1 << 14
 # change for each loop have a cache line of their own.
 _SHARE, _ACQUIRE, _RELEASE, _CALLER_LOCK, _QUIT, _CALLED_AWAY = range(6)
 _TAKEN, _STATE, _HAS_CHUNKS, _THREADS, _DESCRIPTOR, _FRAME = range(16, 22)
+"""`_HAS_CHUNKS` is 0 once some thread has found every share claimed."""
 _SEATS, _SEAT_WORDS = 32, 16
 """From here each thread has a `_Seat`, in a cache line of its own. A caller is thread 0."""
 
@@ -85,7 +86,7 @@ class _Seat(NamedTuple):
     is_asleep: Value
     next: Value
     stop: Value
-    """Its share of the loop has the units from `next` to below this left."""
+    """The units that are left of its share of the loop are `range(next, stop)`."""
 
     @classmethod
     def of(cls, team: Value, thread: Value) -> "_Seat":

@@ -124,7 +124,7 @@ def _is_double(dtype: DType) -> bool:
 class _RangeTracker:
     """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN.
 
-    Unless it `sees_subnormals`, the smallest count as zero. No state gets so small in one step.
+    Unless it `sees_subnormals`, those below 2**-1042 count as zero. No state gets there at once.
     """
 
     def __init__(self, sees_subnormals: bool = False) -> None:

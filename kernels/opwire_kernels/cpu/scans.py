@@ -37,7 +37,7 @@ from opwire_kernels.tasks import FUSED_SIZE, Scan
 STEPS = 16
 PANEL_WIDTH = 512
 LONG_ROW = 32 << 10
-"""The bytes past which a row goes across the lanes, and is not transposed to take just one.
+"""The bytes past which a row goes across the lanes, and is not transposed into one lane.
 
 It is an eighth of this for float64 and int64, which cost more to move and less to scan.
 """
@@ -51,7 +51,7 @@ class _Variant(NamedTuple):
     """1 if each result leaves out its own element."""
     is_reversed_line: bool
     known: int | None
-    """In a large scan: the number of its few columns, or the length of rows that fit one block."""
+    """A size that a large scan is compiled for: of "columns" their number, of "rows" a length."""
 
     @property
     def stride(self) -> int:
@@ -138,7 +138,11 @@ class _Units:
         transpose(self._kind.dtype, rows, self._out, count, back=True)
 
     def _rows(self, unit: Value, buffer: Value) -> list[Value]:
-        """The last unit overlaps the one before it. If it is the only one, it repeats a row."""
+        """The addresses of a unit's rows. If the scan has too few, the last is repeated.
+
+        The last unit overlaps the one before it. Two threads may then store the same results, which
+        is safe as long as no scan writes over its input.
+        """
         lines, pitch = self._lines, self.length * self._kind.dtype.itemsize
         first = buffer + maximum(minimum(unit * LANES, lines - LANES), 0) * pitch
         numbers = [k if self.is_one_block else minimum(lines - 1, k) for k in range(LANES)]

@@ -1,8 +1,8 @@
 """How a scan maps lines to vector lanes: a line to each lane, or one line across all lanes.
 
 A traversal reads, writes and advances one vector at a time; `at` is that vector's first position.
-Positions count in the direction of the scan. The layout alone chooses the traversal, so the order
-of the arithmetic is the same on every CPU.
+Positions count in the direction of the scan. The layout and the dtype choose the traversal, so the
+order of the arithmetic is the same on every CPU.
 """
 
 import operator
