@@ -6,12 +6,14 @@ contiguous line, element `i` goes to accumulator `i % LANES` on every CPU. Lines
 side, as columns do, are each taken in order.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
-from opwire_core.dtypes import DType, int64
+from opwire_core.dtypes import DType, computed_as, float32, int64
 from opwire_kernels.arithmetic.conversions import convert
-from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator, accumulator_dtypes
+from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator, Product, accumulator_dtypes
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
@@ -135,6 +137,21 @@ class _PassIo:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return self.reducer.single(next_part(source), position)
 
+    def take(
+        self, into: Variable[Accumulator], stop: Value, step: int, read: Callable[[Value], Any]
+    ) -> None:
+        """Combine `read(at)` into an accumulator, for each `at` in `range(0, stop, step)`."""
+        kind, start = self._kind, constant(0, int64)
+        is_product = isinstance(self.reducer, Product) and not kind.takes_accumulators
+        if is_product and computed_as(kind.source) is float32:
+            # No four of these take a mantissa out of range, so only every fourth needs the check.
+            start = stop & (-4 * step)
+            for at in loop(0, start, 4 * step):
+                *factors, last = (read(at + k * step) for k in range(4))
+                into.value = self.reducer.combine(reduce(operator.mul, factors, into.value), last)
+        for at in loop(start, stop, step):
+            into.value = self.reducer.combine(into.value, read(at))
+
     def write(
         self,
         index: Value,
@@ -184,10 +201,12 @@ def _along_rows(target: Target, kind: Pass) -> None:
         size = minimum(length - position, CHUNK)
         accumulators, whole = Variable(io.empty, lanes), size & -lanes
         numbers = lane_numbers(lanes, int64)
-        for at in loop(0, whole, lanes):
-            accumulators.value = combine(
-                accumulators.value, io.read(done + at, position + at + numbers, lanes)
-            )
+        io.take(
+            accumulators,
+            whole,
+            lanes,
+            lambda at: io.read(done + at, position + at + numbers, lanes),
+        )
         with when(whole < size):
             last = io.read(
                 done + whole, position + whole + numbers, lanes, ActiveLanes(0, size - whole)
@@ -227,10 +246,14 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
                 accumulator.value = reload(open_accumulators + column * slot, io.empty, lanes)
             is_whole = active.high >= lanes
             for applies, mask in (is_whole, None), (~is_whole, active._replace(is_partial=True)):
+
+                def read(
+                    row: Value, column: Value = column, mask: ActiveLanes | None = mask
+                ) -> Any:
+                    return io.read((done + row) * inner + column, position + row, lanes, mask)
+
                 with when(applies):
-                    for row in loop(0, height):
-                        own = io.read((done + row) * inner + column, position + row, lanes, mask)
-                        accumulator.value = io.reducer.combine(accumulator.value, own)
+                    io.take(accumulator, height, 1, read)
             with when(height == due):
                 io.write(
                     chunk * inner + first_column + column, accumulator.value, count, lanes, active

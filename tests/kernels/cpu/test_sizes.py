@@ -114,3 +114,14 @@ def test_the_highest_rank_works_forward_and_backward():
     for case in (Case("pow", (x, x[:1])), *(Case(op, (x,), attrs[op]) for op in attrs)):
         assert_within_bound(cpu, case)
         assert_within_bound(cpu, case.backward())
+
+
+@pytest.mark.parametrize("layout", [(3, 600, 1), (2, 126, 21)], ids=str)
+def test_a_product_of_the_least_and_greatest_singles_comes_back(layout):
+    least, greatest = np.float32(2.0**-149), np.float32(2.0**127)
+    count = layout[1] // 3
+    line = np.array([least] * count + [greatest] * count + [2.0**22] * count, np.float32)
+    for factors in line, line[::-1]:
+        x = np.broadcast_to(factors[:, None], layout).copy()
+        x[:, 0] *= -1
+        assert (cpu.run("prod", x, axis=1) == -1).all()
