@@ -43,9 +43,9 @@ Document = dict[str, Any]
 RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", default=False)
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
 _DEVICE = re.compile(DEVICE_PATTERN)
-_FEW = 16
+_MAX_KEY_NAMES = 16
 """The most names in a key of the caches below. A variadic op may have any number of operands."""
-_gradient_name = "grad_".__add__
+_gradient_name = "grad_{}".format
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ def read_forward(name: str, document: Document) -> Request:
     """The body of `POST /v1/ops/{name}`."""
     op = ops.lookup(name)
     inputs, operands, attrs = _read_op(op, document)
-    steps_of = _steps_of if len(operands) <= _FEW else _steps_of.__wrapped__
+    steps_of = _steps_of if len(operands) <= _MAX_KEY_NAMES else _steps_of.__wrapped__
     steps = steps_of(op.name, operands, attrs)
     return Request(ParsedProgram(inputs, *steps, ("out",), read_device(document)), dict)
 
@@ -82,7 +82,7 @@ def read_backward(
     seed: tuple[str, ...] = ()
     if "grad_out" in document:
         inputs["grad_out"], seed = document["grad_out"], ("grad_out",)
-    steps_of = _steps_of if len(operands) <= _FEW else _steps_of.__wrapped__
+    steps_of = _steps_of if len(operands) <= _MAX_KEY_NAMES else _steps_of.__wrapped__
     steps, names = steps_of(op.name, operands, attrs, wrt, seed), tuple(map(_gradient_name, wrt))
 
     def reply(outputs: dict[str, Array]) -> Document:
@@ -191,7 +191,7 @@ def _read_op(
 ) -> tuple[dict[str, Value], tuple[str, ...], Attrs]:
     """The operands by name, their names, and the attributes."""
     try:
-        check = _operands_among if len(document) <= _FEW else _operands_among.__wrapped__
+        check = _operands_among if len(document) <= _MAX_KEY_NAMES else _operands_among.__wrapped__
         operands = check(op, extra, *document)
         attrs = read_attributes(op, document) if op.attributes else ()
     except OpwireError as error:

@@ -175,7 +175,7 @@ class CpuExecutor:
             for block in segment.frees:
                 del blocks[block]
         for slot, block, dtype in linked.results:
-            result = blocks[block]  # which is a donated input's, if it has another dtype
+            result = blocks[block]  # Only a donated input's block can have another dtype.
             values[slot] = result if result.dtype is dtype else result.view(dtype)
 
     def _error(self, number: int, words: Sequence[int]) -> Exception:

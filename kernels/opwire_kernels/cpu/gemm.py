@@ -114,8 +114,8 @@ def _readable_rows(
 
     for band in loop(0, rows, _BAND):
         source, strip = x.from_(band, 0).transposed(), in_its_strip(band).transposed()
-        few = min(lanes, 8)  # a wider vector would mostly be stored over again
-        _pack_rows(source, depth, minimum(rows - band, _BAND), strip, line_bytes, HEIGHT, few)
+        x_lanes = min(lanes, 8)  # a wider vector would mostly be stored over again
+        _pack_rows(source, depth, minimum(rows - band, _BAND), strip, line_bytes, HEIGHT, x_lanes)
     return in_its_strip
 
 

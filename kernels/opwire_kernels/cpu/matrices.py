@@ -26,8 +26,10 @@ MAX_HEIGHT = 256 * gemm.HEIGHT
 """This bounds the scratch memory for a unit's packed rows of `x`."""
 MAX_PARTS = 16
 """Several units may each add a *part* of every sum's terms. A second loop then adds the parts."""
-PART_ROWS, PART_BYTES, PARTS_ROW_BYTES = 64, 256 << 10, 64 << 10
-"""For a vector by a matrix: the least of it in a part, and the most in a row times the parts."""
+PART_ROWS, PART_BYTES = 64, 256 << 10
+"""Where a vector multiplies a matrix, a part has at least this much of the matrix."""
+PARTS_ROW_BYTES = 64 << 10
+"""Each part adds a row of results to sum up, so the parts times a row's bytes stay within this."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
 

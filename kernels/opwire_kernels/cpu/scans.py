@@ -19,7 +19,7 @@ from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.scan_blocks import Runner, Start, carried, rounded, run_block
-from opwire_kernels.cpu.traversals import LANES, Columns, Line, Traversal, transpose
+from opwire_kernels.cpu.traversals import LANES, Columns, Line, Traversal, transpose_rows
 from opwire_kernels.cpu.vectors import WORD, prefetch, reload, spill, words
 from opwire_kernels.language import (
     Value,
@@ -50,7 +50,7 @@ class _Variant(NamedTuple):
     lag: int
     """1 if each result leaves out its own element."""
     is_reversed_line: bool
-    known: int | None
+    known_size: int | None
     """A size that a large scan is compiled for: of "columns" their number, of "rows" a length."""
 
     @property
@@ -71,23 +71,21 @@ def scan_kernel(task: Scan) -> Kernel:
     kernel.allocate(task.dtype, task.layout.size, is_output=True)
 
     lag = int(task.exclusive or task.op == scans.recurrence.name)
-    kind, is_large = (
-        _Variant(task.op, task.dtype, "rows", lag, False, None),
-        task.layout.size >= FUSED_SIZE,
-    )
+    kind = _Variant(task.op, task.dtype, "rows", lag, is_reversed_line=False, known_size=None)
+    is_large = task.layout.size >= FUSED_SIZE
     lines, width, transposed_bytes = outer, LANES, 0
     if inner > 1:
-        kind = kind._replace(lines="columns", known=inner if is_large and inner < LANES else None)
+        kind = kind._replace(
+            lines="columns", known_size=inner if is_large and inner < LANES else None
+        )
         lines, width = inner, -(-min(inner, PANEL_WIDTH) // LANES) * LANES
         units = outer * -(-inner // PANEL_WIDTH)
     elif length * size > LONG_ROW // (8 if task.dtype in (float64, int64) else 1):
         kind, units = kind._replace(lines="long rows", is_reversed_line=task.reverse), outer
     else:
-        kind = kind._replace(known=length if is_large and length <= STEPS else None)
-        units, transposed_bytes = (
-            -(-outer // LANES),
-            (kernel.inputs * length + STEPS) * LANES * size,
-        )
+        kind = kind._replace(known_size=length if is_large and length <= STEPS else None)
+        units = -(-outer // LANES)
+        transposed_bytes = (kernel.inputs * length + STEPS) * LANES * size
 
     table = [length, lines, -1 if task.reverse else 1, width * kind.state_bytes]
     blocks = -(-length // (STEPS * kind.stride))
@@ -108,9 +106,9 @@ class _Units:
         self.length, self._lines, self._direction, self.row_bytes = words(table, 4)
         """`row_bytes` is the size of the states of all the lines in a unit."""
         self._kind, self.block = kind, STEPS * kind.stride
-        self.is_one_block = kind.lines == "rows" and bool(kind.known)
+        self.is_one_block = kind.lines == "rows" and bool(kind.known_size)
         if self.is_one_block:
-            self.length = constant(kind.known, int64)
+            self.length = constant(kind.known_size, int64)
         *self.inputs, self._out = self._buffers = words(frame, 1 + operands)
         self._pitch = LANES * kind.dtype.itemsize
         if kind.lines == "rows":  # Its scratch starts with transposed inputs, then results.
@@ -122,7 +120,7 @@ class _Units:
         for unit in loop(self._first, self._stop):
             if self._kind.lines == "rows":
                 for buffer, copy in zip(self._buffers, self.inputs, strict=False):
-                    transpose(self._kind.dtype, self._rows(unit, buffer), copy, self.length)
+                    transpose_rows(self._kind.dtype, self._rows(unit, buffer), copy, self.length)
             yield unit
 
     @contextmanager
@@ -135,7 +133,7 @@ class _Units:
         lowest = where(self._direction < 0, self.length - first - count, first)
         yield self._out - lowest * self._pitch
         rows = self._rows(unit, self._buffers[-1] + lowest * self._kind.dtype.itemsize)
-        transpose(self._kind.dtype, rows, self._out, count, back=True)
+        transpose_rows(self._kind.dtype, rows, self._out, count, back=True)
 
     def _rows(self, unit: Value, buffer: Value) -> list[Value]:
         """The addresses of a unit's rows. If the scan has too few, the last is repeated.
@@ -168,7 +166,7 @@ class _Units:
             width = minimum(lines - first, PANEL_WIDTH)
             for line in loop(0, width, LANES):
                 origin = (plane * length + start) * lines + first + line
-                columns = Columns(origin, direction * lines, kind.known or width - line)
+                columns = Columns(origin, direction * lines, kind.known_size or width - line)
                 yield columns, line * kind.state_bytes
 
     def steps(self, start: Value) -> Iterator[Value]:

@@ -160,7 +160,7 @@ class Line:
 Traversal = Columns | Line
 
 
-def transpose(
+def transpose_rows(
     dtype: DType, rows: Sequence[Value], columns: Value, length: Value, back: bool = False
 ) -> None:
     """Copy the `LANES` rows at these addresses so that they lie side by side, or `back`."""
