@@ -1,4 +1,4 @@
-from math import nan
+from math import inf, nan
 
 import numpy as np
 import pytest
@@ -30,6 +30,18 @@ def test_ties_share_the_gradient_of_a_maximum_and_nan_spreads(cpu, dtype):
     outs = cpu.backward("max", array([[1, 3, 3], [1, nan, 3]], dtype), axis=1, return_out=True)
     assert_is(outs["out"], [3, nan], dtype)
     assert_is(outs["x"], [[0, 0.5, 0.5], [nan] * 3], dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("op", "sign"), [("max", 1), ("min", -1)])
+def test_an_extremum_orders_zeros_and_infinities_and_finds_a_nan_of_either_sign(
+    cpu, dtype, op, sign
+):
+    pairs = [[-0.0, 0.0], [-1, -0.0], [-inf, -inf], [-inf, -2], [inf, -nan], [nan, inf]]
+    signed = [[sign * x for x in pair] for pair in pairs]
+    expected = [sign * x for x in (0.0, -0.0, -inf, -2, nan, nan)]
+    assert_is(got := cpu.run(op, array(signed, dtype), axis=1), expected, dtype)
+    assert np.signbit(got[:2]).tolist() == np.signbit(expected[:2]).tolist()
 
 
 @pytest.mark.parametrize(("op", "winner"), [("argmax", 1), ("argmin", -1)])

@@ -10,10 +10,11 @@ from opwire_core.dtypes import DType
 from opwire_core.ops import along_axes, sums
 from opwire_kernels.arithmetic.complexes import Complex, Element, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
-from opwire_kernels.arithmetic.floats import bits_of, format_of, is_finite
+from opwire_kernels.arithmetic.floats import bits_of, is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.language import (
     Value,
+    constant,
     maximum,
     minimum,
     rarely,
@@ -120,8 +121,8 @@ def _rescaled(x: Scaled) -> Scaled:
 class Extremum:
     """Accumulates an integer of 32 bits or more. For a float that is its rank, in a tuple.
 
-    A rank is an integer that sorts as the float does, with -0 below +0 and NaN past everything. So
-    ranks take one comparison where floats take three.
+    A rank is an integer that sorts as the float does, with -0 below +0 and NaN above everything. So
+    ranks take one comparison where floats take three. The least float is the greatest negated.
     """
 
     is_greatest: bool
@@ -131,19 +132,20 @@ class Extremum:
 
     def single(self, x: Element, position: Value) -> Accumulator:
         x = convert(x, _comparable(x.dtype))
-        if not x.dtype.inexact:
-            return x
-        ends = dtypes.integer_range(format_of(x).integer)
-        return (where(x == x, _ranked(bits_of(x)), ends[-1 if self.is_greatest else 0]),)
+        return (_ranked(bits_of(self._signed(x))),) if x.dtype.inexact else x
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        return tree_map(maximum if self.is_greatest else minimum, a, b)
+        return tree_map(maximum if self.is_greatest or isinstance(a, tuple) else minimum, a, b)
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         if isinstance(accumulator, Value):
             return accumulator
         (rank,) = accumulator
-        return _ranked(rank).view(dtypes.float32 if rank.dtype is dtypes.int32 else dtypes.float64)
+        best = _ranked(rank).view(_float_of_width(rank))
+        return where(best == best, self._signed(best), math.nan)
+
+    def _signed(self, x: Value) -> Value:
+        return x if self.is_greatest else -x
 
     def _worst(self, dtype: DType) -> Element:
         wide = _comparable(dtype)
@@ -156,9 +158,16 @@ def _comparable(dtype: DType) -> DType:
 
 
 def _ranked(bits: Value) -> Value:
-    """A float's bits as an integer that sorts as the float does. This is its own inverse."""
-    top = 8 * bits.dtype.itemsize - 1
-    return bits ^ ((bits >> top) & ((1 << top) - 1))
+    """A float's bits as its rank, or the other way round.
+
+    The difference wraps: -inf becomes the least integer, and a NaN loses its sign.
+    """
+    rank: Value = where(bits < 0, bits_of(constant(math.inf, _float_of_width(bits))) - bits, bits)
+    return rank
+
+
+def _float_of_width(bits: Value) -> DType:
+    return dtypes.float32 if bits.dtype is dtypes.int32 else dtypes.float64
 
 
 class Position(Extremum):
