@@ -13,6 +13,7 @@ from opwire._arrays import as_array, as_dense, as_json
 from opwire._installation import require_full_package
 from opwire._lists import as_number
 from opwire._refs import Ref
+from opwire._repeats import Repeats, form_of
 from opwire._transport import calls
 from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
@@ -98,7 +99,7 @@ class Client:
         url = (os.environ.get("OPWIRE_URL", "") if url is None else str(url)).strip()
         if api_key is None:  # on a server's own machine, the variable may list several
             api_key = os.environ.get("OPWIRE_API_KEY", "").partition(",")[0]
-        self._url, self._device = url, device
+        self._url, self._device, self._repeats = url, device, Repeats()
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
         self._options = {"api_key": api_key, "retries": retries, "verify": verify, "proxy": proxy}
         # Each is imported only if it is used: one loads the engine, and the other TLS and urllib3.
@@ -172,7 +173,7 @@ class Client:
         >>> Client().run("sum", [[1, 2], [3, 4]], axis=0)
         array([4, 6])
         """
-        out: Array = self._call(calls.op_route(op), _fields(op, operands, attrs), op)["out"]
+        out: Array = self._call_op(op, False, operands, attrs)["out"]
         return out
 
     def backward(
@@ -192,12 +193,11 @@ class Client:
         >>> Client().backward("cumprod", [3.0, 0.0, 5.0], dim=0)
         {'x': array([ 1., 18.,  0.])}
         """
-        route = calls.op_route(op, is_backward=True)
-        fields = {**_fields(op, operands, attrs), "wrt": wrt, "return_out": return_out}
+        attrs["wrt"], attrs["return_out"] = wrt, return_out
         if grad_out is not None:
-            fields["grad_out"] = grad_out
-        reply = self._call(route, fields, op)
-        return {**reply["grads"], **({"out": reply["out"]} if return_out else {})}
+            attrs["grad_out"] = grad_out
+        reply = self._call_op(op, True, operands, attrs)
+        return {**reply["grads"], "out": reply["out"]} if return_out else dict(reply["grads"])
 
     def execute(
         self,
@@ -218,7 +218,7 @@ class Client:
             raise InvalidArgumentError(
                 f"inputs: names must be text, got {show(list(inputs or ()))}"
             )
-        return cast(dict[str, Array], self._call(calls.PROGRAMS, fields)["outputs"])
+        return cast(dict[str, Array], self._call(calls.PROGRAMS, fields, _body(fields))["outputs"])
 
     def put(self, x: ArrayLike | SupportsDLPack) -> Ref:
         """Store a tensor, so that later calls need not send it.
@@ -285,10 +285,21 @@ class Client:
         except OpwireError as error:  # The message has the cause, so our frames are noise.
             raise error.with_traceback(None) from None
 
-    def _call(self, route: Route, fields: Document, op: str = "") -> Document:
-        """Send a caller's fields, and store again any tensor that the server has lost."""
-        convert = _as_value if fields.get("dtype") is None else _as_value_to_cast
-        body, deadline = map_tensors(fields, convert, as_json, OPS.get(op)), self._deadline()
+    def _call_op(
+        self, op: str, is_backward: bool, operands: Sequence[ArrayOperand], named: Document
+    ) -> Document:
+        values = *operands, *named.values()
+        form = is_backward, form_of(op), *named, *map(form_of, values)
+        if repeat := self._repeats.get(form):
+            return self._send(repeat.route, dict(zip(repeat.names, values), **repeat.lists))  # noqa: B905
+        route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
+        body = _body(fields, op)
+        self._repeats.note(form, route, fields, body)
+        return self._call(route, fields, body)
+
+    def _call(self, route: Route, fields: Document, body: Document) -> Document:
+        """Send the `body` of these `fields`, and store again any tensor that has been lost."""
+        deadline = self._deadline()
         try:
             return self._send(route, body, deadline)
         except TensorNotFoundError as error:
@@ -307,6 +318,12 @@ class Client:
 
     def _store(self, ref: Ref, deadline: Deadline) -> None:
         self._send(calls.put_route(ref.id), {"tensor": ref._array}, deadline)
+
+
+def _body(fields: Document, op: str = "") -> Document:
+    """A caller's fields in the form that `opwire_core.requests` reads."""
+    convert = _as_value if fields.get("dtype") is None else _as_value_to_cast
+    return map_tensors(fields, convert, as_json, OPS.get(op))
 
 
 def _as_value(value: Any, will_be_cast: bool = False) -> program.Value:

@@ -15,7 +15,7 @@ import numpy as np
 
 from opwire_core.dtypes import Array
 
-SIZES = range(1 << 20, (32 << 20) + 1)
+MIN_BYTES, MAX_BYTES = 1 << 20, 32 << 20
 """The sizes in bytes that are reused. Smaller blocks stay in the heap, and larger cost too much."""
 PAGE = 4096
 
@@ -27,7 +27,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     aliasing, where the CPU takes a store for a conflict with a load at the same offset in another
     page.
     """
-    if (size := math.prod(shape) * dtype.itemsize) < SIZES.start:
+    if (size := math.prod(shape) * dtype.itemsize) < MIN_BYTES:
         return np.empty(shape, dtype)
     block = np.empty(size + PAGE, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # `block.ctypes` is slow
@@ -43,12 +43,14 @@ class Recycler:
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
         self._idle: deque[memoryview] = deque()
+        self._idle_bytes = 0
+        """Python switches threads only at calls and jumps, so `+=` with neither in it is atomic."""
         self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
         size = count * dtype.itemsize
-        if size not in SIZES or not self._nbytes:
+        if not (MIN_BYTES <= size <= MAX_BYTES and self._nbytes):
             return np.empty(count, dtype)
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
@@ -59,31 +61,37 @@ class Recycler:
 
     def copy(self, array: Array) -> Array:
         """A copy of the array, in row-major order."""
-        if array.nbytes not in SIZES:
+        if not MIN_BYTES <= array.nbytes <= MAX_BYTES:
             return array.copy()
         result = self.empty(array.size, array.dtype).reshape(array.shape)
         result[...] = array
         return result
 
     def _take(self, size: int) -> memoryview:
-        """Sizes are rounded up by at most an eighth, so tensors of ever new sizes share blocks."""
-        grain = 1 << size.bit_length() >> 4
-        size = -(-size // grain) * grain
-        for _ in range(len(self._idle)):
+        unseen = len(self._idle)
+        while unseen:
             try:
                 block = self._idle.pop()
             except IndexError:  # Other threads take from it too.
                 break
-            if size <= len(block) <= size + size // 4:
+            if size <= (room := len(block)) <= 1.4 * size:
+                self._idle_bytes -= room
                 return block
             self._idle.appendleft(block)
-        return aligned_empty((size,), np.dtype(np.uint8)).data
+            unseen -= 1
+        # A size is rounded up by at most an eighth, so that tensors of ever new sizes share blocks.
+        grain = 1 << size.bit_length() >> 4
+        return aligned_empty((-(-size // grain) * grain,), np.dtype(np.uint8)).data
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:
-        self._idle.append(self._lent.pop(id(watcher))[0])
-        while sum(map(len, self._idle.copy())) > self._nbytes:
+        block, _ = self._lent.pop(id(watcher))
+        room = len(block)
+        self._idle_bytes += room
+        self._idle.append(block)
+        while self._idle_bytes > self._nbytes and self._idle:
             with suppress(IndexError):
-                self._idle.popleft()
+                room = len(self._idle.popleft())
+                self._idle_bytes -= room
 
 
 CLIENT_MEMORY = Recycler(192 << 20)

@@ -39,6 +39,8 @@ from opwire_core.program import (
 )
 
 Document = dict[str, Any]
+Reply = Callable[[dict[str, Array]], Document]
+"""Makes the reply to a request from its program's outputs."""
 
 RETURN_OUT = Attribute("return_out", FLAG, "Send the forward result too.", default=False)
 DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,3})?)$"
@@ -51,8 +53,7 @@ _gradient_name = "grad_{}".format
 @dataclass(slots=True)
 class Request:
     program: ParsedProgram
-    reply: Callable[[dict[str, Array]], Document]
-    """Makes the reply from the program's outputs."""
+    reply: Reply
 
 
 def _no_store(refs: list[StoredId]) -> Sequence[TensorType]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,11 @@ from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
 
+Inputs = Mapping[str, Any]
 
-class Download(NamedTuple):
+
+@dataclass(slots=True)
+class Download:
     """How to make one fetched value from the arrays that `Transfers.finish` gives."""
 
     name: str
@@ -46,8 +49,6 @@ class Executable:
     """The host memory that the plan takes, with the program that it was made from."""
     ranges: Mapping[str, range]
     """The integers that each of these inputs may be."""
-    orders: Mapping[str, tuple[int, ...]]
-    """The order in memory of the axes of these inputs."""
     fetch: Sequence[str]
     last_duration: float = field(default=math.inf, init=False)
     """The seconds of its last run, or until then of the run that it was planned ahead from."""
@@ -74,7 +75,7 @@ class Executable:
         """The same plan at other lengths."""
         return replace(self, plan=plan, executor=self.executor.resized(plan))
 
-    def takes(self, inputs: Mapping[str, Any]) -> bool:
+    def takes(self, inputs: Inputs) -> bool:
         return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
 
     def compiled(self, check_stop: StopCheck) -> Any:
@@ -119,17 +120,22 @@ class Job:
             return False
         return not self.stored or all(each.backend.device == "cpu" for each in self.stored.values())
 
-    def run(self, check_stop: StopCheck = lambda: None) -> dict[str, Array]:
+    def run(
+        self, check_stop: StopCheck = lambda: None, inputs: Inputs | None = None
+    ) -> dict[str, Array]:
         """The fetched arrays. The store changes only if all else has succeeded.
 
         The exception is donated tensors, which leave it just before a task first writes over one.
+
+        A job that doesn't use the store can run again, on other `inputs` with the same numbers and
+        the same dtypes, shapes and strides.
         """
         executable = self.executable
         executable.executor.compile(check_stop)
         started = time.perf_counter()
         try:
             with executable.backend.start(check_stop) as run:
-                values = self._inputs(run, check_stop)
+                values = self._values(run, inputs or self.program.inputs, check_stop)
                 executable.executor.execute(
                     run, values, check_stop, partial(self._claim, run, values)
                 )
@@ -152,7 +158,7 @@ class Job:
         return arrays
 
     def _donated_ids(self) -> dict[str, str]:
-        inputs: Mapping[str, Any] = self.program.inputs
+        inputs: Inputs = self.program.inputs
         return {name: inputs[name].id for name in self.program.donate}
 
     def _claim(self, run: Transfers, values: dict[Slot, Buffer], slots: Collection[Slot]) -> None:
@@ -169,31 +175,19 @@ class Job:
             if not stored.is_exclusive or ids[name] in read_by_others:
                 values[slot] = run.upload(run.finish([values[slot]])[0].copy())
 
-    def _inputs(self, run: Transfers, check_stop: StopCheck) -> dict[Slot, Buffer]:
+    def _values(self, run: Transfers, inputs: Inputs, check_stop: StopCheck) -> dict[Slot, Buffer]:
         plan, values = self.executable.plan, {}
         for slot, (given, dtype) in plan.scalars.items():
-            values[slot] = conversion.scalar(self._number(given), dtype)
+            values[slot] = conversion.scalar(_number(given, inputs), dtype)
         for slot, name in plan.tensors.items():
             if name in self.stored:
                 values[slot] = self._resident(run, self.stored[name], check_stop)
-            else:
-                values[slot] = run.upload(self._flat(name))
+            else:  # flattened in the order in which it lies in memory
+                values[slot] = run.upload(inputs[name].ravel("K"))
         for output, _ in plan.outputs if self.stored else ():
             if output in plan.tensors and (stored := self.stored.get(plan.tensors[output])):
                 stored.is_exclusive = False  # a reply or another ID is about to share it
         return values
-
-    def _flat(self, name: str) -> Array:
-        """An input array, flattened in the order in which it lies in memory."""
-        array: Any = self.program.inputs[name]
-        order = self.executable.orders.get(name)
-        flat: Array = (array.transpose(order) if order else array).ravel()
-        return flat
-
-    def _number(self, given: Number | str | Derived) -> Any:
-        if isinstance(given, Derived):
-            return given.rule(self._number(given.source), given.dtype)
-        return self.program.inputs[given] if isinstance(given, str) else given
 
     def _resident(self, run: Transfers, stored: StoredTensor, check_stop: StopCheck) -> Buffer:
         if stored.backend is self.executable.backend:
@@ -209,19 +203,20 @@ class Job:
         for (_, id), (slot, type) in zip(self.program.keep, outputs, strict=True):
             buffer = None if slot is None else values[slot]
             if self.isolate and slot in plan.tensors and plan.tensors[slot] not in self.stored:
-                buffer = run.upload(self._flat(plan.tensors[slot]).copy())
+                buffer = run.upload(np.array(self.program.inputs[plan.tensors[slot]]).ravel("K"))
             kept[id] = StoredTensor(type, self.executable.backend, buffer)
             kept[id].is_exclusive = uses[slot] == 1 and slot not in plan.tensors
         return kept
 
     def _fetched(self, run: Transfers, values: Mapping[Slot, Buffer]) -> dict[str, Array]:
         executable, arrays = self.executable, {}
-        flat = run.finish(list(map(values.__getitem__, executable.fetched_slots)))
-        for name, (dtype, shape), place, is_shared, is_kept in executable.downloads:
-            array = np.empty(0, dtype.numpy) if place is None else flat[place]
-            if self.isolate and is_shared:
+        flat = run.finish([values[slot] for slot in executable.fetched_slots])
+        for each in executable.downloads:
+            array = np.empty(0, each.type.dtype.numpy) if each.place is None else flat[each.place]
+            shape = each.type.shape
+            if each.is_shared and self.isolate:
                 array = array.copy()
-            elif is_kept:
+            elif each.is_kept:
                 array = array.view()
                 array.flags.writeable = False
             if order := executable.plan.order:
@@ -229,5 +224,11 @@ class Job:
                 array = array.transpose([order.index(axis) for axis in range(len(shape))])
             else:
                 array = array.reshape(shape)
-            arrays[name] = array
+            arrays[each.name] = array
         return arrays
+
+
+def _number(given: Number | str | Derived, inputs: Inputs) -> Any:
+    if isinstance(given, Derived):
+        return given.rule(_number(given.source, inputs), given.dtype)
+    return inputs[given] if isinstance(given, str) else given

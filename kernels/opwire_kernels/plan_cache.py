@@ -216,17 +216,17 @@ def _plan_symbolically(
         return is_supported
 
     env = ShapeEnv([lengths[position] for position in symbols], static=[Formula])
-    made, ranges, orders = _plan(program, inputs, expected((*lengths, *env.inputs)), supports)
+    made, ranges = _plan(program, inputs, expected((*lengths, *env.inputs)), supports)
     place = env.capture(made)
     env.close(place)
-    first = _executable(program, env.hint_at(place), ranges, orders, backend, key_bytes)
+    first = _executable(program, env.hint_at(place), ranges, backend, key_bytes)
     return _SymbolicPlan(env, place, symbols, expected, lengths, first, len(env) * _ENV_ENTRY_BYTES)
 
 
 def _plan(
     program: ParsedProgram, inputs: Sequence[Any], lengths: Lengths, supports: Supports
-) -> tuple[Plan, dict[str, range], dict[str, tuple[int, ...]]]:
-    """The plan, the integers that its numbers may be, and the order of its inputs in memory."""
+) -> tuple[Plan, dict[str, range]]:
+    """The plan, and the integers that its numbers may be."""
     count = len(program.lengths)
     dimensions = iter(lengths[count:])
     signature: dict[str, TensorType | Number] = {}
@@ -246,19 +246,14 @@ def _plan(
     wanted = *program.fetch, *(name for name, _ in program.keep)
     outputs, ranges = trace_with_ranges(signature, program.template.bind(lengths[:count]), wanted)
     specialization = Specialization(orders, exponents, bool(program.keep), program.donate)
-    return plan(outputs, specialization, supports), ranges, orders
+    return plan(outputs, specialization, supports), ranges
 
 
 def _executable(
-    program: ParsedProgram,
-    plan: Plan,
-    ranges: dict[str, range],
-    orders: dict[str, tuple[int, ...]],
-    backend: Backend,
-    key_bytes: int,
+    program: ParsedProgram, plan: Plan, ranges: dict[str, range], backend: Backend, key_bytes: int
 ) -> Executable:
     executor, nbytes = backend.executor(plan), key_bytes + _weigh(plan)
-    return Executable(plan, backend, executor, nbytes, ranges, orders, program.fetch)
+    return Executable(plan, backend, executor, nbytes, ranges, program.fetch)
 
 
 def _signature(

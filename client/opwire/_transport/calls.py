@@ -34,6 +34,11 @@ class Route(NamedTuple):
     """The field that the reply must have, or None if the reply has no body."""
     read: Callable[[Document, Holdings], Request]
     """Parses a body as the server does on this route. The embedded transport calls it."""
+    memo: dict[Any, Any] | None = None
+    """Where a transport may keep what it has made of a body.
+
+    A route has one only if it is for one op, and all its bodies are alike but for their data.
+    """
 
 
 PROGRAMS = Route("POST", "/v1/programs", "outputs", lambda body, _: requests.read_program(body))

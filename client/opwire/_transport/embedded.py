@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from dataclasses import replace
 from typing import Any, cast
 
 from opwire._transport.calls import ON_REQUEST, Deadline, Holdings, Route, Timed, Topic
@@ -12,11 +13,12 @@ from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidArgumentError, show
 from opwire_core.forks import at_fork
 from opwire_core.recycling import CLIENT_MEMORY
-from opwire_core.requests import Document
+from opwire_core.requests import Document, Reply
 from opwire_core.wire.timing import Stopwatch
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
+from opwire_kernels.job import Job
 from opwire_kernels.lru import Lru
 
 _engine: Engine | None = None
@@ -48,21 +50,30 @@ def _forget_engine() -> None:
 at_fork(after_in_child=_forget_engine)
 
 
+def _prepare(engine: Engine, route: Route, body: Document) -> tuple[Job, Reply]:
+    request = route.read(body, Holdings(engine.stored_types, _templates))
+    job = engine.prepare(request.program)
+    if job.executable.successor:
+        job.executable.backend.meanwhile(job.executable.plan_ahead)
+    if route.memo is not None:  # which must not keep the caller's arrays alive
+        job.program = replace(job.program, inputs={})
+        route.memo[engine] = job, request.reply
+    return job, request.reply
+
+
 class Embedded:
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document:
         engine, started, watch = _engine or _shared_engine(), time.perf_counter(), None
         if on_request := ON_REQUEST.get():
             watch = Stopwatch()
         try:
-            request = route.read(body or {}, Holdings(engine.stored_types, _templates))
-            job = engine.prepare(request.program)
-            if job.executable.successor:
-                job.executable.backend.meanwhile(job.executable.plan_ahead)
+            known = route.memo and route.memo.get(engine)
+            job, reply = known or _prepare(engine, route, body or {})
             if watch:
                 watch.lap("plan")
                 job.executable.compiled(deadline.check)
                 watch.lap("compile")
-            return request.reply(job.run(deadline.check))
+            return reply(job.run(deadline.check, body if route.memo else None))
         finally:
             if on_request and watch:
                 watch.lap("run" if watch.seconds["compile"] else "plan")

@@ -1,17 +1,6 @@
-"""Where arrays lie in memory, for machine code.
-
-This is `PyArray_DATA` of NumPy's C interface. `ndarray.ctypes.data` takes four times as long.
-"""
-
-import ctypes
-
-from opwire_core.dtypes import Array
+"""Where arrays lie in memory, for machine code."""
 
 CACHE_LINE = 64
 
-_DATA = object.__basicsize__
-_pointer_at = ctypes.c_ssize_t.from_address
-
-
-def address_of(one: Array) -> int:
-    return _pointer_at(id(one) + _DATA).value
+ARRAY_DATA = object.__basicsize__
+"""The bytes from an array's `id` to the address of its data: `PyArray_DATA` in NumPy's C API."""

@@ -88,7 +88,8 @@ class _Compiler:
         }
         addresses = {name: code.address for name, code in callees.items()}
         linked = _linker(target or host()).link(source, addresses)
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.parameters))
+        # Each parameter is an int64. ctypes passes that fastest as a pointer.
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(function.parameters))
         code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
         weakref.finalize(code, _dropped.append, linked.engine).atexit = False
         self._alive[key] = code

@@ -3,7 +3,7 @@
 A *descriptor* is a compiled `Loop`, as an array of int64: a `Header`, and then the loop's table.
 The descriptors of a kernel lie end to end. A *command* is the number of a kernel, how many of its
 loops to skip, a count, and that many pairs of a block's number and an offset. The addresses that
-those pairs stand for are written to the frame, from `FAULTS` on.
+those pairs stand for are written to the frame, from `SCRATCH` on.
 """
 
 from array import array
@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from opwire_core.dtypes import int64
-from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.addresses import ARRAY_DATA, CACHE_LINE
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import FAULTS, SCRATCH, Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.vectors import WORD, invoke, load, store, words
 from opwire_kernels.language import (
     Value,
@@ -30,6 +31,7 @@ from opwire_kernels.language import (
 )
 
 T = TypeVar("T")
+Integer = TypeVar("Integer", int, Value)
 
 # These are amounts of `Loop.work`.
 CHUNK_WORK = 1 << 17
@@ -48,10 +50,12 @@ LOOP, UNIT = 1, 2
 """The address of the current descriptor, or 0 between commands; and that loop's next unit."""
 FAULTED = 3
 """One more than the number of a kernel that has met a fault, or 0."""
-KERNELS, FRAME = 4, 5
-"""The address of the list of kernels, and that of the frame."""
-BLOCKS = 6
-"""From here on, the address of each block."""
+KERNELS = 4
+"""The address of the list of kernels."""
+FAULT_WORDS, FRAME = 5, 6
+"""Where in the state the words for faults start, and where the frame's first input is."""
+BLOCKS = 7
+"""From here on, the `id` of each block's array."""
 
 
 class Header(NamedTuple, Generic[T]):
@@ -108,8 +112,8 @@ def describe(kernel: Kernel, threads: int, address_of: Callable[[KernelSpec], in
     return descriptors
 
 
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // CACHE_LINE) * CACHE_LINE
+def _aligned(nbytes: Integer) -> Integer:
+    return (nbytes + (CACHE_LINE - 1)) & -CACHE_LINE
 
 
 def header_at(descriptor: Value) -> Header[Value]:
@@ -121,7 +125,7 @@ def run_units(
 ) -> None:
     """Record a call of a loop's body, with the scratch memory of that thread."""
     header = header_at(descriptor)
-    scratch = (load(int64, frame + SCRATCH * WORD) + (CACHE_LINE - 1)) & -CACHE_LINE
+    scratch = _aligned(load(int64, frame + SCRATCH * WORD))
     table = descriptor + HEADER_WORDS * WORD
     invoke(header.body, table, frame, scratch + header.scratch_bytes * thread, first, stop)
 
@@ -132,7 +136,9 @@ def run_commands(target: Target) -> None:
     `team` is the address of `Team` memory, whose first word is the code that shares a loop; or 0.
     """
     state, end, team = (parameter(int64) for _ in range(3))
-    kernels, frame = words(state + KERNELS * WORD, 2)
+    kernels, *places = words(state + KERNELS * WORD, 3)
+    faults, frame = (state + place * WORD for place in places)
+    store(frame + FAULTS * WORD, faults)
     spent = Variable(constant(0, int64))
     with repeat():
         command, resumed, first, faulted = words(state, 4)
@@ -142,8 +148,9 @@ def run_commands(target: Target) -> None:
         with when(resumed == 0):
             for index in loop(0, count):
                 block, offset = words(pairs + index * (2 * WORD), 2)
-                address = load(int64, state + (block + BLOCKS) * WORD) + offset
-                store(frame + (index + FAULTS) * WORD, address)
+                start = load(int64, load(int64, state + (block + BLOCKS) * WORD) + ARRAY_DATA)
+                start = where(block == ARENA, _aligned(start), start)
+                store(frame + (index + SCRATCH) * WORD, start + offset)
             current.value = load(int64, kernels + kernel * WORD)
             for _ in loop(0, skips):
                 current.value += header_at(current.value).next
@@ -165,5 +172,5 @@ def run_commands(target: Target) -> None:
         with when(is_last):
             store(state + POSITION * WORD, pairs + count * (2 * WORD))
             for index in loop(0, header.fault_words):
-                with when(load(int64, load(int64, frame + FAULTS * WORD) + index * WORD) != 0):
+                with when(load(int64, faults + index * WORD) != 0):
                     store(state + FAULTED * WORD, kernel + 1)

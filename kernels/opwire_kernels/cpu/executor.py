@@ -10,11 +10,10 @@ from opwire_core import pacing
 from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
-from opwire_kernels.cpu.addresses import CACHE_LINE, address_of
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
-from opwire_kernels.cpu.dispatch import BLOCKS, FAULTED, FRAME, KERNELS, POSITION
+from opwire_kernels.cpu.dispatch import BLOCKS, FAULT_WORDS, FAULTED, FRAME, KERNELS, POSITION
 from opwire_kernels.cpu.kernel import FAULTS
-from opwire_kernels.cpu.linking import FAULT_BLOCK, FIRST_INPUT, LinkedPlan, Sized
+from opwire_kernels.cpu.linking import FIRST_INPUT, LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.pool import Pool
@@ -30,6 +29,8 @@ work, that costs more than the worker saves.
 """
 
 _BYTE = np.dtype(np.uint8)
+_NO_ARENA = np.empty(0, _BYTE)
+"""Empty buffers have their places in the arena, even in a plan that has none."""
 
 
 class Machine(NamedTuple):
@@ -132,8 +133,11 @@ class CpuExecutor:
             pool.compile(compile)
         addresses = array("q", [each.descriptors.buffer_info()[0] for each in kernels])
         linked, commands = self._linked, self._linked.commands.buffer_info()[0]
-        state = array("q", [0]) * (BLOCKS + linked.blocks + linked.fault_words + linked.frame_words)
+        faults = BLOCKS + linked.blocks
+        state = array("q", [0]) * (faults + linked.fault_words + linked.frame_words)
         state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
+        state[FAULT_WORDS], state[FRAME] = faults, faults + linked.fault_words - FAULTS
+        state[BLOCKS + ARENA] = id(_NO_ARENA)
         ends = [commands + end * WORD for end in linked.ends]
         self._program = _Program(compile((dispatch.run_commands,)), kernels, addresses, state, ends)
         return self._program
@@ -144,34 +148,31 @@ class CpuExecutor:
         # Two threads may each have compiled the plan, so this one holds on to the copy it runs.
         program, linked = self._program or self.compile(check_stop), self._linked
         sizes, empty, state = self._sizes, self._machine.memory.empty, program.state[:]
-        address, faults = state.buffer_info()[0], BLOCKS + linked.blocks
-        state[FRAME] = address + (faults + linked.fault_words - FAULTS) * WORD
-        state[BLOCKS + FAULT_BLOCK] = address + faults * WORD
         for index, slot in enumerate(linked.inputs, BLOCKS + FIRST_INPUT):
-            state[index] = address_of(values[slot])
+            state[index] = id(values[slot])
         blocks = {}
         if linked.arena_bytes:
             blocks[ARENA] = empty(linked.arena_bytes, _BYTE)
-            state[BLOCKS + ARENA] = (address_of(blocks[ARENA]) + CACHE_LINE - 1) & -CACHE_LINE
+            state[BLOCKS + ARENA] = id(blocks[ARENA])
 
         for index, segment in enumerate(linked.segments):
             for block in segment.allocates:
                 dtype = linked.dtypes.get(block, _BYTE)
                 blocks[block] = empty(sizes[block] // dtype.itemsize, dtype)
-                state[BLOCKS + block] = address_of(blocks[block])
+                state[BLOCKS + block] = id(blocks[block])
             if index == linked.first_overwriting:
                 check_stop()
                 claim(linked.overwritten)
                 for slot, block in linked.overwritten.items():
                     blocks[block] = values[slot]
-                    state[BLOCKS + block] = address_of(values[slot])
+                    state[BLOCKS + block] = id(values[slot])
             end = program.ends[index]
             while state[POSITION] < end:
                 check_stop()
                 team = self._machine.pool.team() if self._is_shared else 0
-                program.run_commands.call(address, end, team)
+                program.run_commands.call(state.buffer_info()[0], end, team)
                 if state[FAULTED]:
-                    raise self._error(state[FAULTED] - 1, state[faults:])
+                    raise self._error(state[FAULTED] - 1, state[state[FAULT_WORDS] :])
             for block in segment.frees:
                 del blocks[block]
         for slot, block, dtype in linked.results:

@@ -18,7 +18,8 @@ from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.cpu.memory_plan import ARENA, Allocator, Place
 from opwire_kernels.plans import Launch, Plan, Slot
 
-FAULT_BLOCK, FIRST_INPUT = 1, 2
+FIRST_INPUT = ARENA + 1
+"""The number of the first input's block."""
 
 Buffer = tuple[int, int]
 """The number of a kernel, and an index into its `sizes`."""
@@ -156,12 +157,7 @@ class _Linker:
                 allocator.free(place)
         self.places.update((slot, made[own]) for own, slot in slots.items())
         *buffers, scratch = (made[own] for own in range(len(sizes)))
-        frame = [
-            Place(FAULT_BLOCK),
-            scratch,
-            *map(self.places.__getitem__, launch.inputs),
-            *buffers,
-        ]
+        frame = [scratch, *map(self.places.__getitem__, launch.inputs), *buffers]
         return [number, skips, len(frame), *[each for place in frame for each in place[:2]]]
 
     def _in_place(

@@ -26,7 +26,6 @@ import numpy as np
 
 from opwire_core.dtypes import int64
 from opwire_core.forks import at_fork
-from opwire_kernels.cpu.addresses import address_of
 from opwire_kernels.cpu.compiler import Code, KernelSpec
 from opwire_kernels.cpu.dispatch import header_at, run_units
 from opwire_kernels.cpu.machine_code import Target
@@ -147,7 +146,7 @@ class _Team:
     def __init__(self, threads: int, share: Code, serve: Code) -> None:
         memory = self.memory = np.zeros(_SEATS + _SEAT_WORDS * threads, np.int64)
         self.chores = deque[Callable[[], None]](maxlen=1)
-        self.address = address_of(memory)
+        self.address: int = memory.ctypes.data
         locks = [_allocate_lock() for _ in range(threads)]
         for lock in locks:
             _acquire_lock(lock, 0)
@@ -179,7 +178,7 @@ class _Team:
 
 def _work(serve: Code, memory: Any, thread: int, chores: deque[Callable[[], None]]) -> None:
     while not memory[_QUIT]:
-        serve.call(address_of(memory), thread)
+        serve.call(memory.ctypes.data, thread)
         memory[_CALLED_AWAY] = 0
         with suppress(Exception):
             chores.pop()()

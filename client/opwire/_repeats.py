@@ -1,0 +1,59 @@
+"""Recognising a call of one op that repeats an earlier call, but for the data in its arrays.
+
+Converting, checking and finding a plan take as long as a cheap kernel on a megabyte. They depend
+only on a call's *form*: its names, its numbers, and the dtypes and layouts of its arrays.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwire._transport.calls import Route
+from opwire_core.requests import Document
+
+MAX_FORMS = 64
+MAX_VALUES = 16
+"""The most fields of a call that is remembered, and the most items of a list among them."""
+
+_SCALARS = frozenset({type(None), bool, int, float, complex, str})
+
+
+def form_of(value: Any) -> Hashable:
+    """Anything but an array, a scalar or a short list gets a form that equals no other."""
+    kind: Any = type(value)
+    if kind is np.ndarray:
+        return value.dtype, value.shape, value.strides, value.flags.aligned
+    if kind in _SCALARS:
+        return kind, value
+    if kind in (list, tuple) and len(value) <= MAX_VALUES and _SCALARS.issuperset(map(type, value)):
+        return list, *map(form_of, value)
+    return object()
+
+
+class Repeat(NamedTuple):
+    """How to send a call of a known form."""
+
+    route: Route
+    names: tuple[str, ...]
+    """The field for each of the call's values."""
+    lists: Document
+    """The attributes that are lists. A caller may give those as tuples."""
+
+
+class Repeats(dict[Hashable, Repeat]):
+    """One client's recent calls, by form."""
+
+    def note(self, form: Hashable, route: Route, fields: Document, body: Document) -> None:
+        """Remember a call, if converting its `fields` to this `body` changed none of them."""
+        if len(body) <= MAX_VALUES and all(map(_is_unchanged, fields.values(), body.values())):
+            if len(self) >= MAX_FORMS:
+                self.clear()
+            lists = {name: value for name, value in body.items() if type(value) is list}
+            self[form] = Repeat(route._replace(memo={}), tuple(body), lists)
+
+
+def _is_unchanged(given: object, converted: object) -> bool:
+    if isinstance(given, np.ndarray):  # Whether a mask needs converting depends on its data.
+        return given is converted and given.dtype != np.bool_
+    return form_of(given) == form_of(converted)
