@@ -75,6 +75,19 @@ def test_the_gradient_survives_a_product_that_underflows(cpu, columns, dtype):
     assert_is(grads["x"], columns([2, 1, 0]), dtype)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_product_comes_back_from_any_distance_at_any_position(cpu, sign):
+    exponents = np.zeros((24, 20, 70), np.int64)
+    for distance, start in np.ndindex(exponents.shape[:2]):
+        there_and_back = [125 * sign] * distance + [-125 * sign] * distance
+        exponents[distance, start, start : start + 2 * distance] = there_and_back
+    with np.errstate(over="ignore"):
+        expected = np.ldexp(np.float32(1), exponents.cumsum(-1))
+    x = np.ldexp(np.float32(1), exponents)
+    for line in np.ndindex(exponents.shape[:2]):  # alone, so that no other lane forces a rerun
+        assert_is(cpu.run("cumprod", x[line]), expected[line], "float32")
+
+
 @pytest.mark.parametrize("dtype", INEXACT)
 def test_a_zero_cancels_a_partial_product_that_has_only_overflowed(cpu, columns, dtype):
     run = [FORMATS[dtype].largest / 4] * 90

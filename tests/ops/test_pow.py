@@ -25,6 +25,19 @@ def test_real_floats_follow_c(cpu, dtype):
     assert_is(cpu.run("pow", x, y), [inf, 1, 1, 1, nan, -inf, inf, -inf, inf], dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_reciprocal_root_is_exact_at_every_square_of_a_power_of_two(cpu, dtype):
+    limits = np.finfo(dtype)
+    halves = np.arange(-((limits.nmant - limits.minexp) // 2), limits.maxexp // 2)
+    assert_is(cpu.run("pow", array(4.0**halves, dtype), -0.5), 2.0**-halves, dtype)
+
+
+def test_a_reciprocal_root_is_all_but_rounded_to_nearest(cpu):
+    x = np.arange(1, 0x7F800000, 9973, np.int32).view(np.float32)
+    got = cpu.run("pow", x, -0.5)
+    assert (abs(got - x.astype(np.float64) ** -0.5) / np.spacing(got)).max() < 0.501
+
+
 @pytest.mark.parametrize("dtype", INEXACT)
 @pytest.mark.parametrize("exponent", [0.5, -0.5, -1, 0, 1, 2, 3, 4, -2])
 def test_no_exponent_has_a_shortcut_that_changes_a_bit(cpu, rng, dtype, exponent):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opwire_core.dtypes import DType, computed_as, float32
 from opwire_kernels import language
 from opwire_kernels.arithmetic.complexes import Element, equals, larger_part
 from opwire_kernels.arithmetic.floats import Format, bits_of, clamp, format_of, is_widened
@@ -79,6 +80,14 @@ class Scaled:
 
     def __truediv__(self, other: "Scaled") -> "Scaled":
         return Scaled(self.mantissa / other.mantissa, self.exponent - other.exponent)
+
+
+def factors_between_checks(dtype: DType) -> int:
+    """How many factors of this dtype a float64 mantissa can take before its range is checked again.
+
+    From between 2**-400 and 2**400, no four of 32 bits or less make it subnormal or infinite.
+    """
+    return 4 if computed_as(dtype) is float32 else 1
 
 
 def sqrt(x: Element) -> Element:

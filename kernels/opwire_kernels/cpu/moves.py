@@ -126,15 +126,13 @@ def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
         progress.value = done + rows * columns
 
 
-def _vectors(
-    target: Target, dtype: DType, rows: Value, columns: Value
-) -> Iterator[tuple[Value, Value, int]]:
+def _vectors(dtype: DType, rows: Value, columns: Value) -> Iterator[tuple[Value, Value, int]]:
     """Cover a block with vectors. Yields each one's row, first column and lanes.
 
     The last of a row overlaps the one before it, which is much quicker than a mask. A row that is
-    shorter than a register takes two narrower vectors.
+    shorter than a cache line takes two narrower vectors.
     """
-    widest = max(target.vector_bytes // dtype.itemsize, 1)
+    widest = CACHE_LINE // dtype.itemsize
     with when(columns >= widest):
         for row in loop(0, rows):
             for column in loop(0, columns - widest, widest):
@@ -150,7 +148,7 @@ def _vectors(
 def _runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row, column, lanes in _vectors(target, dtype, rows, columns):
+    for row, column, lanes in _vectors(dtype, rows, columns):
         offset = column * dtype.itemsize
         prefetch(source.at(row + 1) + offset)  # which the CPU's own prefetcher would find late
         store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
@@ -159,14 +157,14 @@ def _runs(
 def _fills(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row, column, lanes in _vectors(target, dtype, rows, columns):
+    for row, column, lanes in _vectors(dtype, rows, columns):
         store(to.at(row) + column * dtype.itemsize, load(dtype, source.at(row)), lanes)
 
 
 def _flips(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    for row, column, lanes in _vectors(target, dtype, rows, columns):
+    for row, column, lanes in _vectors(dtype, rows, columns):
         prefetch(source.at(row + 1, column + lanes - 1))
         line = load(dtype, source.at(row, column + lanes - 1), lanes)
         store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes)

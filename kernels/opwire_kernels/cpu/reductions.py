@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from opwire_core.dtypes import DType, computed_as, float32, int64
+from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator, Product, accumulator_dtypes
+from opwire_kernels.arithmetic.scaled import factors_between_checks
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
@@ -143,11 +144,10 @@ class _PassIo:
         """Combine `read(at)` into an accumulator, for each `at` in `range(0, stop, step)`."""
         kind, start = self._kind, constant(0, int64)
         is_product = isinstance(self.reducer, Product) and not kind.takes_accumulators
-        if is_product and computed_as(kind.source) is float32:
-            # No four of these take a mantissa out of range, so only every fourth needs the check.
-            start = stop & (-4 * step)
-            for at in loop(0, start, 4 * step):
-                *factors, last = (read(at + k * step) for k in range(4))
+        if is_product and (run := factors_between_checks(kind.source)) > 1:
+            start = stop & (-run * step)
+            for at in loop(0, start, run * step):  # Only `combine` checks the range.
+                *factors, last = (read(at + k * step) for k in range(run))
                 into.value = self.reducer.combine(reduce(operator.mul, factors, into.value), last)
         for at in loop(start, stop, step):
             into.value = self.reducer.combine(into.value, read(at))

@@ -11,6 +11,7 @@ never depends on whether a line in another lane forced the second run.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from opwire_core import dtypes
@@ -18,9 +19,9 @@ from opwire_core.dtypes import DType, float64, int32
 from opwire_kernels.arithmetic.complexes import Element, equals
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.floats import bits_of, clamp
-from opwire_kernels.arithmetic.scaled import Scaled
-from opwire_kernels.arithmetic.scans import Elements, ScanRule, State
-from opwire_kernels.cpu.traversals import LANES, Traversal
+from opwire_kernels.arithmetic.scaled import Scaled, factors_between_checks
+from opwire_kernels.arithmetic.scans import PRODUCT, SUM, Elements, ScanRule, State
+from opwire_kernels.cpu.traversals import LANES, Columns, Traversal
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -93,9 +94,15 @@ def rounded(state: State, dtype: DType) -> Element:
 
 
 def run_block(
-    traversal: Traversal, dtype: DType, block: Callable[[Start], Runner], *, only_adds: bool = False
+    traversal: Traversal,
+    dtype: DType,
+    block: Callable[[Start], Runner],
+    only_rule: ScanRule | None = None,
 ) -> State:
-    """Record a block, which may run twice. The result is the last state of its runner."""
+    """Record a block, which may run twice. The result is the last state of its runner.
+
+    A block that rounds the states of its `only_rule`, and does no more with them, is checked less.
+    """
 
     def run(start: Start) -> State:
         runner = block(start)
@@ -104,9 +111,11 @@ def run_block(
     start_scaled = partial(Runner, traversal, dtype)
     if not dtype.inexact:
         return run(start_scaled)
-    states, elements = _RangeTracker(), _RangeTracker(sees_subnormals=True)
+    takes_single_factors = only_rule is PRODUCT and isinstance(traversal, Columns)
+    states = _RangeTracker(period=factors_between_checks(dtype) if takes_single_factors else 1)
+    elements = _RangeTracker(sees_subnormals=True)
     start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
-    if only_adds and not _is_double(dtype):  # no sum of singles comes near the ends of a double
+    if only_rule is SUM and not _is_double(dtype):  # no sum of singles nears a double's ends
         return run(start_doubles)
     result = Variable(run(start_doubles))
     out_of_range = states.are_past(_STATE_RANGE)
@@ -125,17 +134,22 @@ class _RangeTracker:
     """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN.
 
     Unless it `sees_subnormals`, those below 2**-1042 count as zero. No state gets there at once.
+    Of each `period` values that it is given, it looks only at the last.
     """
 
-    def __init__(self, sees_subnormals: bool = False) -> None:
+    def __init__(self, sees_subnormals: bool = False, period: int = 1) -> None:
+        self._period, self._count = period, Variable(constant(0, int32))
         self._rounding = 2**32 - 1 if sees_subnormals else 0
         self._seen = Variable((constant(_ZERO_LAST, int32), constant(0, int32)), LANES)
 
     def note(self, x: Element) -> None:
-        least, greatest = self._seen.value
-        for size in map(self._rough_size, tree_leaves(x)):
-            least, greatest = minimum(least, size + _ZERO_LAST), maximum(greatest, size)
-        self._seen.value = least, greatest
+        self._count.value += 1
+        is_due = (self._count.value & (self._period - 1)) == 0
+        with when(is_due) if self._period > 1 else nullcontext():
+            least, greatest = self._seen.value
+            for size in map(self._rough_size, tree_leaves(x)):
+                least, greatest = minimum(least, size + _ZERO_LAST), maximum(greatest, size)
+            self._seen.value = least, greatest
 
     def are_past(self, bound: float) -> Value:
         least, greatest = self._seen.value

@@ -14,7 +14,7 @@ from opwire_core.dtypes import DType, Kind, float64, int64
 from opwire_core.ops import scans
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, SCAN_RULES, SUM, ScanRule, State
+from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, SCAN_RULES, ScanRule, State
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
@@ -209,7 +209,7 @@ def _sweep(target: Target, kind: _Variant) -> None:
                 state = units.resume(rule, first == 0, units.scratch + offset)
                 with units.output(unit, first) as out:
                     own = partial(block, traversal, out, first, state)
-                    state = run_block(traversal, dtype, own, only_adds=rule is SUM)
+                    state = run_block(traversal, dtype, own, only_rule=rule)
                 if not units.is_one_block:
                     spill(units.scratch + offset, state, LANES)
 
