@@ -28,7 +28,7 @@ def shifted_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
     difference = x - top
     lost = error_of_sum(x, -top, difference)
     power = difference.op("exp")
-    return difference, power.op("multiply_add", where(power > 0, lost, 0).detach(), power)
+    return difference, power.op("multiply_add", where(difference > -1000, lost, 0).detach(), power)
 
 
 _LOG_2 = 0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34

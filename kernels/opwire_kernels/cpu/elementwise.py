@@ -36,21 +36,24 @@ def vectors_for(formula: Formula) -> int:
     """How many vectors a large region takes through a formula at once.
 
     A long formula on real numbers is one chain of dependent steps, and several such chains keep a
-    CPU busier. A complex number is two already, so it needs half as many.
+    CPU busier. Formulas in 64 bits need more registers, so only the longest get as many. A complex
+    number is two chains already, so it needs half as many.
     """
     long = [each for each in formula.instructions if cost_of(each) >= LONG]
     if not long:
         return 1
-    vectors = 4 if max(map(cost_of, long)) >= 4 * LONG else 2
+    vectors = 4 if any(each.work.itemsize < 8 or cost_of(each) >= 4 * LONG for each in long) else 2
     return vectors // 2 if any(each.work.kind is Kind.COMPLEX for each in long) else vectors
 
 
-def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
+def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes: int) -> None:
     """Takes pointers to the inputs, the outputs and the faults; a row's width; and some jumps.
 
     The elements are seen as rows of that width. At the end of each row, an input's address moves
     on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input that
     is uniform is read once for each row.
+
+    Last come pointers to any *streams*: other tensors, which it only prefetches as it goes.
     """
     stage = Stage()
     lanes = min(_lanes(target, formula) * vectors, MAX_LANES)
@@ -59,8 +62,10 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
     origins = [stage.pointer() for _ in formula.inputs]
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
+    streams = [stage.pointer() for _ in stream_itemsizes]
     sizes = [0 if each.is_uniform else each.dtype.itemsize for each in formula.inputs]
     sizes += [formula.dtype_of(value).itemsize for value in formula.outputs]
+    sizes += stream_itemsizes
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
         active = None if left is None else ActiveLanes(0, left)
@@ -71,7 +76,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int) -> None:
             else load(each.dtype, source + at * each.dtype.itemsize, lanes, active, fill=1)
             for source, each in zip(sources, formula.inputs, strict=True)
         ]
-        for address, size in zip([*sources, *targets], sizes, strict=True):
+        for address, size in zip([*sources, *targets, *streams], sizes, strict=True):
             for offset in range(0, lanes * size, CACHE_LINE):
                 prefetch(address + at * size + (AHEAD + offset))
         outputs, failed = evaluate(formula, inputs)

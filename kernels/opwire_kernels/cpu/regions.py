@@ -16,7 +16,7 @@ from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves, reductions
 from opwire_kernels.cpu.compiler import KernelSpec
-from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
+from opwire_kernels.cpu.elementwise import CHEAP, arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
@@ -35,6 +35,8 @@ LONG_ROW = 16
 MAX_FUSED_ROW = 1 << 17
 MIN_FUSED_UNITS = 4
 """Rows are fused only if that leaves this many units of work for threads to share."""
+MAX_STREAMS = 6
+"""The most tensors that one stage prefetches for the others. Each takes a register."""
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
 
@@ -101,6 +103,7 @@ def rows_kernel(task: Rows) -> Kernel:
         for value in set(inputs):
             if last_read[value] == index:
                 builder.tiles.release(values[value])
+    builder.prefetch_next_tile(task.length)
     return builder.finish()
 
 
@@ -134,6 +137,8 @@ class _KernelBuilder:
         self.tiles = TileLoop(tiling)
         self._kernel, self._rows, self._work = Kernel(inputs), rows, 0
         self._later_loops: list[Loop] = []
+        self._slow_stages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        """By scale, the cost and the number of each stage whose arithmetic is not cheap."""
         # These find the outputs that may overwrite an input.
         self._reads: defaultdict[int, set[tuple[Access, int]]] = defaultdict(set)
         self._last_reading_stage: dict[int, int] = {}
@@ -178,6 +183,30 @@ class _KernelBuilder:
                 tiles.scale = scale
         for value in values.temporaries:
             tiles.release(values.places[value])
+
+    def prefetch_next_tile(self, length: int) -> None:
+        """Have the slowest stage fetch the next tile of each tensor whose rows have this length.
+
+        Otherwise memory would idle during that stage, and the other stages would wait for it.
+        """
+        if not (slow_stages := self._slow_stages[length]):
+            return
+        kernel, tiling = self._kernel, self.tiles.tiling
+        size, ahead = tiling.length * length, tiling.span * length
+        streams = [
+            (buffer, access.offset, itemsize)
+            for buffer in range(kernel.inputs)
+            for access, itemsize in sorted(self._reads[buffer])
+            if access.is_contiguous and access.size == size
+        ]
+        streams += [
+            (buffer, 0, dtype.itemsize)
+            for buffer, (dtype, count) in enumerate(kernel.buffers, kernel.inputs)
+            if count == size
+        ]
+        del streams[MAX_STREAMS:]
+        pointers = [Pointer(buffer, (start + ahead) * each) for buffer, start, each in streams]
+        self.tiles.extend(max(slow_stages)[1], [itemsize for *_, itemsize in streams], pointers)
 
     def finish(self) -> Kernel:
         kernel = self._kernel
@@ -229,6 +258,8 @@ class _KernelBuilder:
                     places[value] = tiles.temporary(formula.dtype_of(value).itemsize)
                     values.temporaries.add(value)
                 self._writing_stage[places[value].buffer] = tiles.stages
+            if part.cost >= CHEAP:
+                self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
             pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
             tiles.add(
                 part.spec, pointers, [values.width, *map(values.jumps.__getitem__, part.reads)]

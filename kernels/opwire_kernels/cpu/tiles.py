@@ -69,14 +69,17 @@ class TileLoop:
 
     def __init__(self, tiling: Tiling) -> None:
         self.tiling = tiling
-        self.stages = 0
         self.scale = 1
         """The scale of the stages and temporaries that are added from now on."""
         self._span = min(tiling.span, tiling.outer * tiling.length * tiling.inner)
-        self._table: list[int] = []
-        self._code: dict[int, KernelSpec] = {}
+        self._stages: list[tuple[KernelSpec, int, list[int]]] = []
+        """Each stage's code, scale and arguments."""
         self._scratch_bytes = 0
         self._released: defaultdict[int, list[Pointer]] = defaultdict(list)
+
+    @property
+    def stages(self) -> int:
+        return len(self._stages)
 
     def scratch(self, nbytes: int) -> Pointer:
         """Memory that keeps its contents from one tile of a unit to the next."""
@@ -99,14 +102,19 @@ class TileLoop:
         self, spec: KernelSpec, pointers: Sequence[Pointer], numbers: Sequence[int] = ()
     ) -> None:
         """Add a stage, which reads the pointers and then the numbers through `Stage`."""
-        self._code[_HEAD_WORDS + len(self._table)] = spec
-        own = [*chain.from_iterable(pointers), *numbers]
-        self._table += [0, self.scale, len(own), *own]
-        self.stages += 1
+        self._stages.append((spec, self.scale, [*chain.from_iterable(pointers), *numbers]))
+
+    def extend(self, stage: int, options: Sequence[object], pointers: Sequence[Pointer]) -> None:
+        """Append to the spec and to the arguments of a stage that has been added."""
+        spec, scale, own = self._stages[stage]
+        self._stages[stage] = (*spec, *options), scale, [*own, *chain.from_iterable(pointers)]
 
     def finish(self, work: int) -> Loop:
-        table = [*self.tiling[1:], self.stages, *self._table]
-        return Loop((_do_units,), table, self.tiling.units, work, self._scratch_bytes, self._code)
+        table, code = [*self.tiling[1:], self.stages], {}
+        for spec, scale, own in self._stages:
+            code[len(table)] = spec
+            table += 0, scale, len(own), *own
+        return Loop((_do_units,), table, self.tiling.units, work, self._scratch_bytes, code)
 
 
 class Stage:

@@ -137,6 +137,8 @@ def _shortcut(op: str, x: Value, y: Value) -> Value | None:
     """Constant folding, so a known exponent leaves only its own branch. None if nothing folds."""
     if op in _COMPARISONS and None not in (x.known, y.known):
         return constant(_COMPARISONS[op](x.known, y.known), dtypes.bool_)
+    if op == "equal" and y.known == 0 and x.op == "convert" and x.args[0].dtype is dtypes.bool_:
+        return ~cast(Value, x.args[0])
     if op in ("add", "subtract") and x.dtype is dtypes.int64 and None not in (x.known, y.known):
         return constant(x.known + y.known if op == "add" else x.known - y.known, x.dtype)
     for one, other in (x, y), (y, x):
