@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import reduce
 from operator import or_
 
-from opwire_core.dtypes import float32
 from opwire_core.ops import powers
 from opwire_kernels import language
 from opwire_kernels.arithmetic import complex_functions as c
@@ -108,26 +107,17 @@ def _root(x: Value) -> Element:
 
 
 def _reciprocal_root(x: Value) -> Element:
-    """`x ** -0.5` by Newton's method, which is quicker than a root and a quotient.
-
-    A float's bits are nearly its logarithm, so negating and halving them guesses to within 3.5%.
-    """
-    format = format_of(x)
-    offset = round(1.5 * (format.bias - 0.045) * 2**format.fraction_bits)
-    rough, half = (offset - (bits_of(x) >> 1)).view(x.dtype), x * 0.5
-    for _ in range(2 if x.dtype is float32 else 3):
-        rough *= fma(-(half * rough), rough, 1.5)
-    plain = _last_newton_step(x, rough)
+    """`x ** -0.5`. One Newton step corrects the roundings of the root and the quotient."""
+    plain = _newton_step(x, 1 / language.sqrt(x))
     return rarely(~e.is_positive_normal(x), _any_reciprocal_root, x, otherwise=plain)
 
 
 def _any_reciprocal_root(x: Value) -> Element:
     rough = 1 / _root(x)
-    return where(is_finite(corrected := _last_newton_step(x, rough)), corrected, rough)
+    return where(is_finite(corrected := _newton_step(x, rough)), corrected, rough)
 
 
-def _last_newton_step(x: Value, rough: Value) -> Value:
-    """Double the right digits of `x ** -0.5`, with only the result rounded."""
+def _newton_step(x: Value, rough: Value) -> Value:
     root = exact_product(x, rough)
     return fma(rough * 0.5, fma(-root.low, rough, fma(-root.high, rough, 1)), rough)
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from opwire_core.dtypes import Kind, int32, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
-from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
-from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch, store
+from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch_ahead, store
 from opwire_kernels.formulas import Formula
 from opwire_kernels.language import (
     Value,
@@ -26,8 +25,6 @@ from opwire_kernels.language import (
 
 CHEAP = 40
 """A formula that costs less is recorded twice, so that its main loop need not check for its end."""
-AHEAD = 2048
-"""How many bytes ahead it prefetches. The CPU's own prefetcher starts anew at each page."""
 LONG = 24
 """The cost from which an op's own steps, and not memory, set its speed."""
 
@@ -77,8 +74,8 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
             for source, each in zip(sources, formula.inputs, strict=True)
         ]
         for address, size in zip([*sources, *targets, *streams], sizes, strict=True):
-            for offset in range(0, lanes * size, CACHE_LINE):
-                prefetch(address + at * size + (AHEAD + offset))
+            if size:
+                prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(formula, inputs)
         for address, output, value in zip(targets, outputs, formula.outputs, strict=True):
             store(address + at * formula.dtype_of(value).itemsize, output, lanes, active)

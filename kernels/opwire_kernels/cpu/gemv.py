@@ -3,10 +3,9 @@
 import operator
 
 from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
-from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch, store
+from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch_ahead, store
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
@@ -110,10 +109,5 @@ def _dots(target: Target, x: Matrix, lines: list[Matrix], depth: Value) -> list[
 
 
 def _prefetch_stream(target: Target, address: Value, nbytes: int) -> None:
-    """Fetch what follows so many bytes, since the CPU's own prefetcher starts anew at each page.
-
-    A core with 64-byte vectors draws more from memory, and must ask earlier. Others lose by that.
-    """
-    ahead = 2048 if target.vector_bytes >= 64 else 512
-    for offset in range(ahead, ahead + nbytes, CACHE_LINE):
-        prefetch(address + offset)
+    """Only a core with 64-byte vectors draws enough from memory to gain by asking early."""
+    prefetch_ahead(address, nbytes, 2048 if target.vector_bytes >= 64 else 512)

@@ -23,6 +23,7 @@ from opwire_kernels.cpu.vectors import (
     fold_lanes,
     lane_numbers,
     load,
+    prefetch_ahead,
     reload,
     shuffle,
     spill,
@@ -138,6 +139,11 @@ class _PassIo:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return self.reducer.single(next_part(source), position)
 
+    def prefetch(self, index: Value, lanes: int) -> None:
+        if not self._kind.takes_accumulators:
+            size = self._kind.source.itemsize
+            prefetch_ahead(self._sources[0] + index * size, lanes * size)
+
     def take(
         self, into: Variable[Accumulator], stop: Value, step: int, read: Callable[[Value], Any]
     ) -> None:
@@ -201,12 +207,12 @@ def _along_rows(target: Target, kind: Pass) -> None:
         size = minimum(length - position, CHUNK)
         accumulators, whole = Variable(io.empty, lanes), size & -lanes
         numbers = lane_numbers(lanes, int64)
-        io.take(
-            accumulators,
-            whole,
-            lanes,
-            lambda at: io.read(done + at, position + at + numbers, lanes),
-        )
+
+        def read(at: Value) -> Accumulator:
+            io.prefetch(done + at, lanes)
+            return io.read(done + at, position + at + numbers, lanes)
+
+        io.take(accumulators, whole, lanes, read)
         with when(whole < size):
             last = io.read(
                 done + whole, position + whole + numbers, lanes, ActiveLanes(0, size - whole)

@@ -15,12 +15,11 @@ from opwire_core.ops import scans
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, SCAN_RULES, ScanRule, State
-from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.scan_blocks import Runner, Start, carried, rounded, run_block
 from opwire_kernels.cpu.traversals import LANES, Columns, Line, Traversal, transpose_rows
-from opwire_kernels.cpu.vectors import WORD, prefetch, reload, spill, words
+from opwire_kernels.cpu.vectors import WORD, prefetch_ahead, reload, spill, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -149,8 +148,7 @@ class _Units:
     def prefetch_next(self, unit: Value, at: Value) -> None:
         """At each position, fetch a part of the next unit's rows, or transposing would wait."""
         for buffer in self._buffers if self._kind.lines == "rows" else ():
-            for offset in range(0, self._pitch, CACHE_LINE):
-                prefetch(buffer + ((unit + 1) * self.length + at) * self._pitch + offset)
+            prefetch_ahead(buffer + ((unit + 1) * self.length + at) * self._pitch, self._pitch, 0)
 
     def traversals(self, unit: Value) -> Iterator[tuple[Traversal, Value]]:
         """Loop over the vectors across a unit. Yields a traversal and the offset of its state."""

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from opwire_core import dtypes
 from opwire_core.dtypes import DType, Kind, int32, int64
 from opwire_kernels.arithmetic.complexes import Complex, Element
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.language import (
     Value,
@@ -158,6 +159,15 @@ def is_index(x: Value, length: Value) -> Value:
 def prefetch(address: Value) -> None:
     """Start to bring a line into the cache. The address need not be valid."""
     _effect("prefetch", address)
+
+
+def prefetch_ahead(address: Value, nbytes: int, ahead: int = 2048) -> None:
+    """For a loop that takes `nbytes` at each turn: fetch what it will take `ahead` bytes later.
+
+    The CPU's own prefetcher starts anew at each page.
+    """
+    for offset in range(ahead, ahead + nbytes, CACHE_LINE):
+        prefetch(address + offset)
 
 
 def pause(target: Target) -> None:
