@@ -4,8 +4,13 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from opwire_core.forks import at_fork
+
 PATIENT_THRESHOLD = 50_000
 """How many new objects start a collection. Python's own number is a few hundred or thousand."""
+
+_displaced: list[int] = []
+"""The program's own threshold, while ours is in its place."""
 
 
 @contextmanager
@@ -21,7 +26,18 @@ def fewer_collections() -> Iterator[None]:
         yield
         return
     try:
+        _displaced[:] = [before]
         gc.set_threshold(PATIENT_THRESHOLD)
         yield
     finally:
         gc.set_threshold(before)
+        _displaced.clear()
+
+
+def _restore_in_child() -> None:
+    """The thread that has raised the threshold may not exist in a forked child."""
+    for threshold in _displaced:
+        gc.set_threshold(threshold)
+
+
+at_fork(after_in_child=_restore_in_child)

@@ -1,6 +1,7 @@
 """The collector's thresholds are the program's own again after every read."""
 
 import gc
+import multiprocessing
 
 import pytest
 
@@ -31,3 +32,11 @@ def test_blocks_that_overlap_as_threads_do_and_a_read_that_fails_put_it_back():
     with pytest.raises(ZeroDivisionError):
         (opwire.to_tensor([1]) // opwire.to_tensor([0])).numpy()
     assert gc.get_threshold()[0] == 900
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_that_is_forked_meanwhile_gets_it_back():
+    gc.set_threshold(900)
+    with fewer_collections(), multiprocessing.get_context("fork").Pool(1) as child:
+        assert child.apply(gc.get_threshold)[0] == 900
