@@ -104,7 +104,7 @@ def contests() -> Iterator[Contest]:
     tokens = ((HEADS, SHAPE[0] // 4, HEAD), -1, 1)
     yield layer("attention", attention, tokens, tokens, tokens, at_least=0.8)
     yield layer("an Adam update", adam_update, x, x, x, (SHAPE, 0.5, 2), constants=4)
-    heads, table = (SIZE // (SHAPE[0] * HEAD), SHAPE[0], HEAD), ((SHAPE[0], HEAD), -1, 1)
+    heads, table = (max(SHAPE[1] // HEAD, 1), SHAPE[0], HEAD), ((SHAPE[0], HEAD), -1, 1)
     yield layer("rotary embedding", rotary_embedding, (heads, -4, 4), table, table, constants=2)
     yield layer("focal loss", focal_loss, x, (SHAPE, 0, 1), constants=1)
     rays = (SIZE // SAMPLES, SAMPLES)

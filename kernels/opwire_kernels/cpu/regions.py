@@ -15,8 +15,7 @@ from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves, reductions
-from opwire_kernels.cpu.compiler import KernelSpec
-from opwire_kernels.cpu.elementwise import CHEAP, arithmetic, vectors_for
+from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
@@ -31,7 +30,7 @@ COLUMNS_TILE = 4 * TILE
 """Columns' accumulators are saved and loaded once for each tile, so it needs several rows."""
 ROWS_TILE = 4 * TILE
 LONG_ROW = 16
-"""From this length of row, a broadcast or sliced operand is read in place."""
+"""From this length of row, a broadcast or sliced operand may be read in place."""
 MAX_FUSED_ROW = 1 << 17
 MIN_FUSED_UNITS = 4
 """Rows are fused only if that leaves this many units of work for threads to share."""
@@ -44,7 +43,8 @@ KERNEL_COST = 1500
 class _Part(NamedTuple):
     """A stage of a formula's arithmetic, apart from any length or place in memory."""
 
-    spec: KernelSpec
+    formula: Formula
+    vectors: int
     reads: tuple[int, ...]
     makes: tuple[int, ...]
     last_reads: tuple[int, ...]
@@ -63,7 +63,8 @@ def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
     last = {value: each for each in subformulas for value in each.reads}
     return [
         _Part(
-            (arithmetic, each.formula, vectors_for(each.formula) if is_fused else 1),
+            each.formula,
+            vectors_for(each.formula) if is_fused else 1,
             each.reads,
             each.makes,
             tuple(x for x in sorted(each.reads) if last[x] is each and x not in formula.outputs),
@@ -138,7 +139,7 @@ class _KernelBuilder:
         self._kernel, self._rows, self._work = Kernel(inputs), rows, 0
         self._later_loops: list[Loop] = []
         self._slow_stages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        """By scale, the cost and the number of each stage whose arithmetic is not cheap."""
+        """By scale, the cost and the number of each stage that has a long op."""
         # These find the outputs that may overwrite an input.
         self._reads: defaultdict[int, set[tuple[Access, int]]] = defaultdict(set)
         self._last_reading_stage: dict[int, int] = {}
@@ -258,12 +259,11 @@ class _KernelBuilder:
                     places[value] = tiles.temporary(formula.dtype_of(value).itemsize)
                     values.temporaries.add(value)
                 self._writing_stage[places[value].buffer] = tiles.stages
-            if part.cost >= CHEAP:
+            if part.vectors > 1:
                 self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
             pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
-            tiles.add(
-                part.spec, pointers, [values.width, *map(values.jumps.__getitem__, part.reads)]
-            )
+            numbers = [values.width, *map(values.jumps.__getitem__, part.reads)]
+            tiles.add((arithmetic, part.formula, part.vectors), pointers, numbers)
             if part.guards:
                 faults = faults.plus(WORD * part.guards)
             for value in part.last_reads:
@@ -318,13 +318,21 @@ def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
         if access
         and len(access.axes) == 2
         and value not in region.formula.outputs
-        and access.axes[1].length >= LONG_ROW
+        and _fills_vectors(region, access.axes[1].length)
         # An input that is uniform along rows would need kernels that small regions don't share.
         and access.axes[1].stride in (1, 0 if region.is_fused else 1)
         and not any(axis.shift for axis in access.axes)
     }
     width = max((access.axes[1].length for access in views.values()), default=region.size)
     return width, {value: own.axes for value, own in views.items() if own.axes[1].length == width}
+
+
+def _fills_vectors(region: Region, width: int) -> bool:
+    """Whether to go by rows of this width. The last turn of a ragged row wastes lanes on a mask."""
+    if width < LONG_ROW or not region.is_fused:
+        return width >= LONG_ROW
+    lanes = 8 * max((part.vectors for part in _parts(region.formula, True)), default=1)
+    return width % lanes == 0 or width >= 4 * lanes
 
 
 def _transposed_tile(task: Region | Copy) -> int:
