@@ -60,9 +60,10 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
     streams = [stage.pointer() for _ in stream_itemsizes]
-    sizes = [0 if each.is_uniform else each.dtype.itemsize for each in formula.inputs]
-    sizes += [formula.dtype_of(value).itemsize for value in formula.outputs]
-    sizes += stream_itemsizes
+    # In a cheap loop, a core with narrower vectors fetches the inputs best when it is left alone.
+    prefetches_inputs = not is_cheap or target.vector_bytes >= 64
+    sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
+    written_or_streamed = [*zip(targets + streams, [*sizes, *stream_itemsizes], strict=True)]
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
         active = None if left is None else ActiveLanes(0, left)
@@ -73,12 +74,16 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
             else load(each.dtype, source + at * each.dtype.itemsize, lanes, active, fill=1)
             for source, each in zip(sources, formula.inputs, strict=True)
         ]
-        for address, size in zip([*sources, *targets, *streams], sizes, strict=True):
-            if size:
-                prefetch_ahead(address + at * size, lanes * size)
+        read = [
+            (source, each.dtype.itemsize)
+            for source, each in zip(sources, formula.inputs, strict=True)
+            if prefetches_inputs and not each.is_uniform
+        ]
+        for address, size in read + written_or_streamed:
+            prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(formula, inputs)
-        for address, output, value in zip(targets, outputs, formula.outputs, strict=True):
-            store(address + at * formula.dtype_of(value).itemsize, output, lanes, active)
+        for address, output, size in zip(targets, outputs, sizes, strict=True):
+            store(address + at * size, output, lanes, active)
         for index, fault in enumerate(failed):
             if left is not None:
                 fault &= lane_numbers(lanes) < minimum(left, lanes).to(int32)
