@@ -33,6 +33,8 @@ def scalar(number: Number, dtype: DType) -> Array:
         and (not number or 1e-30 < abs(number) < 1e15)
     ):
         return np.array(number, dtype.numpy)
+    if type(number) is int and dtype in dtypes.INTEGERS and number in dtypes.integer_range(dtype):
+        return np.array(number, dtype.numpy)
     if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
         if dtypes.real_part(dtype) is not dtypes.float64:  # see `_round_to_odd_float32`
             excess = number.bit_length() - 53

@@ -57,7 +57,8 @@ def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
     """Raise if an index that the client can work out is out of range."""
     evaluator = _Evaluator(_ON_INTEGERS)
     for slot, length in op.indices:
-        positions = evaluator.slot(op, args, slot, _MAX_DEPTH)
+        with np.errstate(all="ignore"):  # Integers wrap, as they do on a server.
+            positions = evaluator.slot(op, args, slot, _MAX_DEPTH)
         if positions is not None and positions.size:
             for position in int(positions.min()), int(positions.max()):
                 if not -length <= position < length:
@@ -102,6 +103,5 @@ class _Evaluator:
                 return None
             if name not in _RELABELS and np.asarray(operands[-1]).dtype.kind not in "biu":
                 return None  # NumPy promotes floats by other rules than ours.
-        with np.errstate(all="ignore"):
-            result = conversion.convert(np.asarray(self._rules[name](*operands, **attrs)), dtype)
+        result = conversion.convert(np.asarray(self._rules[name](*operands, **attrs)), dtype)
         return result if result.shape == shape else np.broadcast_to(result, shape)

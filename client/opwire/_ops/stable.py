@@ -28,6 +28,7 @@ def shifted_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
     difference = x - top
     lost = error_of_sum(x, -top, difference)
     power = difference.op("exp")
+    # Far down, the power is 0 in every dtype, and what was lost may be NaN.
     return difference, power.op("multiply_add", where(difference > -1000, lost, 0).detach(), power)
 
 
