@@ -13,6 +13,7 @@ from opwire._transport.calls import Route
 from opwire_core.requests import Document
 
 MAX_FORMS = 64
+"""The most that a client remembers. Embedded, each keeps the plan of its one op alive."""
 MAX_VALUES = 16
 """The most fields of a call that is remembered, and the most items of a list among them."""
 
@@ -20,7 +21,10 @@ _SCALARS = frozenset({type(None), bool, int, float, complex, str})
 
 
 def form_of(value: Any) -> Hashable:
-    """Anything but an array, a scalar or a short list gets a form that equals no other."""
+    """All of a value but an array's data.
+
+    Anything but an array, a scalar or a short list of scalars gets a form that equals no other.
+    """
     kind: Any = type(value)
     if kind is np.ndarray:
         return value.dtype, value.shape, value.strides, value.flags.aligned
@@ -38,7 +42,7 @@ class Repeat(NamedTuple):
     names: tuple[str, ...]
     """The field for each of the call's values."""
     lists: Document
-    """The attributes that are lists. A caller may give those as tuples."""
+    """The fields that are lists, to send in place of any tuples that the caller gives for them."""
 
 
 class Repeats(dict[Hashable, Repeat]):

@@ -29,8 +29,8 @@ class StoredId(NamedTuple):
 Value = Array | Number | StoredId
 """A program's input. A number adapts to the dtype of the tensor beside it.
 
-An array is aligned, in the machine's byte order and without gaps, but its axes may lie in any
-order.
+An array is aligned, in the machine's byte order, and a transpose of a row-major one: its axes may
+lie in any order, but it has no gaps and runs forward.
 """
 
 GRAD = "grad"

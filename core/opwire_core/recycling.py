@@ -18,6 +18,8 @@ from opwire_core.dtypes import Array
 MIN_BYTES, MAX_BYTES = 1 << 20, 32 << 20
 """The sizes in bytes that are reused. Smaller blocks stay in the heap, and larger cost too much."""
 PAGE = 4096
+_MAX_SLACK = 1.4
+"""How many times as large as its array a reused block may be."""
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -44,7 +46,7 @@ class Recycler:
         self._nbytes = nbytes
         self._idle: deque[memoryview] = deque()
         self._idle_bytes = 0
-        """Python switches threads only at calls and jumps, so `+=` with neither in it is atomic."""
+        """Their total. Python switches threads only at calls and jumps, so `+=` needs no lock."""
         self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
@@ -74,7 +76,7 @@ class Recycler:
                 block = self._idle.pop()
             except IndexError:  # Other threads take from it too.
                 break
-            if size <= (room := len(block)) <= 1.4 * size:
+            if size <= (room := len(block)) <= size * _MAX_SLACK:
                 self._idle_bytes -= room
                 return block
             self._idle.appendleft(block)
@@ -92,6 +94,8 @@ class Recycler:
             with suppress(IndexError):
                 room = len(self._idle.popleft())
                 self._idle_bytes -= room
+        if not self._idle:  # Ctrl-C may have lost a block before it was counted out.
+            self._idle_bytes = 0
 
 
 CLIENT_MEMORY = Recycler(192 << 20)

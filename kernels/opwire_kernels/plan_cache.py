@@ -311,6 +311,7 @@ def _is_output(name: str, program: ParsedProgram) -> bool:
 
 
 def _memory_order(array: Array) -> tuple[int, ...]:
+    """The order in which a job's `ravel("K")` takes the axes of a program's input."""
     return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
 
 

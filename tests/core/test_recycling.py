@@ -40,3 +40,12 @@ def test_arrays_of_ever_new_sizes_leave_few_blocks_behind():
     for count in range(2 * COUNT, 2 * COUNT + 200_000, 1000):
         assert recycler.empty(count, np.dtype(np.uint8)).size == count
     assert len(recycler._idle) <= 2
+
+
+def test_a_block_that_ctrl_c_has_lost_stops_counting():
+    recycler, byte = Recycler(COUNT), np.dtype(np.uint8)
+    recycler.empty(COUNT, byte)
+    recycler._idle.pop()
+    for _ in range(2):
+        recycler.empty(COUNT, byte)
+    assert len(recycler._idle) == 1

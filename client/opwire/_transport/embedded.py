@@ -55,7 +55,8 @@ def _prepare(engine: Engine, route: Route, body: Document) -> tuple[Job, Reply]:
     job = engine.prepare(request.program)
     if job.executable.successor:
         job.executable.backend.meanwhile(job.executable.plan_ahead)
-    if route.memo is not None:  # which must not keep the caller's arrays alive
+    if route.memo is not None:
+        # The memo must not keep the caller's arrays alive, so each run is given its body's.
         job.program = replace(job.program, inputs={})
         route.memo[engine] = job, request.reply
     return job, request.reply
@@ -73,7 +74,7 @@ class Embedded:
                 watch.lap("plan")
                 job.executable.compiled(deadline.check)
                 watch.lap("compile")
-            return reply(job.run(deadline.check, body if route.memo else None))
+            return reply(job.run(deadline.check, None if route.memo is None else body))
         finally:
             if on_request and watch:
                 watch.lap("run" if watch.seconds["compile"] else "plan")

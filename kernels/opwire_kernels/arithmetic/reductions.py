@@ -122,7 +122,8 @@ class Extremum:
     """Accumulates an integer of 32 bits or more. For a float that is its rank, in a tuple.
 
     A rank is an integer that sorts as the float does, with -0 below +0 and NaN above everything. So
-    ranks take one comparison where floats take three. The least float is the greatest negated.
+    ranks take one comparison where floats take three. Floats are negated for a minimum, so it is
+    always the greatest rank that wins.
     """
 
     is_greatest: bool
@@ -135,7 +136,8 @@ class Extremum:
         return (_ranked(bits_of(self._signed(x))),) if x.dtype.inexact else x
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        return tree_map(maximum if self.is_greatest or isinstance(a, tuple) else minimum, a, b)
+        are_ranks = isinstance(a, tuple)
+        return tree_map(maximum if self.is_greatest or are_ranks else minimum, a, b)
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         if isinstance(accumulator, Value):

@@ -52,7 +52,7 @@ FAULTED = 3
 """One more than the number of a kernel that has met a fault, or 0."""
 KERNELS = 4
 """The address of the list of kernels."""
-FAULT_WORDS, FRAME = 5, 6
+FAULTS_AT, FRAME_AT = 5, 6
 """Where in the state the words for faults start, and where the frame's first input is."""
 BLOCKS = 7
 """From here on, the `id` of each block's array."""

@@ -11,7 +11,7 @@ from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
-from opwire_kernels.cpu.dispatch import BLOCKS, FAULT_WORDS, FAULTED, FRAME, KERNELS, POSITION
+from opwire_kernels.cpu.dispatch import BLOCKS, FAULTED, FAULTS_AT, FRAME_AT, KERNELS, POSITION
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import FIRST_INPUT, LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
@@ -136,7 +136,7 @@ class CpuExecutor:
         faults = BLOCKS + linked.blocks
         state = array("q", [0]) * (faults + linked.fault_words + linked.frame_words)
         state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
-        state[FAULT_WORDS], state[FRAME] = faults, faults + linked.fault_words - FAULTS
+        state[FAULTS_AT], state[FRAME_AT] = faults, faults + linked.fault_words - FAULTS
         state[BLOCKS + ARENA] = id(_NO_ARENA)
         ends = [commands + end * WORD for end in linked.ends]
         self._program = _Program(compile((dispatch.run_commands,)), kernels, addresses, state, ends)
@@ -172,7 +172,7 @@ class CpuExecutor:
                 team = self._machine.pool.team() if self._is_shared else 0
                 program.run_commands.call(state.buffer_info()[0], end, team)
                 if state[FAULTED]:
-                    raise self._error(state[FAULTED] - 1, state[state[FAULT_WORDS] :])
+                    raise self._error(state[FAULTED] - 1, state[state[FAULTS_AT] :])
             for block in segment.frees:
                 del blocks[block]
         for slot, block, dtype in linked.results:

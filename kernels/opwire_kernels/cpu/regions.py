@@ -31,6 +31,8 @@ COLUMNS_TILE = 4 * TILE
 ROWS_TILE = 4 * TILE
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
+USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
+"""The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
 MIN_FUSED_UNITS = 4
 """Rows are fused only if that leaves this many units of work for threads to share."""
@@ -318,7 +320,7 @@ def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
         if access
         and len(access.axes) == 2
         and value not in region.formula.outputs
-        and _fills_vectors(region, access.axes[1].length)
+        and _may_go_by_rows(region, access.axes[1].length)
         # An input that is uniform along rows would need kernels that small regions don't share.
         and access.axes[1].stride in (1, 0 if region.is_fused else 1)
         and not any(axis.shift for axis in access.axes)
@@ -327,12 +329,13 @@ def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
     return width, {value: own.axes for value, own in views.items() if own.axes[1].length == width}
 
 
-def _fills_vectors(region: Region, width: int) -> bool:
-    """Whether to go by rows of this width. The last turn of a ragged row wastes lanes on a mask."""
-    if width < LONG_ROW or not region.is_fused:
-        return width >= LONG_ROW
-    lanes = 8 * max((part.vectors for part in _parts(region.formula, True)), default=1)
-    return width % lanes == 0 or width >= 4 * lanes
+def _may_go_by_rows(region: Region, width: int) -> bool:
+    """A row that ends within a turn of the loop needs a slow mask, which only a long one repays."""
+    if width < LONG_ROW:
+        return False
+    vectors = max((part.vectors for part in _parts(region.formula, region.is_fused)), default=1)
+    turn = USUAL_LANES * vectors
+    return not region.is_fused or width % turn == 0 or width >= MIN_RAGGED_TURNS * turn
 
 
 def _transposed_tile(task: Region | Copy) -> int:

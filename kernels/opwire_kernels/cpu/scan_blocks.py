@@ -101,7 +101,8 @@ def run_block(
 ) -> State:
     """Record a block, which may run twice. The result is the last state of its runner.
 
-    A block that rounds the states of its `only_rule`, and does no more with them, is checked less.
+    Give `only_rule` if the block runs one scan and only rounds its states. Those may then stray
+    further than states that are multiplied together, so their range needs fewer checks.
     """
 
     def run(start: Start) -> State:
@@ -134,7 +135,7 @@ class _RangeTracker:
     """Tracks the least non-zero magnitude of some doubles, and the greatest, which shows a NaN.
 
     Unless it `sees_subnormals`, those below 2**-1042 count as zero. No state gets there at once.
-    Of each `period` values that it is given, it looks only at the last.
+    Of each `period` values that it is given, a power of two, it looks only at the last.
     """
 
     def __init__(self, sees_subnormals: bool = False, period: int = 1) -> None:

@@ -148,7 +148,8 @@ class _Units:
     def prefetch_next(self, unit: Value, at: Value) -> None:
         """At each position, fetch a part of the next unit's rows, or transposing would wait."""
         for buffer in self._buffers if self._kind.lines == "rows" else ():
-            prefetch_ahead(buffer + ((unit + 1) * self.length + at) * self._pitch, self._pitch, 0)
+            part = buffer + ((unit + 1) * self.length + at) * self._pitch
+            prefetch_ahead(part, self._pitch, ahead=0)
 
     def traversals(self, unit: Value) -> Iterator[tuple[Traversal, Value]]:
         """Loop over the vectors across a unit. Yields a traversal and the offset of its state."""

@@ -62,12 +62,14 @@ def break_if(condition: Value) -> None:
 def loop(start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
     """`for i in loop(start, stop, step):` records a loop over that range, which counts upward.
 
-    A range that is known to have one item gives it as a constant, so its body can't `break_if`.
+    A range that is known to have one item gives it as a constant, so that the body can fold it.
     """
     start = start if isinstance(start, Value) else constant(start, stop.dtype)
     is_known = isinstance(step, int) and None not in (start.known, stop.known)
     if is_known and 0 < stop.known - start.known <= step:
-        yield start
+        with repeat():
+            yield start
+            break_if(constant(True, dtypes.bool_))
         return
     counter = Variable(start)
     with repeat():

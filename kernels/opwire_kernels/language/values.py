@@ -140,7 +140,8 @@ def _shortcut(op: str, x: Value, y: Value) -> Value | None:
     if op == "equal" and y.known == 0 and x.op == "convert" and x.args[0].dtype is dtypes.bool_:
         return ~cast(Value, x.args[0])
     if op in ("add", "subtract") and x.dtype is dtypes.int64 and None not in (x.known, y.known):
-        return constant(x.known + y.known if op == "add" else x.known - y.known, x.dtype)
+        total = x.known + y.known if op == "add" else x.known - y.known
+        return constant((total + 2**63) % 2**64 - 2**63, x.dtype)
     for one, other in (x, y), (y, x):
         if op in ("and", "or") and isinstance(one.known, bool):
             return one if one.known is (op == "or") else other

@@ -160,8 +160,10 @@ def _classes(shape: tuple[int, ...], count: int, label: Tracer, ignore_index: Tr
 
 
 def _is_class(axis: int, x: Tracer, classes: Tracer) -> Tracer:
-    positions = x.trace.arange(x.shape[axis]).reshape([x.shape[axis], *[1] * (x.rank - 1 - axis)])
-    return positions.op("equal", classes)
+    count = x.shape[axis]
+    dtype = dtypes.int32 if count < 2**31 else dtypes.int64  # the narrower compares faster
+    positions = x.trace.arange(count).reshape([count, *[1] * (x.rank - 1 - axis)])
+    return positions.cast(dtype).op("equal", classes.cast(dtype))
 
 
 def _picked(axis: int, x: Tracer, classes: Tracer) -> Tracer:
