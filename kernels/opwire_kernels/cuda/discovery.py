@@ -23,7 +23,7 @@ def open_gpu(index: int) -> tuple[Gpu, str]:
         model = properties["name"].decode()
         architecture = _architecture(cuda, model, properties["major"], properties["minor"])
         try:
-            gpu = Gpu(cuda, load_cublas(cuda), index, architecture)
+            gpu = Gpu(cuda, load_cublas(), index, architecture)
         except OpwireError as error:
             raise DeviceUnavailableError(f"{model} can't start; it may be full ({error})") from None
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
@@ -51,11 +51,12 @@ def import_cuda() -> Any:
         raise DeviceUnavailableError(f"CuPy does not load ({_brief(error)}); {_INSTALL}") from None
 
 
-def load_cublas(cuda: Any) -> ctypes.CDLL | None:
-    """The cuBLAS that CuPy's binding is linked to, which is of the right version of CUDA."""
+def load_cublas() -> ctypes.CDLL | None:
+    """The cuBLAS that CuPy would use. NVIDIA's pathfinder, which CuPy needs, finds it for both."""
+    pathfinder = importlib.import_module("cuda.pathfinder")
     try:
-        return ctypes.CDLL(cuda.cublas.__file__)
-    except ImportError:
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    except pathfinder.DynamicLibNotFoundError:
         return None
 
 

@@ -24,7 +24,7 @@ def install(monkeypatch):
         cupy = machine and SimpleNamespace(cuda=machine.cuda, __spec__=spec)
         monkeypatch.setitem(sys.modules, "cupy", cupy)
         monkeypatch.setattr(discovery, "has_driver", lambda: driver)
-        monkeypatch.setattr(discovery, "load_cublas", lambda cuda: machine.cublas)
+        monkeypatch.setattr(discovery, "load_cublas", lambda: machine.cublas)
         return machine
 
     return install

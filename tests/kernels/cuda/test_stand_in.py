@@ -91,7 +91,7 @@ def cublas_header():
 
 @pytest.mark.parametrize("name", [name for name in vars(cublas.Cublas) if name[0] != "_"])
 def test_a_function_of_cublas_is_in_the_library_with_those_parameters(cublas_header, name):
-    assert hasattr(load_cublas(cuda), name)
+    assert hasattr(load_cublas(), name)
     declared = re.search(rf"CUBLASWINAPI\s+{name}\((.*?)\)", cublas_header, re.DOTALL)[1]
     assert parameters(getattr(cublas.Cublas, name)) == re.findall(r"(\w+)(?:,|$)", declared)
 
