@@ -294,8 +294,7 @@ class Client:
             return self._send(repeat.route, dict(zip(repeat.names, values), **repeat.lists))  # noqa: B905
         route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
         body = _body(fields, op)
-        self._repeats.note(form, route, fields, body)
-        return self._call(route, fields, body)
+        return self._call(self._repeats.route_for(form, route, fields, body), fields, body)
 
     def _call(self, route: Route, fields: Document, body: Document) -> Document:
         """Send the `body` of these `fields`, and store again any tensor that has been lost."""

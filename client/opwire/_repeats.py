@@ -45,16 +45,25 @@ class Repeat(NamedTuple):
     """The fields that are lists, to send in place of any tuples that the caller gives for them."""
 
 
-class Repeats(dict[Hashable, Repeat]):
-    """One client's recent calls, by form."""
+class Repeats(dict[Hashable, Repeat | None]):
+    """One client's recent calls, by form. Many come only once, so at first a form has None."""
 
-    def note(self, form: Hashable, route: Route, fields: Document, body: Document) -> None:
-        """Remember a call, if converting its `fields` to this `body` changed none of them."""
-        if len(body) <= MAX_VALUES and all(map(_is_unchanged, fields.values(), body.values())):
+    def route_for(self, form: Hashable, route: Route, fields: Document, body: Document) -> Route:
+        """Note a call whose `fields` have been converted to `body`, and give the route to take.
+
+        It can be repeated only if the conversion changed none of them.
+        """
+        if len(body) > MAX_VALUES:
+            return route
+        if form not in self:
             if len(self) >= MAX_FORMS:
                 self.clear()
+            self[form] = None
+        elif all(map(_is_unchanged, fields.values(), body.values())):
+            route = route._replace(memo={})
             lists = {name: value for name, value in body.items() if type(value) is list}
-            self[form] = Repeat(route._replace(memo={}), tuple(body), lists)
+            self[form] = Repeat(route, tuple(body), lists)
+        return route
 
 
 def _is_unchanged(given: object, converted: object) -> bool:
