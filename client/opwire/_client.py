@@ -320,7 +320,7 @@ class Client:
 
 
 def _body(fields: Document, op: str = "") -> Document:
-    """A caller's fields in the form that `opwire_core.requests` reads."""
+    """A caller's fields, converted to what `opwire_core.requests` reads."""
     convert = _as_value if fields.get("dtype") is None else _as_value_to_cast
     return map_tensors(fields, convert, as_json, OPS.get(op))
 

@@ -6,7 +6,7 @@ from opwire_core import dtypes
 from opwire_core.dtypes import Array, DType, Kind, Number
 
 _ROUND_ONCE = frozenset({dtypes.float32, dtypes.float64})
-"""NumPy rounds a number of moderate size correctly to these dtypes, and far sooner than we do."""
+"""NumPy rounds a number of moderate size correctly to these dtypes."""
 
 
 def convert(values: Array, dtype: DType) -> Array:
@@ -27,13 +27,7 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def scalar(number: Number, dtype: DType) -> Array:
     """A Python number as a 0-d array of `dtype`."""
-    if (
-        dtype in _ROUND_ONCE
-        and type(number) is not complex
-        and (not number or 1e-30 < abs(number) < 1e15)
-    ):
-        return np.array(number, dtype.numpy)
-    if type(number) is int and dtype in dtypes.INTEGERS and number in dtypes.integer_range(dtype):
+    if _numpy_converts(number, dtype):
         return np.array(number, dtype.numpy)
     if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
         if dtypes.real_part(dtype) is not dtypes.float64:  # see `_round_to_odd_float32`
@@ -41,6 +35,14 @@ def scalar(number: Number, dtype: DType) -> Array:
             number = (number >> excess | bool(number % (1 << excess))) << excess
         number = float(number)
     return convert(np.array(number), dtype)
+
+
+def _numpy_converts(number: Number, dtype: DType) -> bool:
+    """Whether NumPy's own conversion, which is far quicker, gives what `cast` would."""
+    if dtype in _ROUND_ONCE:
+        return type(number) is not complex and (not number or 1e-30 < abs(number) < 1e15)
+    is_integer = type(number) is int and dtype in dtypes.INTEGERS
+    return is_integer and number in dtypes.integer_range(dtype)
 
 
 def _saturate(values: Array, dtype: DType) -> Array:

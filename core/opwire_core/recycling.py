@@ -46,7 +46,10 @@ class Recycler:
         self._nbytes = nbytes
         self._idle: deque[memoryview] = deque()
         self._idle_bytes = 0
-        """Their total. Python switches threads only at calls and jumps, so `+=` needs no lock."""
+        """The bytes of the idle blocks, which would be slow to add up at every free.
+
+        Python switches threads only at calls and jumps, so `+=` on it needs no lock.
+        """
         self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
@@ -70,8 +73,7 @@ class Recycler:
         return result
 
     def _take(self, size: int) -> memoryview:
-        unseen = len(self._idle)
-        while unseen:
+        for _ in range(len(self._idle)):
             try:
                 block = self._idle.pop()
             except IndexError:  # Other threads take from it too.
@@ -80,7 +82,6 @@ class Recycler:
                 self._idle_bytes -= room
                 return block
             self._idle.appendleft(block)
-            unseen -= 1
         # A size is rounded up by at most an eighth, so that tensors of ever new sizes share blocks.
         grain = 1 << size.bit_length() >> 4
         return aligned_empty((-(-size // grain) * grain,), np.dtype(np.uint8)).data

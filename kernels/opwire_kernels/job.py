@@ -135,7 +135,7 @@ class Job:
         started = time.perf_counter()
         try:
             with executable.backend.start(check_stop) as run:
-                values = self._values(run, inputs or self.program.inputs, check_stop)
+                values = self._input_buffers(run, inputs or self.program.inputs, check_stop)
                 executable.executor.execute(
                     run, values, check_stop, partial(self._claim, run, values)
                 )
@@ -175,7 +175,9 @@ class Job:
             if not stored.is_exclusive or ids[name] in read_by_others:
                 values[slot] = run.upload(run.finish([values[slot]])[0].copy())
 
-    def _values(self, run: Transfers, inputs: Inputs, check_stop: StopCheck) -> dict[Slot, Buffer]:
+    def _input_buffers(
+        self, run: Transfers, inputs: Inputs, check_stop: StopCheck
+    ) -> dict[Slot, Buffer]:
         plan, values = self.executable.plan, {}
         for slot, (given, dtype) in plan.scalars.items():
             values[slot] = conversion.scalar(_number(given, inputs), dtype)

@@ -85,8 +85,8 @@ class Scaled:
 def factors_between_checks(dtype: DType) -> int:
     """How many factors of this dtype a float64 mantissa can take before its range is checked again.
 
-    From between 2**-400 and 2**400, no four of 32 bits or less make it subnormal or infinite.
-    The count is a power of two.
+    A mantissa between 2**-400 and 2**400 stays finite and normal through any four factors of
+    float32 or a narrower float, unless one is 0, inf or NaN. The count is a power of two.
     """
     return 4 if computed_as(dtype) is float32 else 1
 

@@ -136,8 +136,8 @@ def run_commands(target: Target) -> None:
     `team` is the address of `Team` memory, whose first word is the code that shares a loop; or 0.
     """
     state, end, team = (parameter(int64) for _ in range(3))
-    kernels, *places = words(state + KERNELS * WORD, 3)
-    faults, frame = (state + place * WORD for place in places)
+    kernels, faults_at, frame_at = words(state + KERNELS * WORD, 3)
+    faults, frame = state + faults_at * WORD, state + frame_at * WORD
     store(frame + FAULTS * WORD, faults)
     spent = Variable(constant(0, int64))
     with repeat():

@@ -112,8 +112,8 @@ def run_block(
     start_scaled = partial(Runner, traversal, dtype)
     if not dtype.inexact:
         return run(start_scaled)
-    takes_single_factors = only_rule is PRODUCT and isinstance(traversal, Columns)
-    states = _RangeTracker(period=factors_between_checks(dtype) if takes_single_factors else 1)
+    is_one_factor_a_step = only_rule is PRODUCT and isinstance(traversal, Columns)
+    states = _RangeTracker(period=factors_between_checks(dtype) if is_one_factor_a_step else 1)
     elements = _RangeTracker(sees_subnormals=True)
     start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
     if only_rule is SUM and not _is_double(dtype):  # no sum of singles nears a double's ends
