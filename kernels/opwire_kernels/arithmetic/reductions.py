@@ -1,9 +1,10 @@
 """Reductions: the accumulator that each keeps for a run of elements, and how two are combined."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -11,7 +12,7 @@ from opwire_core.ops import along_axes, sums
 from opwire_kernels.arithmetic.complexes import Complex, Element, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import bits_of, is_finite
-from opwire_kernels.arithmetic.scaled import Scaled
+from opwire_kernels.arithmetic.scaled import Scaled, factors_between_checks
 from opwire_kernels.language import (
     Value,
     constant,
@@ -28,22 +29,37 @@ Accumulator = Any
 """A tree of values."""
 
 
-class Reducer(Protocol):
+RUN = 4
+"""The most elements that `Reducer.extend` may take before the accumulator is settled."""
+
+
+class Reducer(ABC):
     """Accumulators may be combined in any order, which a back end fixes by the layout alone."""
 
+    @abstractmethod
     def empty(self, dtype: DType) -> Accumulator:
         """The accumulator of no elements of `dtype`."""
 
+    @abstractmethod
     def single(self, x: Element, position: Value) -> Accumulator:
         """The accumulator of one element, which is at an int64 position along the axis."""
 
+    @abstractmethod
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator: ...
 
+    def extend(self, a: Accumulator, b: Accumulator, dtype: DType) -> Accumulator:
+        """As `combine`, for a `b` of a few elements of `dtype`. It may leave work to `settle`."""
+        return self.combine(a, b)
+
+    def settle(self, accumulator: Accumulator) -> Accumulator:
+        return accumulator
+
+    @abstractmethod
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         """The result for a whole line of `count` elements. The back end rounds it to its dtype."""
 
 
-class Sum:
+class Sum(Reducer):
     """Sums in the widest dtype. float64 keeps a second, scaled-down total, in case of overflow."""
 
     SHRINK = 2.0**-64
@@ -83,7 +99,7 @@ class Mean(Sum):
         return total / count.to(total.dtype)
 
 
-class Product:
+class Product(Reducer):
     """Integers wrap. Floats are `Scaled` doubles, which are normalized once they drift far."""
 
     def empty(self, dtype: DType) -> Accumulator:
@@ -93,10 +109,13 @@ class Product:
         if not (dtype := dtype_of(x)).inexact:
             return x
         factor = Scaled(convert(x, dtypes.widest(dtype)), number(0, dtypes.int64))
-        return self._in_range(factor) if dtypes.real_part(dtype) is dtypes.float64 else factor
+        return self.settle(factor) if dtypes.real_part(dtype) is dtypes.float64 else factor
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        return self._in_range(a * b) if isinstance(a, Scaled) else a * b
+        return self.settle(a * b)
+
+    def extend(self, a: Accumulator, b: Accumulator, dtype: DType) -> Accumulator:
+        return a * b if factors_between_checks(dtype) >= RUN else self.combine(a, b)
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         return (
@@ -105,8 +124,10 @@ class Product:
             else accumulator
         )
 
-    def _in_range(self, x: Scaled) -> Accumulator:
+    def settle(self, x: Accumulator) -> Accumulator:
         """The same number with a mantissa from 2**-255 to 2**257, unless it is 0 or not finite."""
+        if not isinstance(x, Scaled):
+            return x
         part = larger_part(x.mantissa) if isinstance(x.mantissa, Complex) else x.mantissa
         is_far = ((bits_of(part) - (768 << 52)) & (3 << 61)) != 0  # This tests the exponent's bits.
         return rarely(is_far, _rescaled, x, otherwise=x)
@@ -118,7 +139,7 @@ def _rescaled(x: Scaled) -> Scaled:
 
 
 @dataclass(frozen=True)
-class Extremum:
+class Extremum(Reducer):
     """Accumulates an integer of 32 bits or more. For a float that is its rank, in a tuple.
 
     A rank is an integer that sorts as the float does, with -0 below +0 and NaN above everything. So

@@ -106,7 +106,7 @@ class _Renderer:
             signature = ", ".join(map(_typed, function.parameters))
         self._body(function.body)
         self._to_slots("%slots", function.results, max(x.lanes for x in function.parameters))
-        head = f"define void @{ENTRY}({signature}) nounwind {{"
+        head = f"define void @{ENTRY}({signature}) nounwind null_pointer_is_valid {{"
         unlikely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         # Using the stack at once keeps LLVM from making the frame later, amid live registers.
         # On Windows a large frame calls `__chkstk`, which would overwrite two of them.
@@ -211,7 +211,8 @@ class _Renderer:
     # Memory
 
     def _pointer(self, x: Statement) -> str:
-        return "ptr " + self._temporary(f"inttoptr {_typed(x.args[0])} to ptr")
+        """As an offset from null, an address can share a loop's counter. Cast, it gets its own."""
+        return "ptr " + self._temporary(f"getelementptr i8, ptr null, {_typed(x.args[0])}")
 
     def _load(self, x: Statement) -> str:
         if len(x.args) == 1:

@@ -130,7 +130,7 @@ def _kernel(
     parts = kernel.allocate(dtype, results.size, is_output=cut.parts == 1)
     if cut.parts > 1:
         total = Pointer(kernel.allocate(dtype, results.size // cut.parts, is_output=True))
-        tiles = TileLoop(reductions.tiling_for(results, 4 * reductions.CHUNK))
+        tiles = TileLoop(reductions.tiling_for(results, 4 * reductions.CHUNK, only_reduces=True))
         adding = reductions.Pass(sum_.name, dtype, dtype, False, False)
         reductions.add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total])
         kernel.loops.append(tiles.finish(results.size * dtype.itemsize))

@@ -6,23 +6,23 @@ contiguous line, element `i` goes to accumulator `i % LANES` on every CPU. Lines
 side, as columns do, are each taken in order.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.conversions import convert
-from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator, Product, accumulator_dtypes
-from opwire_kernels.arithmetic.scaled import factors_between_checks
+from opwire_kernels.arithmetic.reductions import REDUCERS, RUN, Accumulator, accumulator_dtypes
+from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
-    fold_lanes,
+    active_mask,
     lane_numbers,
     load,
+    pick,
     prefetch_ahead,
     reload,
     shuffle,
@@ -35,7 +35,6 @@ from opwire_kernels.language import (
     break_if,
     constant,
     loop,
-    maximum,
     minimum,
     repeat,
     tree_leaves,
@@ -50,6 +49,13 @@ CHUNK = 1024
 """The elements in a chunk of a contiguous line."""
 BAND = 64
 """The fewest rows in a chunk of lines that lie side by side."""
+_BATCH, _SPILLED_LANES = 32, LANES // 2
+"""The chunks whose lanes are folded together, and the lanes that each has left by then."""
+_PANEL, _PANEL_ROWS = 1024, 8
+"""The columns whose accumulators stay in the fastest cache, and the rows that can be read at once.
+
+Rows that are a power of two apart compete for one set of that cache, which holds about 8 lines.
+"""
 
 
 class Pass(NamedTuple):
@@ -74,15 +80,20 @@ def chunks_of(layout: AxisLayout) -> AxisLayout:
     return layout._replace(length=-(-layout.length // chunk_length(layout)))
 
 
-def tiling_for(layout: AxisLayout, tile: int) -> Tiling:
-    """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`."""
+def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
+    """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`.
+
+    A loop that `only_reduces` has no other stage, so its tiles need not be contiguous.
+    """
     outer, length, inner = layout
     if (plane := length * inner) <= tile:
         return Tiling(1, outer, plane, tile // plane, plane, tile // plane * plane)
     if inner == 1:
         return Tiling(outer, length, 1, tile, 1, tile)
-    width = min(inner, tile)
-    return Tiling(outer, length, inner, chunk_length(layout), width, tile // width * width)
+    if only_reduces and inner > _PANEL:
+        return Tiling(outer, length, inner, chunk_length(layout), _PANEL, _PANEL_ROWS * inner)
+    rows = max(tile // inner, 1)
+    return Tiling(outer, length, inner, chunk_length(layout), min(inner, tile), rows * inner)
 
 
 def add_reduction(
@@ -93,17 +104,17 @@ def add_reduction(
     `count` is the number of elements in a whole line, which `mean` divides by.
     """
     numbers = [layout.length, layout.inner, chunk_length(layout), count]
+    accumulator_bytes = WORD * len(accumulator_dtypes(kind.op, kind.source))
     if layout.inner == 1 and layout.length < LANES:
         # Only a large reduction is worth compiling a kernel for its own length.
         known_length = layout.length if layout.size >= FUSED_SIZE else None
         tiles.add((_along_short_rows, kind, known_length), pointers, [count, layout.length])
     elif layout.inner == 1:
-        tiles.add((_along_rows, kind), pointers, numbers)
+        unfolded = tiles.scratch(_BATCH * _SPILLED_LANES * accumulator_bytes)
+        tiles.add((_along_rows, kind), [*pointers, unfolded], numbers)
     else:
-        columns = min(layout.inner, tiles.tiling.width * tiles.scale) + LANES
-        open_accumulators = tiles.scratch(
-            columns * WORD * len(accumulator_dtypes(kind.op, kind.source))
-        )
+        columns = min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES
+        open_accumulators = tiles.scratch(columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
         tiles.add((_down_columns, kind, known_width), [*pointers, open_accumulators], numbers)
 
@@ -144,19 +155,11 @@ class _PassIo:
             size = self._kind.source.itemsize
             prefetch_ahead(self._sources[0] + index * size, lanes * size)
 
-    def take(
-        self, into: Variable[Accumulator], stop: Value, step: int, read: Callable[[Value], Any]
-    ) -> None:
-        """Combine `read(at)` into an accumulator, for each `at` in `range(0, stop, step)`."""
-        kind, start = self._kind, constant(0, int64)
-        is_product = isinstance(self.reducer, Product) and not kind.takes_accumulators
-        if is_product and (run := factors_between_checks(kind.source)) > 1:
-            start = stop & (-run * step)
-            for at in loop(0, start, run * step):  # Only `combine` checks the range.
-                *factors, last = (read(at + k * step) for k in range(run))
-                into.value = self.reducer.combine(reduce(operator.mul, factors, into.value), last)
-        for at in loop(start, stop, step):
-            into.value = self.reducer.combine(into.value, read(at))
+    def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
+        """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
+        if self._kind.takes_accumulators:
+            return self.reducer.combine(a, b)
+        return self.reducer.extend(a, b, self._kind.source)
 
     def write(
         self,
@@ -194,38 +197,71 @@ def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> N
 
 
 def _along_rows(target: Target, kind: Pass) -> None:
+    """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
     stage = Stage()
     io = _PassIo(stage, kind)
+    unfolded = stage.pointer()
     length, _, _, count = stage.numbers(4)
-    combine, lanes = io.reducer.combine, LANES
-    first = stage.start % length
-    chunk = stage.start // length * ((length + CHUNK - 1) // CHUNK) + first // CHUNK
-    progress = Variable((constant(0, int64), first, chunk))
-    with repeat():
-        done, position, chunk = progress.value
-        break_if(done >= stage.count)
-        size = minimum(length - position, CHUNK)
-        accumulators, whole = Variable(io.empty, lanes), size & -lanes
-        numbers = lane_numbers(lanes, int64)
+    reducer, numbers = io.reducer, lane_numbers(LANES, int64)
+    slot = _SPILLED_LANES * WORD * len(tree_leaves(io.empty))
+    # Only a line's last chunk can end within a vector, so one mask serves them all.
+    ragged = ActiveLanes(0, length & (LANES - 1), is_partial=True)
+    is_in_row = active_mask(ragged, LANES)
 
-        def read(at: Value) -> Accumulator:
-            io.prefetch(done + at, lanes)
-            return io.read(done + at, position + at + numbers, lanes)
+    def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
+        def read(at: Value, active: ActiveLanes | None = None) -> Accumulator:
+            io.prefetch(first + at, LANES)
+            return io.read(first + at, position + at + numbers, LANES, active)
 
-        io.take(accumulators, whole, lanes, read)
-        with when(whole < size):
-            last = io.read(
-                done + whole, position + whole + numbers, lanes, ActiveLanes(0, size - whole)
+        lanes = Variable(io.empty, LANES)
+        in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
+        for at in loop(0, in_runs, RUN * LANES):
+            a, b, c, d = (read(at + k * LANES) for k in range(RUN))
+            run = io.extend(io.extend(a, b), io.extend(c, d))
+            lanes.value = reducer.settle(io.extend(lanes.value, run))
+        with when(in_runs < size):
+            for at in loop(in_runs, in_vectors, LANES):
+                lanes.value = io.extend(lanes.value, read(at))
+            with when(in_vectors < size):
+                last = where(is_in_row, read(in_vectors, ragged), io.empty)
+                lanes.value = io.extend(lanes.value, last)
+            lanes.value = reducer.settle(lanes.value)
+        halves = range(_SPILLED_LANES), range(_SPILLED_LANES, LANES)
+        return reducer.combine(*(shuffle(lanes.value, half) for half in halves))
+
+    def chunks_before(element: Value) -> Value:
+        return element // length * ((length + CHUNK - 1) // CHUNK) + element % length // CHUNK
+
+    progress = Variable((constant(0, int64), stage.start % length))
+    stop = chunks_before(stage.start + stage.count)
+    for batch in loop(chunks_before(stage.start), stop, _BATCH):
+        chunks = minimum(stop - batch, _BATCH)
+        for chunk in loop(0, chunks):
+            done, position = progress.value
+            size = minimum(length - position, CHUNK)
+            spill(unfolded + chunk * slot, accumulate(done, position, size), _SPILLED_LANES)
+            progress.value = done + size, where(position + size == length, 0, position + size)
+        _fold_together(io, unfolded, slot, chunks)
+        for chunk in loop(0, chunks, _SPILLED_LANES):
+            folded = reload(unfolded + chunk * (slot // _SPILLED_LANES), io.empty, _SPILLED_LANES)
+            io.write(batch + chunk, folded, count, _SPILLED_LANES, ActiveLanes(0, chunks - chunk))
+
+
+def _fold_together(io: _PassIo, address: Value, slot: int, count: Value) -> None:
+    """Fold each of these spilled vectors into one lane, and leave those side by side at the start.
+
+    Each round combines neighbouring lanes, of two vectors at once, so that no lane is idle.
+    """
+    lanes, left = _SPILLED_LANES, Variable(count)
+    for _ in loop(0, constant(lanes.bit_length() - 1, int64)):
+        for first in loop(0, left.value, 2):
+            second = minimum(first + 1, left.value - 1)
+            pair = [reload(address + each * slot, io.empty, lanes) for each in (first, second)]
+            even, odd = (
+                tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), *pair) for start in (0, 1)
             )
-            accumulators.value = where(
-                numbers < size - whole, combine(accumulators.value, last), accumulators.value
-            )
-        io.write(chunk, fold_lanes(combine, accumulators.value, lanes), count)
-        progress.value = (
-            done + size,
-            where(position + size == length, 0, position + size),
-            chunk + 1,
-        )
+            spill(address + first * (slot // 2), io.reducer.combine(even, odd), lanes)
+        left.value = (left.value + 1) >> 1
 
 
 def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
@@ -234,10 +270,28 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
     io = _PassIo(stage, kind)
     open_accumulators = stage.pointer()
     length, inner, band, count = stage.numbers(4)
-    lanes = known_width or min(target.vector_bytes // 2, LANES)
+    lanes = known_width or target.vector_bytes // 2
     slot = WORD * len(tree_leaves(io.empty))
+
+    def take_rows(
+        into: Variable[Accumulator],
+        first: Value,
+        position: Value,
+        height: Value,
+        active: ActiveLanes | None,
+    ) -> None:
+        def read(row: Value) -> Accumulator:
+            return io.read(first + row * inner, position + row, lanes, active)
+
+        in_runs = height & -RUN
+        for row in loop(0, in_runs, RUN):  # in order, since a tile may end at any row
+            run = (read(row + k) for k in range(RUN))
+            into.value = io.reducer.settle(reduce(io.extend, run, into.value))
+        for row in loop(in_runs, height):
+            into.value = io.reducer.combine(into.value, read(row))
+
     line, first_column = stage.start // inner, stage.start % inner
-    rows, columns = maximum(stage.count // inner, 1), minimum(stage.count, inner)
+    rows, columns = (stage.count - 1) // inner + 1, (stage.count - 1) % inner + 1
     first = line % length
     chunk = line // length * ((length + band - 1) // band) + first // band
     progress = Variable((constant(0, int64), first, first % band, chunk))
@@ -252,14 +306,8 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
                 accumulator.value = reload(open_accumulators + column * slot, io.empty, lanes)
             is_whole = active.high >= lanes
             for applies, mask in (is_whole, None), (~is_whole, active._replace(is_partial=True)):
-
-                def read(
-                    row: Value, column: Value = column, mask: ActiveLanes | None = mask
-                ) -> Any:
-                    return io.read((done + row) * inner + column, position + row, lanes, mask)
-
                 with when(applies):
-                    io.take(accumulator, height, 1, read)
+                    take_rows(accumulator, done * inner + column, position, height, mask)
             with when(height == due):
                 io.write(
                     chunk * inner + first_column + column, accumulator.value, count, lanes, active

@@ -80,7 +80,11 @@ def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
 def region_kernel(region: Region) -> Kernel:
     layout = next((each.layout for each in region.reductions if each), None)
     tile = _tile(region)
-    tiling = reductions.tiling_for(layout, tile) if layout else Tiling.flat(region.size, tile)
+    if layout:
+        is_dense = all(access and access.is_contiguous for access in region.accesses)
+        tiling = reductions.tiling_for(layout, tile, is_dense and not region.formula.instructions)
+    else:
+        tiling = Tiling.flat(region.size, tile)
     builder = _KernelBuilder(len(region.accesses), tiling)
     sources = list(map(Pointer, range(len(region.accesses))))
     builder.add(region, sources, [True] * len(region.reductions))
@@ -305,7 +309,7 @@ class _KernelBuilder:
             if is_local:
                 tiles.scale = chunks.length
             else:
-                tiles = TileLoop(reductions.tiling_for(layout, TILE))
+                tiles = TileLoop(reductions.tiling_for(layout, TILE, only_reduces=True))
 
 
 def _division_by_zero(guard: Guard, fault: int) -> Exception:

@@ -45,7 +45,9 @@ class Pointer(NamedTuple):
 class Tiling(NamedTuple):
     """The items as `[outer, length, inner]`, cut into units of `band` rows and `width` columns.
 
-    A unit of whole rows is done `span` items at a time, and any other row by row.
+    A unit is done `span` items at a time. If it has only some of the columns, `span` is a number of
+    whole rows, and a tile runs from the unit's first item in those rows to its last. With several
+    rows, other units' columns lie in between, and the stages must skip them.
     """
 
     outer: int
@@ -71,7 +73,8 @@ class TileLoop:
         self.tiling = tiling
         self.scale = 1
         """The scale of the stages and temporaries that are added from now on."""
-        self._span = min(tiling.span, tiling.outer * tiling.length * tiling.inner)
+        outer, length, inner, _, width, span = tiling
+        self._span = min(span - inner + width, outer * length * inner)
         self._stages: list[tuple[KernelSpec, int, list[int]]] = []
         """Each stage's code, scale and arguments."""
         self._scratch_bytes = 0
@@ -144,15 +147,14 @@ def _do_units(target: Target) -> None:
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
     length, inner, band, width, span, stages = words(table, _HEAD_WORDS)
     bands, panels = (length + band - 1) // band, (inner + width - 1) // width
-    pitch = where(panels == 1, span, inner)
     for unit in loop(first, stop):
         column, row = unit % panels * width, unit // panels % bands * band
         origin = (unit // panels // bands * length + row) * inner + column
         extent = minimum(band, length - row) * inner
-        most = where(panels == 1, span, minimum(width, inner - column))
-        for done in loop(0, extent, pitch):
+        skipped = inner - minimum(width, inner - column)
+        for done in loop(0, extent, span):
             cursor = Variable(table + _HEAD_WORDS * WORD)
-            item, items = origin + done, minimum(most, extent - done)
+            item, items = origin + done, minimum(span, extent - done) - skipped
             for _ in loop(0, stages):
                 code, scale, count = words(cursor.value, 3)
                 numbers = cursor.value + 3 * WORD

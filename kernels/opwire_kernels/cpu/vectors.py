@@ -80,11 +80,13 @@ def load(
             return Complex(load(half, address), load(half, address + half.itemsize))
         both = load(dtypes.real_part(dtype), address, 2 * lanes, _doubled(active))
         real, imag = (shuffle(both, range(part, 2 * lanes, 2)) for part in (0, 1))
-        return Complex(where(_mask(active, lanes), real, fill) if active and fill else real, imag)
+        return Complex(
+            where(active_mask(active, lanes), real, fill) if active and fill else real, imag
+        )
     if active is None:
         return add("load", dtype, lanes, address)
     if active.is_partial:
-        some = add("load", dtype, lanes, address, mask := _mask(active, lanes))
+        some = add("load", dtype, lanes, address, mask := active_mask(active, lanes))
         return where(mask, some, fill) if fill else some
     result = Variable(constant(0, dtype), lanes)
     with when(~_is_whole(active, lanes), is_rare=True):
@@ -105,7 +107,7 @@ def store(address: Value, x: Element, lanes: int = 1, active: ActiveLanes | None
         _effect("store", address, x)
         return
     with when(~_is_whole(active, lanes), is_rare=True):
-        _effect("store", address, x, _mask(active, lanes))
+        _effect("store", address, x, active_mask(active, lanes))
         _otherwise()
         _effect("store", address, x)
 
@@ -227,7 +229,7 @@ def _is_whole(active: ActiveLanes, lanes: int) -> Value:
     return reaches if isinstance(active.low, int) else reaches & (active.low <= 0)
 
 
-def _mask(active: ActiveLanes, lanes: int) -> Value:
+def active_mask(active: ActiveLanes, lanes: int) -> Value:
     numbers = lane_numbers(lanes)
     high, low = (
         minimum(maximum(x, 0), lanes).to(int32) if isinstance(x, Value) else x

@@ -86,6 +86,25 @@ def test_short_rows_are_reduced_side_by_side(op, length):
     assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
 
 
+@pytest.mark.parametrize("op", ["sum", "prod", "min", "argmax"])
+def test_rows_that_are_folded_together_keep_apart(op):
+    """Lengths on both sides of a vector and of a run, and counts on both sides of a batch."""
+    for length in 16, 17, 47, 48, 63, 64, 65, 127, CHUNK + 5:
+        x = rng(length).choice(np.float32([-2, -0.5, 0.5, 2, 1]), (67, length))
+        x[:, -1] *= np.arange(1, 68)
+        expected = getattr(np, op)(x.astype(np.float64), 1)
+        for rows in 1, 2, 3, 7, 9, 32, 33, 67:
+            got = cpu.run(op, x[:rows], axis=1)
+            assert_same_bits(got, expected[:rows].astype(got.dtype))
+
+
+@pytest.mark.parametrize("layout", [(2, 7, 1025), (1, BAND + 13, 2085), (3, 9, 9001)], ids=str)
+@pytest.mark.parametrize("op", ["prod", "argmax"])
+def test_wide_columns_are_reduced_in_panels(op, layout):
+    x = rng(0).choice(np.float32([-2, -0.5, 0.5, 2, 1]), layout)
+    assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
+
+
 @pytest.mark.parametrize("layout", [(1, 3 * CHUNK, 1), (1, 3 * BAND, 50)], ids=str)
 def test_chunks_whose_sums_overflow_still_cancel(layout):
     x = np.zeros(layout)
