@@ -103,6 +103,23 @@ def test_within_four_ulp(name, dtype, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("spread", [0.01, 3, 25])
+def test_the_cross_entropy_of_a_class_and_its_gradient_are_within_four_ulp(dtype, spread, rng):
+    data = rng.normal(0, spread, (60, 7))
+    data[:10, 1] = data[:10, 0] = data[:10].max(1)
+    classes = np.concatenate([data[:30].argmax(1), rng.integers(0, 7, 30)])
+    x = paddle.to_tensor(data, dtype, stop_gradient=False)
+    losses = F.cross_entropy(x, paddle.to_tensor(classes), reduction="none")
+    logs = [log_softmax(list(map(mpmath.mpf, row))) for row in x.tolist()]
+    assert_within(4, losses, [-row[own] for row, own in zip(logs, classes, strict=True)])
+    slopes = [
+        [mpmath.expm1(each) if at == own else exp(each) for at, each in enumerate(row)]
+        for row, own in zip(logs, classes, strict=True)
+    ]
+    assert_within(4, paddle.grad(losses, x)[0], slopes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_cross_entropy_keeps_the_digits_of_a_small_chance(dtype):
     p = paddle.to_tensor([1e-30, 1e-9, 0.3, 1 - 2**-20], dtype)
     for label in 0, 0.25, 1:

@@ -105,6 +105,16 @@ def test_wide_columns_are_reduced_in_panels(op, layout):
     assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
 
 
+@pytest.mark.parametrize("op", ["sum", "mean"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_singles_that_are_widened_and_summed_in_one_program_give_the_same_bits(op, axis):
+    x = (rng(0).normal(size=(BAND + 5, CHUNK + 70)) ** 15).astype(np.float32)
+    x[0, :2] = np.inf, 3e38
+    steps = [step("cast", "x", out="wide", dtype="float64"), step(op, "wide", out="y", axis=axis)]
+    apart = cpu.run(op, x.astype(np.float64), axis=axis)
+    assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], apart)
+
+
 @pytest.mark.parametrize("layout", [(1, 3 * CHUNK, 1), (1, 3 * BAND, 50)], ids=str)
 def test_chunks_whose_sums_overflow_still_cancel(layout):
     x = np.zeros(layout)

@@ -1,6 +1,7 @@
 """Losses of a choice among classes."""
 
 import math
+from typing import NamedTuple
 
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
@@ -174,17 +175,33 @@ def _picked(axis: int, x: Tracer, classes: Tracer) -> Tracer:
 
 def _cross_entropy(axis: int, is_halved: bool, x: Tracer, classes: Tracer) -> Tracer:
     """It is in float64, since the mean may fit the dtype although a sample's loss does not."""
-    top, _, log_total = _shifted(axis, x)
-    terms = log_total, top.double(), _picked(axis, x, classes)
+    shifted = _shifted(axis, x, classes)
+    terms = shifted.excess.op("log1p"), shifted.top, shifted.picked
     log_total, top, picked = (term * 0.5 if is_halved else term for term in terms)
     return where(classes < 0, False, log_total + (top - picked))
 
 
-def _shifted(axis: int, x: Tracer) -> tuple[Tracer, Tracer, Tracer]:
-    """The greatest logit, the `exp` of each logit less that, and the logarithm of their sum."""
+class _Shifted(NamedTuple):
+    """The parts of a softmax. All but `powers` are in float64, and are one for each sample."""
+
+    top: Tracer
+    picked: Tracer
+    """The greatest logit, and that of the sample's class."""
+    powers: Tracer
+    """The `exp` of each logit less `top`, but 0 at the class."""
+    others: Tracer
+    """Their sum. Only where the class is on top can the loss be small, and then this is too."""
+    excess: Tracer
+    """By how much the sum is more than 1, with the class's own power in it."""
+
+
+def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
     top = x.widen().op("max", axis=axis, keepdim=True).detach()
-    difference, power = shifted_exp(x.widen(), top)
-    return top, power, log_of_sum(difference, power, (axis,))
+    powers = where(_is_class(axis, x, classes), False, shifted_exp(x.widen(), top)[1])
+    others = powers.double().op("sum", axis=axis, keepdim=True)
+    top, picked = top.double(), _picked(axis, x, classes).double()
+    own = where(classes < 0, False, picked - top).op("expm1")
+    return _Shifted(top, picked, powers, others, others + own)
 
 
 def _cross_entropy_vjp(
@@ -197,12 +214,12 @@ def _cross_entropy_vjp(
 def _cross_entropy_gradient(
     axis: int, is_halved: bool, x: Tracer, classes: Tracer, seed: Tracer
 ) -> Tracer:
-    """The softmax, less 1 at the class. `expm1` keeps the digits of that where it is near 0."""
-    _, power, log_total = _shifted(axis, x)
-    at_class = (-_cross_entropy(axis, False, x, classes)).op("expm1").cast(power.dtype)
-    slope = where(_is_class(axis, x, classes), at_class, power * (-log_total).op("exp"))
-    seed = seed * 0.5 if is_halved else seed
-    return where(classes < 0, False, slope * seed.cast(power.dtype)).cast(x.dtype)
+    """The softmax, less 1 at the class. There it is minus the others' share, to keep its digits."""
+    _, _, powers, others, excess = _shifted(axis, x, classes)
+    scale = (seed * 0.5 if is_halved else seed) / (excess + 1)
+    at_class, scale = (-others * scale).cast(powers.dtype), scale.cast(powers.dtype)
+    slope = where(_is_class(axis, x, classes), at_class, powers * scale)
+    return where(classes < 0, False, slope).cast(x.dtype)
 
 
 def _half_logs(axis: int, use_softmax: bool, x: Tracer) -> Tracer:
