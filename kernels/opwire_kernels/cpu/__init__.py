@@ -63,7 +63,7 @@ class CpuBackend:
     def copy(self, array: Array) -> Array:
         """A row-major copy. Threads share a large one, as their caches may each hold a part."""
         work = 2 * array.nbytes  # read, and written
-        if work < WAKING_WORK or self.threads == 1 or not array.flags.c_contiguous:
+        if work < WAKING_WORK or not array.flags.c_contiguous:
             return self._machine.memory.copy(array)
         values = {0: array}
         _copier(self, array.nbytes).execute(None, values, lambda: None, lambda _: None)

@@ -8,6 +8,9 @@ from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.tasks import Copy, Move
 
 TILE = 1 << 13
+"""The elements of a tile, where tiles pass through scratch memory."""
+DIRECT_TILE_BYTES = 128 << 10
+"""Any other tile is long, since `memmove` takes a while to get up to speed."""
 
 
 def copy_kernel(task: Copy, inputs: int | None = None) -> Kernel:
@@ -23,7 +26,9 @@ def copy_kernel(task: Copy, inputs: int | None = None) -> Kernel:
 
 def _loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
     size = move.source.size
-    span = min(max(TILE, elements_to_transpose(move.source, dtype)), size)
+    is_direct = move.source.is_contiguous or move.target.is_contiguous
+    tile = DIRECT_TILE_BYTES // dtype.itemsize if is_direct else TILE
+    span = min(max(tile, elements_to_transpose(move.source, dtype)), size)
     tiles = TileLoop(Tiling.flat(size, span))
     add_copy(tiles, dtype, move, Pointer(input), Pointer(out))
     return tiles.finish(2 * size * dtype.itemsize)

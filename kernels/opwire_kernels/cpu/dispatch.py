@@ -16,7 +16,7 @@ from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import FAULTS, SCRATCH, Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
-from opwire_kernels.cpu.vectors import WORD, invoke, load, store, words
+from opwire_kernels.cpu.vectors import WORD, default_float_mode, invoke, load, store, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -140,7 +140,7 @@ def run_commands(target: Target) -> None:
     faults, frame = state + faults_at * WORD, state + frame_at * WORD
     store(frame + FAULTS * WORD, faults)
     spent = Variable(constant(0, int64))
-    with repeat():
+    with default_float_mode(target), repeat():
         command, resumed, first, faulted = words(state, 4)
         break_if((command >= end) | (faulted != 0) | (spent.value >= SLICE_WORK // 2))
         kernel, skips, count = words(command, 3)

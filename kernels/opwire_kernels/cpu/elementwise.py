@@ -50,7 +50,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
     on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input that
     is uniform is read once for each row.
 
-    Last come pointers to any *streams*: other tensors, which it only prefetches as it goes.
+    Last come pointers to any *streams*: tensors that it prefetches as it goes, in place of its own.
     """
     stage = Stage()
     lanes = min(_lanes(target, formula) * vectors, MAX_LANES)
@@ -63,7 +63,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
     # In a cheap loop, a core with narrower vectors fetches the inputs best when it is left alone.
     prefetches_inputs = not is_cheap or target.vector_bytes >= 64
     sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
-    written_or_streamed = [*zip(targets + streams, [*sizes, *stream_itemsizes], strict=True)]
+    streamed = [*zip(streams, stream_itemsizes, strict=True)]
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
         active = None if left is None else ActiveLanes(0, left)
@@ -79,7 +79,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
             for source, each in zip(sources, formula.inputs, strict=True)
             if prefetches_inputs and not each.is_uniform
         ]
-        for address, size in read + written_or_streamed:
+        for address, size in streamed or [*read, *zip(targets, sizes, strict=True)]:
             prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(formula, inputs)
         for address, output, size in zip(targets, outputs, sizes, strict=True):

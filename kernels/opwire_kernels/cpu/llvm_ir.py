@@ -228,6 +228,11 @@ class _Renderer:
         else:
             self._lines.append(f"store {args[0]}, {args[1]}, align 1")
 
+    def _copy_bytes(self, x: Statement) -> None:
+        ends = (self._temporary(f"inttoptr {_typed(each)} to ptr") for each in x.args[:2])
+        args = *(f"ptr {each}" for each in ends), _typed(x.args[2]), "i1 false"
+        self._lines.append(self._intrinsic("memmove.p0.p0.i64", "void", *args))
+
     def _atomic_add(self, x: Statement) -> str:
         return f"atomicrmw add {self._pointer(x)}, {_typed(x.args[1])} seq_cst"
 
@@ -251,6 +256,21 @@ class _Renderer:
 
     def _arm_pause(self, x: Statement) -> None:
         self._lines.append(self._intrinsic("aarch64.isb", "void", "i32 15"))  # `yield` doesn't wait
+
+    def _x86_swap_float_mode(self, x: Statement) -> str:
+        cell = f"%mode{x.number}"
+        self._stack.append(f"{cell} = alloca i64")
+        self._lines.append(f"store i64 0, ptr {cell}")
+        self._lines.append(self._intrinsic("x86.sse.stmxcsr", "void", f"ptr {cell}"))
+        old = self._temporary(f"load i64, ptr {cell}")
+        self._lines.append(f"store {_typed(x.args[0])}, ptr {cell}")
+        self._lines.append(self._intrinsic("x86.sse.ldmxcsr", "void", f"ptr {cell}"))
+        return f"bitcast i64 {old} to i64"
+
+    def _arm_swap_float_mode(self, x: Statement) -> str:
+        old = self._temporary(self._intrinsic("aarch64.get.fpcr", "i64"))
+        self._lines.append(self._intrinsic("aarch64.set.fpcr", "void", _typed(x.args[0])))
+        return f"bitcast i64 {old} to i64"
 
     def _atomic_load(self, x: Statement) -> str:
         return f"load atomic i64, {self._pointer(x)} acquire, align 8"

@@ -10,7 +10,16 @@ from opwire_kernels.access import Access, Axis
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
-from opwire_kernels.cpu.vectors import WORD, load, prefetch, shuffle, store, transposed, words
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    copy_bytes,
+    load,
+    prefetch,
+    shuffle,
+    store,
+    transposed,
+    words,
+)
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -27,6 +36,7 @@ from opwire_kernels.tasks import FUSED_SIZE
 
 _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128)}
 _LONG_ROW = 8
+_LONG_RUN_BYTES = 2048
 _SHORT_STEPS = 2, 3, 4
 _SQUARE = 16
 """The most rows that are transposed together."""
@@ -74,6 +84,8 @@ def elements_to_transpose(access: Access, dtype: DType) -> int:
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
     rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
+    if columns.length * dtype.itemsize >= _LONG_RUN_BYTES and columns.stride == 1:
+        return _long_runs
     if columns.length >= _LONG_ROW and columns.stride in (0, 1):
         return _runs if columns.stride else _fills
     if not writes and columns.length >= _LONG_ROW and columns.stride == -1:
@@ -152,6 +164,13 @@ def _runs(
         offset = column * dtype.itemsize
         prefetch(source.at(row + 1) + offset)  # which the CPU's own prefetcher would find late
         store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
+
+
+def _long_runs(
+    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
+) -> None:
+    for row in loop(0, rows):
+        copy_bytes(to.at(row), source.at(row), columns * dtype.itemsize)
 
 
 def _fills(

@@ -35,6 +35,7 @@ from opwire_kernels.cpu.vectors import (
     atomic_compare_exchange,
     atomic_exchange,
     atomic_load,
+    default_float_mode,
     invoke,
     load,
     pause,
@@ -232,7 +233,7 @@ def _serve(target: Target) -> None:
     team, thread = parameter(int64), parameter(int64)
     state, seat = team + _STATE * WORD, _Seat.of(team, thread)
     looks = Variable(constant(0, int64))
-    with repeat():
+    with default_float_mode(target), repeat():
         seen, has_chunks, threads = (atomic_load(state + k * WORD) for k in range(3))
         looks.value += 1
         with when(((seen & _OPEN) != 0) & (has_chunks != 0) & (thread < threads)):

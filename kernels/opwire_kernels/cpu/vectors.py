@@ -3,7 +3,8 @@
 An address is an int64. Loads and stores need no alignment.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -112,6 +113,11 @@ def store(address: Value, x: Element, lanes: int = 1, active: ActiveLanes | None
         _effect("store", address, x)
 
 
+def copy_bytes(to: Value, source: Value, nbytes: Value) -> None:
+    """C's `memmove`, which on many CPUs can write whole cache lines without reading them first."""
+    _effect("copy_bytes", to, source, nbytes)
+
+
 def words(address: Value, count: int) -> list[Value]:
     """Load `count` consecutive int64 values."""
     return [load(int64, address + WORD * index) for index in range(count)]
@@ -175,6 +181,18 @@ def prefetch_ahead(address: Value, nbytes: int, ahead: int = 2048) -> None:
 def pause(target: Target) -> None:
     """Tell the CPU that this is a spin-wait loop."""
     _effect("arm_pause" if target.is_arm else "x86_pause")
+
+
+@contextmanager
+def default_float_mode(target: Target) -> Iterator[None]:
+    """In this block the thread keeps subnormals and rounds to nearest, whatever its own mode is.
+
+    XLA flushes subnormals around a callback, and a thread that is started there inherits that.
+    """
+    op, default = ("arm_swap_float_mode", 0) if target.is_arm else ("x86_swap_float_mode", 0x1F80)
+    own = _effect(op, default)
+    yield
+    _effect(op, own)
 
 
 def atomic_add(address: Value, amount: Value | int) -> Value:

@@ -144,3 +144,23 @@ def test_an_old_x86_and_an_arm_give_the_same_bits(cpu, tmp_path, machine):
     report = json.loads(printed)
     assert report["vector_bytes"] == 16
     assert_same_as_here(cpu, report["fingerprints"], given)
+
+
+FLUSHING = """
+import runpy, torch
+assert torch.set_flush_denormal(True)
+runpy.run_module("tests.kernels.cpu.fingerprints", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("everything", [False, *swept([True])])
+def test_a_process_that_flushes_subnormals_gives_the_same_bits(cpu, tmp_path, everything):
+    """The workers and the compiler's thread inherit the mode too."""
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    shared = "run", ("multiply", np.full(1 << 22, 1e-40, np.float32), 0.5), {}
+    given = chosen(everything) | {"shared among threads": shared}
+    (tmp_path / "calls").write_bytes(pickle.dumps(given))
+    printed = subprocess.check_output(
+        [sys.executable, "-c", FLUSHING, tmp_path / "calls"], cwd=ROOT
+    )
+    assert_same_as_here(cpu, json.loads(printed)["fingerprints"], given)
