@@ -28,9 +28,9 @@ def intercept(monkeypatch, look):
     templates, send = Templates(), Connection.call
     structure_of.cache_clear()  # so that each template crosses whole at first
 
-    def call(connection, body):
+    def call(connection, body, may_repeat=False):
         look(templates.program(body))
-        reply = send(connection, body)
+        reply = send(connection, body, may_repeat)
         templates.learn(body, reply)
         return reply
 

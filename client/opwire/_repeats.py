@@ -1,4 +1,4 @@
-"""Recognising a call of one op that repeats an earlier call, but for the data in its arrays.
+"""Recognising a small call that repeats an earlier call, but for the data in its arrays.
 
 Converting, checking and finding a plan take as long as a cheap kernel on a megabyte. They depend
 only on a call's *form*: its names, its numbers, and the dtypes and layouts of its arrays.
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwire._transport.calls import Route
+from opwire._transport.calls import CALLS, Route
 from opwire_core.requests import Document
 
 MAX_FORMS = 64
-"""The most that a client remembers. Embedded, each keeps the plan of its one op alive."""
-MAX_VALUES = 16
+"""The most that a client remembers. Embedded, each keeps its small plan alive."""
+MAX_VALUES = 32
 """The most fields of a call that is remembered, and the most items of a list among them."""
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str})
@@ -64,6 +64,20 @@ class Repeats(dict[Hashable, Repeat | None]):
             lists = {name: value for name, value in body.items() if type(value) is list}
             self[form] = Repeat(route, tuple(body), lists)
         return route
+
+    def route_for_call(self, body: Document) -> Route:
+        """The same, for a call of a named template of a few ops, which doesn't use the store."""
+        inputs, lengths = body["inputs"], body["parameters"].values()
+        form = (
+            body["template"],
+            body.get("device"),
+            *lengths,
+            *inputs,
+            *map(form_of, inputs.values()),
+        )
+        if repeat := self.get(form):
+            return repeat.route
+        return self.route_for(form, CALLS, inputs, inputs)
 
 
 def _is_unchanged(given: object, converted: object) -> bool:

@@ -163,6 +163,8 @@ def _seed(output: Handle, seed: Handle | None, grad_enabled: bool) -> Handle:
     if seed is None:
         return record(composites.ONES, [output], False)
     wanted, given = output.value.type, seed.value.type
+    if given == wanted and seed.grad_fn is None:
+        return seed
     if not fits(given.shape, wanted.shape):
         raise InvalidShapeError(
             f"the gradient given has shape {list(given.shape)}; "

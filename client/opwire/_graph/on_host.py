@@ -49,6 +49,8 @@ def host_array(value: LazyValue) -> Array | None:
 
     The array shares that data's memory.
     """
+    if value.args and value.op and value.op.steps[-1].op not in _VIEWS:
+        return None
     array: Array | None = _Evaluator(_VIEWS).value(value, _MAX_DEPTH)
     return array
 

@@ -30,7 +30,7 @@ class Ledger:
     def take_released(self, limit: int) -> list[str]:
         taken: list[str] = []
         with suppress(IndexError):  # Other threads take from the queue too.
-            while len(taken) < limit:
+            while self.released and len(taken) < limit:
                 taken.append(self.released.popleft())
         return taken
 

@@ -72,8 +72,7 @@ class Connection:
 
     @property
     def limits(self) -> Limits:
-        given = self.info["limits"]
-        return Limits(**{name: given[name] for name in Limits._fields if name in given})
+        return Limits._make(map(self.info["limits"].get, Limits._fields, Limits()))
 
     @property
     def timeout(self) -> float:
@@ -95,9 +94,11 @@ class Connection:
         """Whether that device computes on this process's own arrays."""
         return not self.is_remote and (device or self.default_device) == "cpu"
 
-    def call(self, body: Document) -> Document:
-        """Send a call of a template."""
-        return self._send(calls.CALLS, body)
+    def call(self, body: Document, may_repeat: bool = False) -> Document:
+        """Send a call of a template. One that `may_repeat` is small, and doesn't use the store."""
+        is_remembered = may_repeat and not self.is_remote
+        route = self.client._repeats.route_for_call(body) if is_remembered else calls.CALLS
+        return self._send(route, body)
 
     def store(self, arrays: Mapping[str, Array], device: str | None) -> None:
         """Store arrays under these IDs."""

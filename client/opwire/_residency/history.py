@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 from opwire._graph.values import Generated, LazyValue, next_serial
+from opwire._residency.connection import Connection
 from opwire._residency.programs import Program
 from opwire_core.dtypes import Number
 
@@ -35,11 +36,20 @@ class Call:
         "due_at",
         "inputs",
         "nbytes",
+        "pinned_to",
         "serial",
         "work",
     )
 
-    def __init__(self, program: Program, results: Collection[LazyValue], seconds: float) -> None:
+    def __init__(
+        self,
+        program: Program,
+        results: Collection[LazyValue],
+        seconds: float,
+        pinned_to: Connection | None,
+    ) -> None:
+        self.pinned_to = pinned_to
+        """If the user has seen a result, where to replay it. Elsewhere its bits might differ."""
         self._structure, self._ops = program.structure, program.ops
         self._sharing, self._numbers = program.number_sharing, program.numbers
         self._results = {program.slots[value]: weakref.ref(value) for value in results}
@@ -71,7 +81,7 @@ class Call:
 
         Where another of its results still has its data, the ops start from that.
         """
-        results = self.results()
+        results, self._structure.was_replayed = self.results(), True
         values: dict[int, LazyValue] = dict(enumerate(self.inputs, len(self._ops)))
         wiring = iter(self._structure.wiring)
         numbers: Iterator[Number] = iter(self._sharing.unpack(self._numbers))

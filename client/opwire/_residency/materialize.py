@@ -10,6 +10,7 @@ from opwire._graph.tape import Handle
 from opwire._graph.traversal import toposort
 from opwire._graph.values import Generated, LazyValue, this_thread
 from opwire._residency.connection import IS_OPTIONAL, current
+from opwire._residency.hand_over import handed_over
 from opwire._residency.recovery import compute_despite_losses
 from opwire_core.collector import fewer_collections
 from opwire_core.contexts import assigned
@@ -93,7 +94,7 @@ def _read(wanted: set[LazyValue]) -> None:
     finally:
         del held
     backlog.skipped.difference_update(needed)
-    if not isinstance(failure, _TRANSIENT):
+    if others and not isinstance(failure, _TRANSIENT):
         _compute_all_that_succeed(others)
 
 
@@ -105,6 +106,8 @@ def _compute_on_host(wanted: LazyValue) -> None:
 
 
 def _data(value: LazyValue) -> Array:
+    if (array := handed_over(value)) is not None:
+        return array
     if value.array is None and isinstance(value, FileValue):
         return value.read()
     array = value.make() if isinstance(value, Generated) else value.array

@@ -11,15 +11,16 @@ from opwire._refs import new_id
 from opwire._residency import uploads
 from opwire._residency.checkpoints import MEMORY_BOUND, size_of
 from opwire._residency.connection import HASHES_UPLOADS, Connection, Limits
+from opwire._residency.hand_over import hand_over, handed_over
 from opwire._residency.history import Call
-from opwire._residency.programs import Program
+from opwire._residency.programs import FEW_TASKS, Program
 from opwire._residency.snapshot import Snapshot
 from opwire_core.errors import LimitExceededError
 
 # Upper estimates of the JSON of a step, an input and a release, with their `fetch` and `keep`.
 STEP_BYTES, INPUT_BYTES, RELEASE_BYTES = 192, 160, 80
-FEW_TASKS = 32
-"""A read of up to this many small values doesn't ask the server's limits, and stores nothing."""
+CHEAP_COPY_BYTES = 256 << 10
+"""Copying this much takes less time than the bookkeeping for a stored tensor."""
 MANY_WEIGHTS = 8
 MAX_VAIN_QUESTIONS = 3
 HASHED_BYTES = 64 << 10
@@ -73,11 +74,16 @@ class Placement:
         for value in donate:
             ledger.held.discard(snapshot.stored[value].id)
             value.stored = None
-        self._note_sent(sent, not connection.shares_memory(device))
+        is_embedded = connection.shares_memory(device)
+        self._note_sent(sent, not is_embedded)
         snapshot.arrays.update(fetched)
         for value, copy in keep.items():
             self._note_stored(value, copy)
-        self._commit(program, results, fetch, seconds)
+        if is_embedded and not keep and hand_over(program, fetched, seconds):
+            fetch = [value for value in fetch if handed_over(value) is None]
+            self._commit(program, results, fetch, seconds, pinned_to=connection)
+        else:
+            self._commit(program, results, fetch, seconds)
         if stop < len(snapshot.tasks):
             self._forget([*program.inputs, *results], stop)
 
@@ -157,16 +163,22 @@ class Placement:
     ) -> tuple[list[LazyValue], dict[LazyValue, ServerCopy]]:
         snapshot, wanted = self._snapshot, self._snapshot.wanted
         worth_keeping = [x for x in self._outlasting(results, stop) if x.type.nbytes > INLINE_BYTES]
+        is_small = len(snapshot.tasks) <= FEW_TASKS
         if self._connection.shares_memory(device):
-            # The engine computes on the client's own arrays, so a stored copy would gain nothing.
-            worth_keeping = [value for value in worth_keeping if value not in wanted]
+            # The engine computes on the client's own arrays. So storing only lets it write in
+            # place, which short indices and masks don't need.
+            worth_keeping = [
+                x for x in worth_keeping if not (x in wanted or (is_small and _is_short_index(x)))
+            ]
         else:
             # A model's small weights are stored too, or every call would carry them.
-            least = 0 if len(snapshot.tasks) > FEW_TASKS else INLINE_BYTES
+            least = INLINE_BYTES if is_small else 0
             worth_keeping += [x for x in self._outlasting(sent, stop) if x.type.nbytes > least]
-        ledger, prefix = self._connection.ledger, new_id()
-        fitting = enumerate(self._fitting(worth_keeping))
-        keep = {value: ServerCopy(ledger, prefix, f"-{number}") for number, value in fitting}
+        keep = {}
+        if worth_keeping:
+            ledger, prefix = self._connection.ledger, new_id()
+            fitting = enumerate(self._fitting(worth_keeping))
+            keep = {value: ServerCopy(ledger, prefix, f"-{number}") for number, value in fitting}
         fetch = [value for value in results if value in wanted or value not in keep]
         fetch += [x for x in program.inputs if x in wanted and x not in snapshot.arrays]
         return fetch, keep
@@ -201,7 +213,12 @@ class Placement:
             value.backlog = this_thread.backlog
 
     def _commit(
-        self, program: Program, results: list[LazyValue], fetch: list[LazyValue], seconds: float
+        self,
+        program: Program,
+        results: list[LazyValue],
+        fetch: list[LazyValue],
+        seconds: float,
+        pinned_to: Connection | None = None,
     ) -> None:
         """Give the values their data, or else the call as their history."""
         snapshot, backlog = self._snapshot, this_thread.backlog
@@ -211,7 +228,7 @@ class Placement:
         call = None
         for value in results:
             if value.args:  # Unless it has its data, or another thread has computed it meanwhile.
-                call = call or Call(program, results, seconds)
+                call = call or Call(program, results, seconds, pinned_to)
                 value.origin = call
                 value.args = ()
             if value.handles and value in snapshot.stored:
@@ -230,3 +247,7 @@ class Placement:
                 snapshot.arrays.pop(value, None)
                 if snapshot.stored.pop(value, None) and not value.stored:
                     self.room += value.type.nbytes
+
+
+def _is_short_index(value: LazyValue) -> bool:
+    return not value.type.dtype.inexact and value.type.nbytes <= CHEAP_COPY_BYTES

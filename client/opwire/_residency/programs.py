@@ -17,6 +17,8 @@ from opwire_core.dtypes import Array, Number
 from opwire_core.errors import TemplateNotFoundError
 from opwire_core.requests import Document
 
+FEW_TASKS = 32
+"""The most values of a small read, for which fixed costs matter more than the store does."""
 MAX_TEMPLATES = 16
 """The most names to remember for one structure."""
 
@@ -98,8 +100,10 @@ class Program:
         names, reply = self.structure.names, None
         key = connection.ledger, self.number_sharing, self._length_sharing, placement
         if name := names.get(key):
+            uses_store = any(sources) or keep or "release" in fields
+            may_repeat = len(self.values) <= FEW_TASKS and not uses_store
             try:
-                reply = connection.call(body | {"template": name})
+                reply = connection.call(body | {"template": name}, may_repeat)
             except TemplateNotFoundError:
                 names.pop(key, None)
         if reply is None:

@@ -100,13 +100,14 @@ def _replay(
             call, results, last_used = order.pop()
             stand_ins = call.record_again(results, is_there)
             handles = list(map(Handle, stand_ins.values()))
-            snapshot = Snapshot((), [each for each in stand_ins.values() if each.args], ledger)
+            pending = [each for each in stand_ins.values() if each.args]
+            snapshot = Snapshot((), pending, None if call.pinned_to else ledger)
             if snapshot.lost:  # Another thread has released an input meanwhile.
                 return
             for value in last_used:
                 held.pop(value, None)
             snapshot.dropped.update(snapshot.stored.keys() & last_used)
-            Schedule(connection, snapshot, is_replay=True).run()
+            Schedule(call.pinned_to or connection, snapshot, is_replay=True).run()
             for value, stand_in in stand_ins.items():
                 held[value] = Handle(value)
                 value.stored, value.backlog = stand_in.stored, this_thread.backlog

@@ -11,8 +11,8 @@ from opwire._graph.server_copies import INLINE_BYTES
 from opwire._graph.values import LazyValue, this_thread
 from opwire._residency.connection import IS_OPTIONAL, Connection, Limits
 from opwire._residency.history import Call
-from opwire._residency.placement import FEW_TASKS, Placement
-from opwire._residency.programs import Program
+from opwire._residency.placement import Placement
+from opwire._residency.programs import FEW_TASKS, Program
 from opwire._residency.snapshot import Snapshot
 from opwire_core.errors import DeadlineExceededError, LimitExceededError, OpwireError
 

@@ -68,6 +68,7 @@ class Structure:
         self.sent_on: WeakSet[object] = WeakSet()
         """The connections that have sent it with large uploads."""
         self.last_ops: tuple[CheckedOp, ...] = ()
+        self.was_replayed = False
         self._numbers: Sharing | None = None
         self._lengths: Sharing | None = None
 

@@ -13,9 +13,8 @@ from opwire._dlpack import to_dlpack
 from opwire._graph.tape import Handle, record
 from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
-from opwire._residency.connection import copy_out
 from opwire._tensor.indexing import slicing
-from opwire._tensor.reads import read
+from opwire._tensor.reads import read, read_copies
 from opwire._tensor.state import TensorState
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
@@ -36,7 +35,7 @@ class Reading(TensorState):
 
     def numpy(self, _: bool = False, /) -> Array:
         """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
-        return copy_out(self._data())
+        return read_copies([self._contents.value])[0]
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""
@@ -76,7 +75,7 @@ class Reading(TensorState):
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor shares its memory with no array; allow a copy")
-        return np.array(self._data(), dtype, order="C")
+        return self.numpy() if dtype is None else np.array(self._data(), dtype, order="C")
 
     def __array_function__(
         self, function: Callable[..., object], types: object, args: Any, keywords: Any

@@ -7,7 +7,8 @@ from opwire._graph.static_graph import BUILDING, bind
 from opwire._graph.tape import Handle
 from opwire._graph.traversal import toposort
 from opwire._graph.values import LazyValue, next_serial, this_thread
-from opwire._residency.connection import HASHES_UPLOADS
+from opwire._residency.connection import HASHES_UPLOADS, copy_out
+from opwire._residency.hand_over import CLAIMS, is_worth_claiming
 from opwire._residency.materialize import compute, compute_pending, materialize
 from opwire._tensor import undo
 from opwire_core.contexts import assigned
@@ -48,6 +49,16 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
         failure = value.site.locate(its_error) if value.site else its_error
         break
     raise failure.with_traceback(None)
+
+
+def read_copies(values: Sequence[LazyValue]) -> list[Array]:
+    """As `read`, in arrays that belong to the caller."""
+    claims: dict[LazyValue, Array | None] = dict.fromkeys(filter(is_worth_claiming, values))
+    with assigned(CLAIMS, claims):
+        arrays = zip(values, read(values), strict=True)
+    return [
+        array if claims.pop(value, None) is array else copy_out(array) for value, array in arrays
+    ]
 
 
 def read_in_one_request(values: Sequence[LazyValue]) -> list[Array]:

@@ -12,7 +12,7 @@ from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
 from opwire._graph.values import LazyValue, Placeholder
 from opwire._missing_names import missing_name
-from opwire._residency.connection import copy_out, current
+from opwire._residency.connection import current
 from opwire._tensor import layouts
 from opwire._tensor.conversions import Conversions
 from opwire._tensor.data_types import DATA_TYPES, DataType, DTypeLike, is_dtype, read_dtype
@@ -22,7 +22,7 @@ from opwire._tensor.gradients import Gradients
 from opwire._tensor.methods import Methods
 from opwire._tensor.operators import Operators
 from opwire._tensor.reading import elements_as_text
-from opwire._tensor.reads import read
+from opwire._tensor.reads import read_copies
 from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
 
@@ -249,5 +249,4 @@ def fetch(*tensors: Tensor) -> list[Array]:
     >>> opwire.fetch(x + 1, x * 3)
     [array([2, 3]), array([3, 6])]
     """
-    arrays = read([checked(each, "fetch")._contents.value for each in tensors])
-    return list(map(copy_out, arrays))
+    return read_copies([checked(each, "fetch")._contents.value for each in tensors])

@@ -37,12 +37,20 @@ class Route(NamedTuple):
     memo: dict[Any, Any] | None = None
     """Where a transport may keep what it has made of a body.
 
-    A route has one only if it is for one op, and all its bodies are alike but for their data.
+    A route has one only if all its bodies are alike but for their data, and none uses the store.
     """
+    inputs_field: str | None = None
+    """The field that has the arrays and numbers by name. None if the body itself has them."""
 
 
 PROGRAMS = Route("POST", "/v1/programs", "outputs", lambda body, _: requests.read_program(body))
-CALLS = Route("POST", "/v1/calls", "outputs", lambda body, held: read_call(held.templates, body))
+CALLS = Route(
+    "POST",
+    "/v1/calls",
+    "outputs",
+    lambda body, held: read_call(held.templates, body),
+    inputs_field="inputs",
+)
 
 
 def op_route(op: str, is_backward: bool = False) -> Route:

@@ -74,7 +74,10 @@ class Embedded:
                 watch.lap("plan")
                 job.executable.compiled(deadline.check)
                 watch.lap("compile")
-            return reply(job.run(deadline.check, None if route.memo is None else body))
+            if route.memo is None or body is None:
+                return reply(job.run(deadline.check))
+            inputs = body[route.inputs_field] if route.inputs_field else body
+            return reply(job.run(deadline.check, inputs))
         finally:
             if on_request and watch:
                 watch.lap("run" if watch.seconds["compile"] else "plan")
