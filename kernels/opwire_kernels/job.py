@@ -62,7 +62,10 @@ class Executable:
 
         Every output counts, since one that repeats an input or another output may be copied.
         """
-        shared, kept = set[Slot | None](self.plan.tensors), {slot for slot, _ in outputs[count:]}
+        self.inputs: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
+        self._numbers: dict[Slot, tuple[Number, Array]] = {}
+        """For each scalar, the number that it was last made from, and what it was then."""
+        shared, kept = set(self.inputs), {slot for slot, _ in outputs[count:]}
         self.fetched_slots: dict[Slot, int] = {}
         self.downloads = []
         for name, (slot, type) in zip(self.fetch, outputs, strict=False):
@@ -77,6 +80,18 @@ class Executable:
 
     def takes(self, inputs: Inputs) -> bool:
         return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
+
+    def scalars(self, inputs: Inputs) -> dict[Slot, Buffer]:
+        """The plan's numbers, as arrays. Most are the very objects that its last run had."""
+        values, known = {}, self._numbers
+        for slot, (given, dtype) in self.plan.scalars.items():
+            source = given.source if isinstance(given, Derived) else given
+            number = inputs[source] if isinstance(source, str) else source
+            if (last := known.get(slot)) is None or last[0] is not number:
+                derived = given.rule(number, given.dtype) if isinstance(given, Derived) else number
+                last = known[slot] = number, conversion.scalar(derived, dtype)
+            values[slot] = last[1]
+        return values
 
     def compiled(self, check_stop: StopCheck) -> Any:
         return self.executor.compile(check_stop)
@@ -178,9 +193,7 @@ class Job:
     def _input_buffers(
         self, run: Transfers, inputs: Inputs, check_stop: StopCheck
     ) -> dict[Slot, Buffer]:
-        plan, values = self.executable.plan, {}
-        for slot, (given, dtype) in plan.scalars.items():
-            values[slot] = conversion.scalar(_number(given, inputs), dtype)
+        plan, values = self.executable.plan, self.executable.scalars(inputs)
         for slot, name in plan.tensors.items():
             if name in self.stored:
                 values[slot] = self._resident(run, self.stored[name], check_stop)
@@ -207,7 +220,7 @@ class Job:
             if self.isolate and slot in plan.tensors and plan.tensors[slot] not in self.stored:
                 buffer = run.upload(np.array(self.program.inputs[plan.tensors[slot]]).ravel("K"))
             kept[id] = StoredTensor(type, self.executable.backend, buffer)
-            kept[id].is_exclusive = uses[slot] == 1 and slot not in plan.tensors
+            kept[id].is_exclusive = uses[slot] == 1 and slot not in self.executable.inputs
         return kept
 
     def _fetched(self, run: Transfers, values: Mapping[Slot, Buffer]) -> dict[str, Array]:
@@ -228,9 +241,3 @@ class Job:
                 array = array.reshape(shape)
             arrays[each.name] = array
         return arrays
-
-
-def _number(given: Number | str | Derived, inputs: Inputs) -> Any:
-    if isinstance(given, Derived):
-        return given.rule(_number(given.source, inputs), given.dtype)
-    return inputs[given] if isinstance(given, str) else given
