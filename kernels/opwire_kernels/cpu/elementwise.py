@@ -60,9 +60,10 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
     streams = [stage.pointer() for _ in stream_itemsizes]
-    # In a cheap loop, a core with narrower vectors fetches the inputs best when it is left alone.
-    prefetches_inputs = not is_cheap or target.vector_bytes >= 64
+    # A core fetches a cheap loop's inputs best when left alone, and with AVX-512 its outputs too.
+    prefetches_outputs = not is_cheap or target.vector_bytes < 64
     sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
+    written = [*zip(targets, sizes, strict=True)] if prefetches_outputs else []
     streamed = [*zip(streams, stream_itemsizes, strict=True)]
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
@@ -77,9 +78,9 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
         read = [
             (source, each.dtype.itemsize)
             for source, each in zip(sources, formula.inputs, strict=True)
-            if prefetches_inputs and not each.is_uniform
+            if not (is_cheap or each.is_uniform)
         ]
-        for address, size in streamed or [*read, *zip(targets, sizes, strict=True)]:
+        for address, size in streamed or read + written:
             prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(formula, inputs)
         for address, output, size in zip(targets, outputs, sizes, strict=True):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
+from opwire_core.recycling import PAGE
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
@@ -84,7 +85,8 @@ def elements_to_transpose(access: Access, dtype: DType) -> int:
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
     rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
-    if columns.length * dtype.itemsize >= _LONG_RUN_BYTES and columns.stride == 1:
+    is_run = columns.stride == 1 and columns.length * dtype.itemsize >= _LONG_RUN_BYTES
+    if is_run and (rows.stride or rows.length == 1):  # A repeated row is quicker in vectors.
         return _long_runs
     if columns.length >= _LONG_ROW and columns.stride in (0, 1):
         return _runs if columns.stride else _fills
@@ -169,8 +171,14 @@ def _runs(
 def _long_runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
+    """By `memmove`, but on a Zen 3 that is 20 times slower to a place just further into a page."""
     for row in loop(0, rows):
-        copy_bytes(to.at(row), source.at(row), columns * dtype.itemsize)
+        one, other = (side._replace(address=side.at(row)) for side in (source, to))
+        is_just_ahead = ((other.address - one.address - 1) & (PAGE - 1)) < CACHE_LINE
+        with when(is_just_ahead):
+            _runs(target, dtype, one, other, constant(1, dtypes.int64), columns)
+        with when(~is_just_ahead):
+            copy_bytes(other.address, one.address, columns * dtype.itemsize)
 
 
 def _fills(
