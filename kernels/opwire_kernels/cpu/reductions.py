@@ -238,7 +238,10 @@ def _along_rows(target: Target, kind: Pass) -> None:
         chunks = minimum(stop - batch, _BATCH)
         for chunk in loop(0, chunks):
             done, position = progress.value
-            size = minimum(length - position, CHUNK)
+            if kind.gives_accumulators:
+                size = minimum(length - position, CHUNK)
+            else:  # Each chunk is a whole line, so its bounds are worked out only once.
+                position, size = constant(0, int64), length
             spill(unfolded + chunk * slot, accumulate(done, position, size), _SPILLED_LANES)
             progress.value = done + size, where(position + size == length, 0, position + size)
         _fold_together(io, unfolded, slot, chunks)
