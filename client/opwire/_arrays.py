@@ -19,6 +19,7 @@ from opwire_core.errors import (
     show,
 )
 from opwire_core.limits import MAX_ELEMENTS, MAX_NESTING, MAX_RANK, check_shape
+from opwire_core.recycling import aligned_empty
 
 _READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.bool_}
 
@@ -61,7 +62,10 @@ def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32
         converted = conversion.convert(array, dtype)
     else:
         converted = by_value(array, dtype or own_dtype(array))
-    return as_array(np.array(converted, order="C", copy=True if converted is array else None))
+    if converted is array:
+        converted = aligned_empty(array.shape, array.dtype)
+        converted[...] = array
+    return as_array(converted)
 
 
 def _has_no_gaps(array: Array) -> bool:

@@ -66,7 +66,7 @@ class Repeats(dict[Hashable, Repeat | None]):
         return route
 
     def route_for_call(self, body: Document) -> Route:
-        """The same, for a call of a named template of a few ops, which doesn't use the store."""
+        """The route for a call of a named template of a few ops, which doesn't use the store."""
         inputs, lengths = body["inputs"], body["parameters"].values()
         form = (
             body["template"],

@@ -1,5 +1,7 @@
 """Converting host data between dtypes, by the rules of `cast`: each value is rounded once."""
 
+import math
+
 import numpy as np
 
 from opwire_core import dtypes
@@ -7,6 +9,8 @@ from opwire_core.dtypes import Array, DType, Kind, Number
 
 _ROUND_ONCE = frozenset({dtypes.float32, dtypes.float64})
 """NumPy rounds a number of moderate size correctly to these dtypes."""
+_LEAST = {dtypes.float32: 2.0**-149, dtypes.bfloat16: 2.0**-133}
+"""The least positive number of each dtype that the CPU's own instructions convert to."""
 
 
 def convert(values: Array, dtype: DType) -> Array:
@@ -29,12 +33,30 @@ def scalar(number: Number, dtype: DType) -> Array:
     """A Python number as a 0-d array of `dtype`."""
     if _numpy_converts(number, dtype):
         return np.array(number, dtype.numpy)
+    if dtype is dtypes.complex64:
+        parts = [scalar(part, dtypes.float32) for part in (number.real, number.imag)]
+        return np.stack(parts).view(dtype.numpy).reshape(())
+    if _is_subnormal(number.real, dtype):  # NumPy would give 0 in a thread that flushes these.
+        units = round(abs(number.real) / _LEAST[dtype])
+        sign = (number.real < 0) << (8 * dtype.itemsize - 1)
+        return np.array(sign | units, f"u{dtype.itemsize}").view(dtype.numpy)
     if isinstance(number, int) and number not in dtypes.integer_range(dtypes.int64):
         if dtypes.real_part(dtype) is not dtypes.float64:  # see `_round_to_odd_float32`
             excess = number.bit_length() - 53
             number = (number >> excess | bool(number % (1 << excess))) << excess
         number = float(number)
     return convert(np.array(number), dtype)
+
+
+def rounded(number: float, dtype: DType) -> float:
+    """A real number as a float of `dtype` would hold it."""
+    if _is_subnormal(number, dtype):
+        return math.copysign(round(number / _LEAST[dtype]) * _LEAST[dtype], number)
+    return float(scalar(number, dtype))
+
+
+def _is_subnormal(number: float, dtype: DType) -> bool:
+    return dtype in _LEAST and 0 < abs(number) < 2.0**-126
 
 
 def _numpy_converts(number: Number, dtype: DType) -> bool:

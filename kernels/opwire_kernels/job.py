@@ -62,10 +62,10 @@ class Executable:
 
         Every output counts, since one that repeats an input or another output may be copied.
         """
-        self.inputs: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
+        self.input_slots: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
         self._numbers: dict[Slot, tuple[Number, Array]] = {}
-        """For each scalar, the number that it was last made from, and what it was then."""
-        shared, kept = set(self.inputs), {slot for slot, _ in outputs[count:]}
+        """For each scalar, the Python number of the last run, and the array that was made of it."""
+        shared, kept = set(self.input_slots), {slot for slot, _ in outputs[count:]}
         self.fetched_slots: dict[Slot, int] = {}
         self.downloads = []
         for name, (slot, type) in zip(self.fetch, outputs, strict=False):
@@ -82,7 +82,7 @@ class Executable:
         return all(int(inputs[name]) in allowed for name, allowed in self.ranges.items())
 
     def scalars(self, inputs: Inputs) -> dict[Slot, Buffer]:
-        """The plan's numbers, as arrays. Most are the very objects that its last run had."""
+        """The plan's numbers, as arrays. A number that is the last run's is not converted again."""
         values, known = {}, self._numbers
         for slot, (given, dtype) in self.plan.scalars.items():
             source = given.source if isinstance(given, Derived) else given
@@ -220,7 +220,7 @@ class Job:
             if self.isolate and slot in plan.tensors and plan.tensors[slot] not in self.stored:
                 buffer = run.upload(np.array(self.program.inputs[plan.tensors[slot]]).ravel("K"))
             kept[id] = StoredTensor(type, self.executable.backend, buffer)
-            kept[id].is_exclusive = uses[slot] == 1 and slot not in self.executable.inputs
+            kept[id].is_exclusive = uses[slot] == 1 and slot not in self.executable.input_slots
         return kept
 
     def _fetched(self, run: Transfers, values: Mapping[Slot, Buffer]) -> dict[str, Array]:

@@ -72,7 +72,8 @@ class Connection:
 
     @property
     def limits(self) -> Limits:
-        return Limits._make(map(self.info["limits"].get, Limits._fields, Limits()))
+        given = self.info["limits"]
+        return Limits(**{name: given[name] for name in Limits._fields if name in given})
 
     @property
     def timeout(self) -> float:

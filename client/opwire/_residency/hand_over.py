@@ -5,7 +5,7 @@ of the time. So such a value keeps only its history, as a lost one does. If it i
 its call is replayed, and that program's results are copied from then on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 
 from opwire._graph.values import LazyValue
@@ -16,31 +16,34 @@ from opwire_core.dtypes import Array
 MIN_BYTES = 1 << 20
 MIN_RATE = 1e9
 """The bytes of such results that a call must make in a second, so that a replay costs little."""
-MAX_INPUT_RATIO = 2
-"""The history keeps the call's inputs alive. They may take this many times the results' memory."""
+MAX_INPUT_RATIO = 3
+"""Each such result keeps the call's inputs alive. They may take this many times its own memory."""
 
-CLAIMS: ContextVar[dict[LazyValue, Array | None] | None] = ContextVar("claims", default=None)
-"""The values whose arrays the current read may hand over, each with its array once that is done."""
+FOR_CALLER: ContextVar[dict[LazyValue, Array | None] | None] = ContextVar(
+    "for_caller", default=None
+)
+"""The values that the current read may hand over, each with its array once that is done."""
 
 
-def is_worth_claiming(value: LazyValue) -> bool:
+def may_hand_over(value: LazyValue) -> bool:
     """Integers stay on the client, where they can be checked as indices."""
     return bool(value.args) and value.type.dtype.inexact and value.type.nbytes >= MIN_BYTES
 
 
-def hand_over(program: Program, fetched: Mapping[LazyValue, Array], seconds: float) -> bool:
-    """Fill the claims on the results of a call that stored nothing, if that is likely to pay."""
-    if not (claims := CLAIMS.get()) or program.structure.was_replayed:
-        return False
-    arrays = {value: fetched[value] for value in claims if value in fetched}
-    nbytes = size_of(arrays)
-    is_cheap = nbytes > seconds * MIN_RATE and size_of(program.inputs) <= MAX_INPUT_RATIO * nbytes
-    if pays := is_cheap and all(value.array is not None for value in program.inputs):
-        claims.update(arrays)
-    return pays
+def hand_over(
+    program: Program, fetched: Mapping[LazyValue, Array], seconds: float
+) -> Collection[LazyValue]:
+    """Hand over what is likely to pay, of the results of a call that stored nothing."""
+    if not (for_caller := FOR_CALLER.get()) or program.structure.was_replayed:
+        return ()
+    least = size_of(program.inputs) / MAX_INPUT_RATIO
+    arrays = {x: fetched[x] for x in for_caller if x in fetched and x.type.nbytes >= least}
+    if size_of(arrays) < seconds * MIN_RATE or any(x.array is None for x in program.inputs):
+        return ()
+    for_caller.update(arrays)
+    return arrays
 
 
 def handed_over(value: LazyValue) -> Array | None:
     """The array that the current read has handed over for this value, if any."""
-    claims = CLAIMS.get()
-    return claims.get(value) if claims else None
+    return (FOR_CALLER.get() or {}).get(value)

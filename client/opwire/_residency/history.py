@@ -81,7 +81,8 @@ class Call:
 
         Where another of its results still has its data, the ops start from that.
         """
-        results, self._structure.was_replayed = self.results(), True
+        self._structure.was_replayed = True
+        results = self.results()
         values: dict[int, LazyValue] = dict(enumerate(self.inputs, len(self._ops)))
         wiring = iter(self._structure.wiring)
         numbers: Iterator[Number] = iter(self._sharing.unpack(self._numbers))

@@ -11,7 +11,7 @@ from opwire._refs import new_id
 from opwire._residency import uploads
 from opwire._residency.checkpoints import MEMORY_BOUND, size_of
 from opwire._residency.connection import HASHES_UPLOADS, Connection, Limits
-from opwire._residency.hand_over import hand_over, handed_over
+from opwire._residency.hand_over import hand_over
 from opwire._residency.history import Call
 from opwire._residency.programs import FEW_TASKS, Program
 from opwire._residency.snapshot import Snapshot
@@ -79,11 +79,9 @@ class Placement:
         snapshot.arrays.update(fetched)
         for value, copy in keep.items():
             self._note_stored(value, copy)
-        if is_embedded and not keep and hand_over(program, fetched, seconds):
-            fetch = [value for value in fetch if handed_over(value) is None]
-            self._commit(program, results, fetch, seconds, pinned_to=connection)
-        else:
-            self._commit(program, results, fetch, seconds)
+        handed = hand_over(program, fetched, seconds) if is_embedded and not keep else ()
+        fetch = [value for value in fetch if value not in handed]
+        self._commit(program, results, fetch, seconds, pinned_to=connection if handed else None)
         if stop < len(snapshot.tasks):
             self._forget([*program.inputs, *results], stop)
 
@@ -168,7 +166,9 @@ class Placement:
             # The engine computes on the client's own arrays. So storing only lets it write in
             # place, which short indices and masks don't need.
             worth_keeping = [
-                x for x in worth_keeping if not (x in wanted or (is_small and _is_short_index(x)))
+                x
+                for x in worth_keeping
+                if not (x in wanted or (is_small and _is_small_integers(x)))
             ]
         else:
             # A model's small weights are stored too, or every call would carry them.
@@ -218,7 +218,7 @@ class Placement:
         results: list[LazyValue],
         fetch: list[LazyValue],
         seconds: float,
-        pinned_to: Connection | None = None,
+        pinned_to: Connection | None,
     ) -> None:
         """Give the values their data, or else the call as their history."""
         snapshot, backlog = self._snapshot, this_thread.backlog
@@ -249,5 +249,5 @@ class Placement:
                     self.room += value.type.nbytes
 
 
-def _is_short_index(value: LazyValue) -> bool:
+def _is_small_integers(value: LazyValue) -> bool:
     return not value.type.dtype.inexact and value.type.nbytes <= CHEAP_COPY_BYTES

@@ -86,8 +86,7 @@ def _replay(
     connection: Connection, lost: Sequence[LazyValue], ledger: Ledger | None, tells: bool
 ) -> None:
     """Make these values again, call by call, so that each call finds its template and its plan."""
-    is_there = partial(has_data, ledger)
-    order = history.replay_order(lost, is_there)
+    order = history.replay_order(lost, partial(has_data, ledger))
     if tells and order:
         work = order[0][0].work
         LOG.warning(
@@ -98,10 +97,10 @@ def _replay(
     with progress("Replaying lost work", len(order), has_long_steps=True) as advance:
         while order:
             call, results, last_used = order.pop()
-            stand_ins = call.record_again(results, is_there)
+            store = None if call.pinned_to else ledger
+            stand_ins = call.record_again(results, partial(has_data, store))
             handles = list(map(Handle, stand_ins.values()))
-            pending = [each for each in stand_ins.values() if each.args]
-            snapshot = Snapshot((), pending, None if call.pinned_to else ledger)
+            snapshot = Snapshot((), [each for each in stand_ins.values() if each.args], store)
             if snapshot.lost:  # Another thread has released an input meanwhile.
                 return
             for value in last_used:

@@ -8,7 +8,7 @@ from opwire._graph.tape import Handle
 from opwire._graph.traversal import toposort
 from opwire._graph.values import LazyValue, next_serial, this_thread
 from opwire._residency.connection import HASHES_UPLOADS, copy_out
-from opwire._residency.hand_over import CLAIMS, is_worth_claiming
+from opwire._residency.hand_over import FOR_CALLER, may_hand_over
 from opwire._residency.materialize import compute, compute_pending, materialize
 from opwire._tensor import undo
 from opwire_core.contexts import assigned
@@ -53,11 +53,11 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
 
 def read_copies(values: Sequence[LazyValue]) -> list[Array]:
     """As `read`, in arrays that belong to the caller."""
-    claims: dict[LazyValue, Array | None] = dict.fromkeys(filter(is_worth_claiming, values))
-    with assigned(CLAIMS, claims):
+    handed: dict[LazyValue, Array | None] = dict.fromkeys(filter(may_hand_over, values))
+    with assigned(FOR_CALLER, handed):
         arrays = zip(values, read(values), strict=True)
     return [
-        array if claims.pop(value, None) is array else copy_out(array) for value, array in arrays
+        array if handed.pop(value, None) is array else copy_out(array) for value, array in arrays
     ]
 
 

@@ -26,7 +26,7 @@ def _as_held(toward: float, number: Number, dtype: DType) -> Number:
     if isinstance(number, complex):
         return complex(_as_held(toward, number.real, dtype), _as_held(toward, number.imag, dtype))
     real = dtypes.real_part(dtype)
-    rounded = float(conversion.scalar(number, real))
+    rounded = conversion.rounded(number, real)
     if not math.isinf(rounded) or rounded in (number, toward):
         return rounded
     largest = ml_dtypes.finfo(real.numpy).max  # type: ignore[no-untyped-call]

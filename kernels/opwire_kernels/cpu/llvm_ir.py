@@ -210,9 +210,9 @@ class _Renderer:
 
     # Memory
 
-    def _pointer(self, x: Statement) -> str:
+    def _pointer(self, x: Statement, operand: int = 0) -> str:
         """As an offset from null, an address can share a loop's counter. Cast, it gets its own."""
-        return "ptr " + self._temporary(f"getelementptr i8, ptr null, {_typed(x.args[0])}")
+        return "ptr " + self._temporary(f"getelementptr i8, ptr null, {_typed(x.args[operand])}")
 
     def _load(self, x: Statement) -> str:
         if len(x.args) == 1:
@@ -229,8 +229,7 @@ class _Renderer:
             self._lines.append(f"store {args[0]}, {args[1]}, align 1")
 
     def _copy_bytes(self, x: Statement) -> None:
-        ends = (self._temporary(f"inttoptr {_typed(each)} to ptr") for each in x.args[:2])
-        args = *(f"ptr {each}" for each in ends), _typed(x.args[2]), "i1 false"
+        args = self._pointer(x), self._pointer(x, 1), _typed(x.args[2]), "i1 false"
         self._lines.append(self._intrinsic("memmove.p0.p0.i64", "void", *args))
 
     def _atomic_add(self, x: Statement) -> str:

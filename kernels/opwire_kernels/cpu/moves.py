@@ -171,7 +171,10 @@ def _runs(
 def _long_runs(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    """By `memmove`, but on a Zen 3 that is 20 times slower to a place just further into a page."""
+    """By `memmove`, unless the target's offset in its page is just past the source's.
+
+    A Zen 3's `memmove` is up to 20 times slower there.
+    """
     for row in loop(0, rows):
         one, other = (side._replace(address=side.at(row)) for side in (source, to))
         is_just_ahead = ((other.address - one.address - 1) & (PAGE - 1)) < CACHE_LINE

@@ -49,13 +49,14 @@ CHUNK = 1024
 """The elements in a chunk of a contiguous line."""
 BAND = 64
 """The fewest rows in a chunk of lines that lie side by side."""
-_BATCH, _SPILLED_LANES = 32, LANES // 2
-"""The chunks whose lanes are folded together, and the lanes that each has left by then."""
-_PANEL, _PANEL_ROWS = 1024, 8
-"""The columns whose accumulators stay in the fastest cache, and the rows that can be read at once.
-
-Rows that are a power of two apart compete for one set of that cache, which holds about 8 lines.
-"""
+_BATCH = 32
+"""The chunks whose lanes are folded together."""
+_SPILLED_LANES = LANES // 2
+"""The lanes that a chunk has left when it joins a batch."""
+_PANEL = 1024
+"""The most columns whose accumulators stay in the fastest cache."""
+_PANEL_ROWS = 8
+"""The rows that are read together. They may all compete for one set of that cache's lines."""
 
 
 class Pass(NamedTuple):
@@ -216,8 +217,7 @@ def _along_rows(target: Target, kind: Pass) -> None:
         lanes = Variable(io.empty, LANES)
         in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
         for at in loop(0, in_runs, RUN * LANES):
-            a, b, c, d = (read(at + k * LANES) for k in range(RUN))
-            run = io.extend(io.extend(a, b), io.extend(c, d))
+            run = reduce(io.extend, [read(at + k * LANES) for k in range(RUN)])
             lanes.value = reducer.settle(io.extend(lanes.value, run))
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):

@@ -4,7 +4,7 @@ The stages of a `Rows` task share one such loop, whose tiles are a few whole row
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -106,10 +106,8 @@ def rows_kernel(task: Rows) -> Kernel:
     last_read = {value: index for index, stage in enumerate(task.stages) for value in stage.inputs}
     for index, (own, inputs) in enumerate(task.stages):
         is_stored = [len(values) + k in task.outputs for k in range(len(own.outputs))]
-        values += builder.add(own, [values[value] for value in inputs], is_stored)
-        for value in set(inputs):
-            if last_read[value] == index:
-                builder.tiles.release(values[value])
+        spent = {values[value] for value in inputs if last_read[value] == index}
+        values += builder.add(own, [values[value] for value in inputs], is_stored, spent)
     builder.prefetch_next_tile(task.length)
     return builder.finish()
 
@@ -134,7 +132,7 @@ class _Values:
     jumps: defaultdict[int, int] = field(default_factory=partial(defaultdict, int))
     places: dict[int, Pointer] = field(default_factory=dict)
     temporaries: set[int] = field(default_factory=set)
-    """The values in scratch memory that no other region reads."""
+    """The values in scratch memory that no later region reads."""
 
 
 class _KernelBuilder:
@@ -152,9 +150,16 @@ class _KernelBuilder:
         self._writing_stage: dict[int, int] = {}
 
     def add(
-        self, task: Region | Copy, sources: Sequence[Pointer], is_stored: Sequence[bool]
+        self,
+        task: Region | Copy,
+        sources: Sequence[Pointer],
+        is_stored: Sequence[bool],
+        spent: Collection[Pointer] = (),
     ) -> list[Pointer]:
-        """Add a task's stages. Gives its outputs, each in a buffer if it `is_stored`."""
+        """Add a task's stages. Gives its outputs, each in a buffer if it `is_stored`.
+
+        No later task reads the sources that are `spent`.
+        """
         items = self._rows or task.size
         results = [
             self._allocate(dtype, size)
@@ -163,22 +168,21 @@ class _KernelBuilder:
             for (dtype, size), stored in zip(task.outputs, is_stored, strict=True)
         ]
         if isinstance(task, Region):
-            self._add_region(task, sources, results, task.size // items)
-            return results
-        for source, move in zip(sources, task.moves, strict=True):
-            self.tiles.scale = move.source.size // items
-            copies.add_copy(self.tiles, task.dtype, move, source, *results)
-            self._reads[source.buffer].add((move.source, task.dtype.itemsize))
-            self._last_reading_stage[source.buffer] = self.tiles.stages
-            self._work += move.source.size * task.dtype.itemsize
+            self.tiles.scale = task.size // items
+            self._add_region(task, self._bring_inputs(task, sources, spent), results)
+        else:
+            for source, move in zip(sources, task.moves, strict=True):
+                self.tiles.scale = move.source.size // items
+                copies.add_copy(self.tiles, task.dtype, move, source, *results)
+                self._reads[source.buffer].add((move.source, task.dtype.itemsize))
+                self._last_reading_stage[source.buffer] = self.tiles.stages
+                self._work += move.source.size * task.dtype.itemsize
+        for source in sorted(spent):
+            self.tiles.release(source)
         return results
 
-    def _add_region(
-        self, region: Region, sources: Sequence[Pointer], results: Sequence[Pointer], scale: int
-    ) -> None:
-        tiles = self.tiles
-        tiles.scale = scale
-        values = self._bring_inputs(region, sources)
+    def _add_region(self, region: Region, values: _Values, results: Sequence[Pointer]) -> None:
+        tiles, scale = self.tiles, self.tiles.scale
         outputs = list(zip(values.formula.outputs, region.reductions, results, strict=True))
         values.places.update((value, result) for value, reduce, result in outputs if not reduce)
         self._add_arithmetic(region, values)
@@ -232,7 +236,9 @@ class _KernelBuilder:
         self._work += size * dtype.itemsize
         return Pointer(self._kernel.allocate(dtype, size, is_output=is_output))
 
-    def _bring_inputs(self, region: Region, sources: Sequence[Pointer]) -> _Values:
+    def _bring_inputs(
+        self, region: Region, sources: Sequence[Pointer], spent: Collection[Pointer]
+    ) -> _Values:
         """Add a stage for each input that the arithmetic can't read where it lies."""
         formula = region.formula if region.is_fused else _elementary(region.formula)
         width, matrices = _matrices(region)
@@ -249,6 +255,8 @@ class _KernelBuilder:
                 values.places[value] = self.tiles.temporary(size)
                 values.temporaries.add(value)
                 moves.add_move(self.tiles, input.dtype, values.places[value], source, access)
+            elif source in spent and sources.count(source) == 1 and not input.is_uniform:
+                values.temporaries.add(value)
             self._reads[source.buffer].add((access, size))
             self._work += region.size * size
         values.formula = formula._replace(inputs=tuple(inputs))
@@ -260,6 +268,11 @@ class _KernelBuilder:
         for part in _parts(formula, region.is_fused):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages
+            # A stage loads before it stores, so its results can take these places, which are warm.
+            for value in part.last_reads:
+                if value in values.temporaries:
+                    values.temporaries.remove(value)
+                    tiles.release(places[value])
             for value in part.makes:
                 if value not in places:
                     places[value] = tiles.temporary(formula.dtype_of(value).itemsize)
@@ -272,10 +285,6 @@ class _KernelBuilder:
             tiles.add((arithmetic, part.formula, part.vectors), pointers, numbers)
             if part.guards:
                 faults = faults.plus(WORD * part.guards)
-            for value in part.last_reads:
-                if value in values.temporaries:
-                    values.temporaries.remove(value)
-                    tiles.release(places[value])
             self._work += region.size * part.cost
         self._kernel.errors += [partial(_division_by_zero, guard) for guard in region.guards]
 

@@ -98,7 +98,7 @@ class TileLoop:
 
     def release(self, pointer: Pointer) -> None:
         """Let later stages reuse a temporary's memory. Any other pointer is ignored."""
-        if pointer.buffer == SCRATCH:
+        if pointer.buffer == SCRATCH and pointer not in self._released[pointer.step]:
             self._released[pointer.step].append(pointer)
 
     def add(

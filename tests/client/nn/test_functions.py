@@ -67,6 +67,15 @@ def test_the_gradient_of_a_sure_guess_keeps_its_digits():
     np.testing.assert_allclose(logits.grad.numpy(), [[math.exp(-50), -math.exp(-50)]], 1e-6)
 
 
+@pytest.mark.parametrize("gap", [-40.0, 0.0, 40.0])
+def test_the_second_derivative_keeps_its_digits_however_sure_the_guess(gap):
+    logits = T([[0.0, gap, -1.0]], "float64", stop_gradient=False)
+    (slope,) = paddle.grad(F.cross_entropy(logits, T([1])), logits, create_graph=True)
+    a, b, c = np.exp([0, gap, -1]) / np.exp([0, gap, -1]).sum()
+    curvature = paddle.grad(slope[0, 1], logits)[0].numpy()
+    np.testing.assert_allclose(curvature[0, ::2], [-a * b, -b * c], 1e-13)
+
+
 @pytest.mark.parametrize("index", [-1, 2])
 @pytest.mark.parametrize("use", [F.cross_entropy, F.nll_loss, lambda x, ids: F.embedding(ids, x)])
 def test_an_index_out_of_range_is_refused_at_the_op(use, index):

@@ -2,12 +2,14 @@
 
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import opwire
 from opwire._residency import hand_over
+from opwire._residency.connection import Connection
 from opwire._residency.structures import structure_of
 from opwire._tensor import reads
 
@@ -71,10 +73,11 @@ def test_a_draw_is_the_same_when_it_is_needed_again(copies):
     assert (y.numpy() == first).all()
 
 
-def test_no_two_arrays_share_memory():
+def test_no_two_arrays_share_memory(copies):
     x = opwire.to_tensor(DATA)
     y = x + 1
     arrays = opwire.fetch(y, y, x + 1, y.reshape([-1]), x.clone(), x)
+    assert len(copies) < len(arrays)
     for number, array in enumerate(arrays):
         array[...] = number
     assert [np.unique(array).tolist() for array in arrays] == [[n] for n in range(6)]
@@ -90,8 +93,37 @@ def test_a_loop_that_goes_on_from_what_it_reads_repeats_only_its_first_step(prog
     assert len(programs) == 7
 
 
-def test_a_result_that_has_been_seen_is_made_again_where_it_was_made(server, monkeypatch):
+def test_a_replay_makes_a_neighbour_again_that_another_thread_has_stored(copies, monkeypatch):
+    y = opwire.to_tensor(DATA) + 1
+    z, send = y * 2, Connection.call
+
+    def meanwhile(*args):
+        monkeypatch.setattr(Connection, "call", send)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(lambda: y.sum().item()).result()
+        return send(*args)
+
+    monkeypatch.setattr(Connection, "call", meanwhile)
+    opwire.fetch(y, z)
+    assert not copies
+    assert (z.numpy() == (DATA + 1) * 2).all()
+
+
+def test_a_split_read_goes_on_from_a_result_that_it_has_handed_over(copies, advertise):
+    advertise({"max_steps": 3, "store_size": 0})
+    tensors = [opwire.to_tensor(DATA)]
+    for _ in range(7):
+        tensors.append(tensors[-1] + 1)
+    for array in opwire.fetch(*tensors):
+        array[...] = -1
+    assert 0 < len(copies) < len(tensors)
+    for number, tensor in reversed(list(enumerate(tensors))):
+        assert (tensor.numpy() == DATA + number).all()
+
+
+def test_a_result_that_has_been_seen_is_made_again_where_it_was_made(copies, server, monkeypatch):
     y = spoiled(opwire.to_tensor(DATA) + 1)
+    assert not copies
     with opwire.connect(server.url) as client:
         monkeypatch.setattr(client, "_send", None)
         assert (y.numpy() == DATA + 1).all()
@@ -104,11 +136,12 @@ def test_a_slow_result_is_copied(copies, monkeypatch):
 
 
 def test_a_result_does_not_keep_far_larger_operands_alive():
-    x = opwire.to_tensor(np.stack([DATA] * 3))
-    operand, y = weakref.ref(x._data()), spoiled(x.sum(0))
+    x = opwire.to_tensor(np.stack([DATA] * 4))
+    operand, y = weakref.ref(x._data()), x.sum(0)
+    opwire.fetch(x + 1, y)
     del x
     assert operand() is None
-    assert (y.numpy() == 3 * DATA).all()
+    assert (y.numpy() == 4 * DATA).all()
 
 
 def test_a_result_of_a_stored_tensor_is_copied(copies):

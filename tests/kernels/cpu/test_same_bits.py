@@ -159,6 +159,10 @@ def test_a_process_that_flushes_subnormals_gives_the_same_bits(cpu, tmp_path, ev
     pytest.importorskip("torch", reason="PyTorch is not installed")
     shared = "run", ("multiply", np.full(1 << 22, 1e-40, np.float32), 0.5), {}
     given = chosen(everything) | {"shared among threads": shared}
+    for dtype, number in ("float32", -1e-40), ("bfloat16", 3e-39), ("complex64", 1e-40 - 2e-42j):
+        x = np.array([1, number], dtype)
+        given[f"a subnormal factor, {dtype}"] = "run", ("multiply", x, number), {}
+        given[f"a subnormal to compare with, {dtype}"] = "run", ("equal", x, number), {}
     (tmp_path / "calls").write_bytes(pickle.dumps(given))
     printed = subprocess.check_output(
         [sys.executable, "-c", FLUSHING, tmp_path / "calls"], cwd=ROOT

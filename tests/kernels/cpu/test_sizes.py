@@ -137,6 +137,12 @@ def test_a_roll_that_threads_share_moves_every_element(shape, shifts, dtype):
     assert_same_bits(cpu.run("roll", x, shifts=shifts, axis=axes), np.roll(x, shifts, axes))
 
 
+def test_a_long_run_is_copied_whatever_its_offset_in_a_page():
+    """Each row lands a byte further on, so some are just past their sources in a page."""
+    x, edge = scattered(rng(0), "uint8", (4100, 4096)), np.zeros((4100, 1), np.uint8)
+    assert_same_bits(cpu.run("concat", x, edge, axis=1), np.hstack([x, edge]))
+
+
 def test_the_highest_rank_works_forward_and_backward():
     x = np.arange(1.0, 5).reshape((2,) + (1,) * 30 + (2,))
     attrs = {"roll": {"shifts": 1, "axis": 0}, "cumprod": {"dim": 0}, "sum": {"axis": [0, 31]}}

@@ -189,10 +189,8 @@ class _Shifted(NamedTuple):
     """The greatest logit, and that of the sample's class."""
     powers: Tracer
     """The `exp` of each logit less `top`, but 0 at the class."""
-    others: Tracer
-    """Their sum. Only where the class is on top can the loss be small, and then this is too."""
     excess: Tracer
-    """By how much the sum is more than 1, with the class's own power in it."""
+    """The sum of all the powers, less 1. A sure guess's own power is 1, and swamps no other."""
 
 
 def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
@@ -201,7 +199,7 @@ def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
     others = powers.double().op("sum", axis=axis, keepdim=True)
     top, picked = top.double(), _picked(axis, x, classes).double()
     own = where(classes < 0, False, picked - top).op("expm1")
-    return _Shifted(top, picked, powers, others, others + own)
+    return _Shifted(top, picked, powers, others + own)
 
 
 def _cross_entropy_vjp(
@@ -214,11 +212,12 @@ def _cross_entropy_vjp(
 def _cross_entropy_gradient(
     axis: int, is_halved: bool, x: Tracer, classes: Tracer, seed: Tracer
 ) -> Tracer:
-    """The softmax, less 1 at the class. There it is minus the others' share, to keep its digits."""
-    _, _, powers, others, excess = _shifted(axis, x, classes)
-    scale = (seed * 0.5 if is_halved else seed) / (excess + 1)
-    at_class, scale = (-others * scale).cast(powers.dtype), scale.cast(powers.dtype)
-    slope = where(_is_class(axis, x, classes), at_class, powers * scale)
+    """The softmax, less 1 at the class. `expm1` keeps the digits of that where it is near 0."""
+    _, _, powers, excess = _shifted(axis, x, classes)
+    seed = seed * 0.5 if is_halved else seed
+    at_class = (-_cross_entropy(axis, False, x, classes)).op("expm1") * seed
+    others = powers * (seed / (excess + 1)).cast(powers.dtype)
+    slope = where(_is_class(axis, x, classes), at_class.cast(powers.dtype), others)
     return where(classes < 0, False, slope).cast(x.dtype)
 
 
