@@ -29,7 +29,7 @@ BURST = 7
 """The most calls in a turn, which also ends once it has taken `TURN` seconds."""
 TURN = 0.05
 SETTLE, BLAS_SETTLE = 0.02, 0.15
-"""Seconds between turns, for threads that spin after their work to go to sleep."""
+"""The seconds for which threads may spin after their work."""
 
 Work = Callable[[], Sequence[Any]]
 """Gives the result and then, if there is a seed, the gradient in each float or complex array."""
@@ -113,13 +113,20 @@ def race(suite: str, mode: str, rivals: Sequence[str] = ("PyTorch", "a copy")) -
                 answers = process.submit(_load, side, suite, contest.name, operands, seed).result()
                 if side == "opwire":
                     _check(contest.name, answers, expected)
+                _settle(side, mode)
             samples: dict[str, list[float]] = {side: [] for side in sides}
             for _ in range(ROUNDS):
                 for side, process in sides.items():
                     samples[side] += process.submit(_turn, MODES[mode]).result()
-                    time.sleep((BLAS_SETTLE if side == "NumPy" else SETTLE) * (MODES[mode] > 1))
+                    _settle(side, mode)
             medians = {side: statistics.median(each) for side, each in samples.items()}
             yield Result(contest, mode, medians)
+
+
+def _settle(side: str, mode: str) -> None:
+    """Wait for a side's spinning threads to sleep, or they would take a core from the next side."""
+    if MODES[mode] > 1:
+        time.sleep(BLAS_SETTLE if side == "NumPy" else SETTLE)
 
 
 def mean_row(name: str, results: Sequence[Result], at_least: float) -> Iterator[Row]:
