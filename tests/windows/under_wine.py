@@ -75,6 +75,7 @@ def test_the_full_package_runs_embedded_with_the_bits_that_linux_gives():
     x = np.random.default_rng(0).uniform(0.5, 1.5, (3, 100_000))
     np.save("x.npy", x)
     calls = [("pow", 2), ("divide", 2), ("cumprod", 1), ("sgn", 1), ("exp", 1), ("sum", 1)]
+    calls.append(("concat", 2))  # which calls the C library
     dtypes = "float16", "float32", "float64", "complex128"
     script = f"""
         client, x, results = opwire.Client(), np.load("x.npy"), []

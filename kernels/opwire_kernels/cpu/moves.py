@@ -9,6 +9,7 @@ from opwire_core.dtypes import DType
 from opwire_core.recycling import PAGE
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.kernel import SCRATCH
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
 from opwire_kernels.cpu.vectors import (
@@ -71,7 +72,13 @@ def add_move(
     size = dtype.itemsize
     axes = [*reversed(access.axes), Axis(1, 0), Axis(1, 0)][: max(len(access.axes), 2)]
     numbers = [n for length, stride, shift in axes for n in (length, stride * size, shift)]
-    spec = _move, _OF_SIZE[size], _mover(access, dtype, writes), writes
+    mover = _mover(access, dtype, writes)
+    # Vectors are quicker where either end is in the cache: a temporary, or a row that is repeated.
+    columns, rows, *_ = axes
+    is_cached = SCRATCH in (flat.buffer, strided.buffer) or (rows.length > 1 and not rows.stride)
+    if mover is _runs and columns.length * size >= _LONG_RUN_BYTES and not is_cached:
+        mover = _long_runs
+    spec = _move, _OF_SIZE[size], mover, writes
     tiles.add(spec, [flat, strided.plus(access.offset * size)], [len(axes), *numbers])
 
 
@@ -85,9 +92,6 @@ def elements_to_transpose(access: Access, dtype: DType) -> int:
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
     rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
-    is_run = columns.stride == 1 and columns.length * dtype.itemsize >= _LONG_RUN_BYTES
-    if is_run and (rows.stride or rows.length == 1):  # A repeated row is quicker in vectors.
-        return _long_runs
     if columns.length >= _LONG_ROW and columns.stride in (0, 1):
         return _runs if columns.stride else _fills
     if not writes and columns.length >= _LONG_ROW and columns.stride == -1:
