@@ -10,7 +10,7 @@ from opwire_core.dtypes import Array, DType, Kind, Number
 _ROUND_ONCE = frozenset({dtypes.float32, dtypes.float64})
 """NumPy rounds a number of moderate size correctly to these dtypes."""
 _LEAST = {dtypes.float32: 2.0**-149, dtypes.bfloat16: 2.0**-133}
-"""The least positive number of each dtype that the CPU's own instructions convert to."""
+"""The least subnormal of each dtype whose conversion the thread's float mode can flush to 0."""
 
 
 def convert(values: Array, dtype: DType) -> Array:

@@ -62,10 +62,10 @@ class Executable:
 
         Every output counts, since one that repeats an input or another output may be copied.
         """
-        self.input_slots: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
         self._numbers: dict[Slot, tuple[Number, Array]] = {}
         """For each scalar, the Python number of the last run, and the array that was made of it."""
-        shared, kept = set(self.input_slots), {slot for slot, _ in outputs[count:]}
+        shared: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
+        kept = {slot for slot, _ in outputs[count:]}
         self.fetched_slots: dict[Slot, int] = {}
         self.downloads = []
         for name, (slot, type) in zip(self.fetch, outputs, strict=False):
@@ -220,7 +220,8 @@ class Job:
             if self.isolate and slot in plan.tensors and plan.tensors[slot] not in self.stored:
                 buffer = run.upload(np.array(self.program.inputs[plan.tensors[slot]]).ravel("K"))
             kept[id] = StoredTensor(type, self.executable.backend, buffer)
-            kept[id].is_exclusive = uses[slot] == 1 and slot not in self.executable.input_slots
+            is_input = slot in plan.tensors or slot in plan.scalars
+            kept[id].is_exclusive = uses[slot] == 1 and not is_input
         return kept
 
     def _fetched(self, run: Transfers, values: Mapping[Slot, Buffer]) -> dict[str, Array]:

@@ -26,7 +26,7 @@ FOR_CALLER: ContextVar[dict[LazyValue, Array | None] | None] = ContextVar(
 
 
 def may_hand_over(value: LazyValue) -> bool:
-    """Integers stay on the client, where they can be checked as indices."""
+    """A large result that is yet to be computed. Integers stay, to be checked as indices."""
     return bool(value.args) and value.type.dtype.inexact and value.type.nbytes >= MIN_BYTES
 
 

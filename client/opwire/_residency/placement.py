@@ -168,7 +168,7 @@ class Placement:
             worth_keeping = [
                 x
                 for x in worth_keeping
-                if not (x in wanted or (is_small and _is_small_integers(x)))
+                if not (x in wanted or (is_small and _is_short_index_or_mask(x)))
             ]
         else:
             # A model's small weights are stored too, or every call would carry them.
@@ -249,5 +249,6 @@ class Placement:
                     self.room += value.type.nbytes
 
 
-def _is_small_integers(value: LazyValue) -> bool:
+def _is_short_index_or_mask(value: LazyValue) -> bool:
+    """Any integers or bools count as one."""
     return not value.type.dtype.inexact and value.type.nbytes <= CHEAP_COPY_BYTES

@@ -97,10 +97,11 @@ def _replay(
     with progress("Replaying lost work", len(order), has_long_steps=True) as advance:
         while order:
             call, results, last_used = order.pop()
-            store = None if call.pinned_to else ledger
-            stand_ins = call.record_again(results, partial(has_data, store))
+            # A pinned call runs on another connection, and starts only from the client's own data.
+            own_ledger = None if call.pinned_to else ledger
+            stand_ins = call.record_again(results, partial(has_data, own_ledger))
             handles = list(map(Handle, stand_ins.values()))
-            snapshot = Snapshot((), [each for each in stand_ins.values() if each.args], store)
+            snapshot = Snapshot((), [each for each in stand_ins.values() if each.args], own_ledger)
             if snapshot.lost:  # Another thread has released an input meanwhile.
                 return
             for value in last_used:

@@ -69,7 +69,7 @@ class Structure:
         """The connections that have sent it with large uploads."""
         self.last_ops: tuple[CheckedOp, ...] = ()
         self.was_replayed = False
-        """Whether a result of it has had to be made again. None is then handed over any more."""
+        """Whether a result of it has had to be made again. If so, no more are handed over."""
         self._numbers: Sharing | None = None
         self._lengths: Sharing | None = None
 

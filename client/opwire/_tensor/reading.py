@@ -14,7 +14,7 @@ from opwire._graph.tape import Handle, record
 from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
 from opwire._tensor.indexing import slicing
-from opwire._tensor.reads import read, read_copies
+from opwire._tensor.reads import read, read_for_caller
 from opwire._tensor.state import TensorState
 from opwire_core.dtypes import Array
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
@@ -35,7 +35,7 @@ class Reading(TensorState):
 
     def numpy(self, _: bool = False, /) -> Array:
         """The data, in an array that belongs to the caller. Paddle's old flag is ignored."""
-        return read_copies([self._contents.value])[0]
+        return read_for_caller([self._contents.value])[0]
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at a flat or a full index, as a Python number."""

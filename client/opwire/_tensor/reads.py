@@ -51,8 +51,8 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
     raise failure.with_traceback(None)
 
 
-def read_copies(values: Sequence[LazyValue]) -> list[Array]:
-    """As `read`, in arrays that belong to the caller."""
+def read_for_caller(values: Sequence[LazyValue]) -> list[Array]:
+    """As `read`, in arrays that the caller may change: each is handed over, or else a copy."""
     handed: dict[LazyValue, Array | None] = dict.fromkeys(filter(may_hand_over, values))
     with assigned(FOR_CALLER, handed):
         arrays = zip(values, read(values), strict=True)

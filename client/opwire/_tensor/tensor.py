@@ -22,7 +22,7 @@ from opwire._tensor.gradients import Gradients
 from opwire._tensor.methods import Methods
 from opwire._tensor.operators import Operators
 from opwire._tensor.reading import elements_as_text
-from opwire._tensor.reads import read_copies
+from opwire._tensor.reads import read_for_caller
 from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
 
@@ -249,4 +249,4 @@ def fetch(*tensors: Tensor) -> list[Array]:
     >>> opwire.fetch(x + 1, x * 3)
     [array([2, 3]), array([3, 6])]
     """
-    return read_copies([checked(each, "fetch")._contents.value for each in tensors])
+    return read_for_caller([checked(each, "fetch")._contents.value for each in tensors])

@@ -52,6 +52,7 @@ class Reducer(ABC):
         return self.combine(a, b)
 
     def settle(self, accumulator: Accumulator) -> Accumulator:
+        """Do what `extend` has put off. Only a product has any such work: a check of its range."""
         return accumulator
 
     @abstractmethod

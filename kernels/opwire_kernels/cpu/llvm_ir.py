@@ -211,7 +211,7 @@ class _Renderer:
     # Memory
 
     def _pointer(self, x: Statement, operand: int = 0) -> str:
-        """As an offset from null, an address can share a loop's counter. Cast, it gets its own."""
+        """An offset from null. With `inttoptr`, LLVM gives each address its own loop counter."""
         return "ptr " + self._temporary(f"getelementptr i8, ptr null, {_typed(x.args[operand])}")
 
     def _load(self, x: Statement) -> str:

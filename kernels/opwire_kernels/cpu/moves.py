@@ -177,7 +177,7 @@ def _long_runs(
 ) -> None:
     """By `memmove`, unless the target's offset in its page is just past the source's.
 
-    A Zen 3's `memmove` is up to 20 times slower there.
+    On a Zen 3, `memmove` is known to be many times slower there (glibc's bug 30994).
     """
     for row in loop(0, rows):
         one, other = (side._replace(address=side.at(row)) for side in (source, to))

@@ -294,6 +294,7 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
             into.value = io.reducer.combine(into.value, read(row))
 
     line, first_column = stage.start // inner, stage.start % inner
+    # The count runs from the tile's first element to its last, across any columns that it skips.
     rows, columns = (stage.count - 1) // inner + 1, (stage.count - 1) % inner + 1
     first = line % length
     chunk = line // length * ((length + band - 1) // band) + first // band

@@ -189,6 +189,7 @@ def default_float_mode(target: Target) -> Iterator[None]:
 
     XLA flushes subnormals around a callback, and a thread that is started there inherits that.
     """
+    # 0x1F80 is x86's MXCSR at start-up: every exception masked, and no other bit set.
     op, default = ("arm_swap_float_mode", 0) if target.is_arm else ("x86_swap_float_mode", 0x1F80)
     own = _effect(op, default)
     yield

@@ -126,7 +126,7 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     reduced = [axis for axis in node.attrs if x.shape[axis] > 1]
     if not reduced and op in (sum_, mean):
         return _copy(x, node)
-    if op in (sum_, mean) and _is_widened(x):  # These add float32 in float64 anyway.
+    if op in (sum_, mean) and _is_cast_from_float32(x):  # These add float32 in float64 anyway.
         x = x.args[0]
     # The axes that are reduced move up to the last of them, and so become one.
     last = max(reduced, default=-1)
@@ -137,7 +137,7 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     return Node(op, (storage(x) if views.is_dense(x) else x,), layout, node.dtype, node.shape)
 
 
-def _is_widened(x: Node) -> bool:
+def _is_cast_from_float32(x: Node) -> bool:
     is_double = x.op is cast and x.dtype is dtypes.float64
     return is_double and x.args[0].type == (dtypes.float32, x.shape)
 

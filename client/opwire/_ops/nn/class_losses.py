@@ -185,12 +185,13 @@ class _Shifted(NamedTuple):
     """The parts of a softmax. All but `powers` are in float64, and are one for each sample."""
 
     top: Tracer
+    """The greatest logit."""
     picked: Tracer
-    """The greatest logit, and that of the sample's class."""
+    """The logit of the sample's class."""
     powers: Tracer
     """The `exp` of each logit less `top`, but 0 at the class."""
     excess: Tracer
-    """The sum of all the powers, less 1. A sure guess's own power is 1, and swamps no other."""
+    """The softmax's denominator less 1, which keeps its digits where the loss is near 0."""
 
 
 def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
