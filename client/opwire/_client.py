@@ -15,7 +15,7 @@ from opwire._lists import as_number
 from opwire._refs import Ref
 from opwire._repeats import Repeats, form_of
 from opwire._transport import calls
-from opwire._transport.calls import Clock, Deadline, Route, Topic, Transport
+from opwire._transport.calls import Clock, Deadline, Pattern, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
 from opwire_core import program
 from opwire_core.dtypes import Array
@@ -99,7 +99,7 @@ class Client:
         url = (os.environ.get("OPWIRE_URL", "") if url is None else str(url)).strip()
         if api_key is None:  # on a server's own machine, the variable may list several
             api_key = os.environ.get("OPWIRE_API_KEY", "").partition(",")[0]
-        self._url, self._device, self._repeats = url, device, Repeats()
+        self._url, self._device = url, device
         self._timeout = None if timeout is None or timeout > 1e9 else timeout
         self._options = {"api_key": api_key, "retries": retries, "verify": verify, "proxy": proxy}
         # Each is imported only if it is used: one loads the engine, and the other TLS and urllib3.
@@ -114,6 +114,7 @@ class Client:
             from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()
+        self._repeats = Repeats(self._transport, device)
 
     def divide(
         self, x: ArrayOperand, y: ArrayOperand, *, rounding_mode: RoundingMode | None = None
@@ -289,12 +290,19 @@ class Client:
         self, op: str, is_backward: bool, operands: Sequence[ArrayOperand], named: Document
     ) -> Document:
         values = *operands, *named.values()
-        form = is_backward, form_of(op), *named, *map(form_of, values)
-        if repeat := self._repeats.get(form):
-            return self._send(repeat.route, dict(zip(repeat.names, values), **repeat.lists))  # noqa: B905
-        route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
-        body = _body(fields, op)
-        return self._call(self._repeats.route_for(form, route, fields, body), fields, body)
+        form = is_backward, op if type(op) is str else object(), *named, *form_of(values)
+        if not (repeat := self._repeats.get(form)):
+            route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
+            body = _body(fields, op)
+            if not self._repeats.should_learn(form, fields, body):
+                return self._call(route, fields, body)
+            # A caller may give a tuple for a list.
+            lists = {name: value for name, value in body.items() if type(value) is list}
+            repeat = self._repeats.learn(form, Pattern(route, tuple(body), lists))
+        try:
+            return repeat(values, Deadline(self._timeout, self._clock))
+        except OpwireError as error:
+            raise error.with_traceback(None) from None
 
     def _call(self, route: Route, fields: Document, body: Document) -> Document:
         """Send the `body` of these `fields`, and store again any tensor that has been lost."""

@@ -4,12 +4,13 @@ Converting, checking and finding a plan take as long as a cheap kernel on a mega
 only on a call's *form*: its names, its numbers, and the dtypes and layouts of its arrays.
 """
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+import marshal
+from collections.abc import Hashable, Iterable
+from typing import Any
 
 import numpy as np
 
-from opwire._transport.calls import CALLS, Route
+from opwire._transport.calls import Pattern, Repeat, Transport
 from opwire_core.requests import Document
 
 MAX_FORMS = 64
@@ -17,70 +18,66 @@ MAX_FORMS = 64
 MAX_VALUES = 32
 """The most fields of a call that is remembered, and the most items of a list among them."""
 
-_SCALARS = frozenset({type(None), bool, int, float, complex, str})
+_EXACT = frozenset({type(None), bool, int, str})
+_SCALARS = _EXACT | {float, complex}
 
 
-def form_of(value: Any) -> Hashable:
-    """All of a value but an array's data.
+def form_of(values: Iterable[Any]) -> list[Hashable]:
+    """All of the values but the arrays' data.
 
     Anything but an array, a scalar or a short list of scalars gets a form that equals no other.
     """
-    kind: Any = type(value)
-    if kind is np.ndarray:
-        return value.dtype, value.shape, value.strides, value.flags.aligned
-    if kind in _SCALARS:
-        return kind, value
-    if kind in (list, tuple) and len(value) <= MAX_VALUES and _SCALARS.issuperset(map(type, value)):
-        return list, *map(form_of, value)
-    return object()
+    form: list[Hashable] = []
+    for value in values:
+        kind: Any = type(value)
+        if kind is np.ndarray:
+            form += value.dtype, value.shape, value.strides, value.flags.aligned
+        elif kind in _EXACT:
+            form += kind, value
+        elif kind in _SCALARS:
+            form.append(marshal.dumps(value, 2))  # its bits, since 0.0 equals -0.0
+        elif kind in (list, tuple) and len(value) <= MAX_VALUES and _are_scalars(value):
+            form.append(tuple(form_of(value)))
+        else:
+            form.append(object())
+    return form
 
 
-class Repeat(NamedTuple):
-    """How to send a call of a known form."""
+class Repeats(dict[Hashable, Repeat]):
+    """How to send the calls that one client has lately made more than once, by form."""
 
-    route: Route
-    names: tuple[str, ...]
-    """The field for each of the call's values."""
-    lists: Document
-    """The fields that are lists, to send in place of any tuples that the caller gives for them."""
+    def __init__(self, transport: Transport, device: str | None) -> None:
+        self._transport, self._device = transport, device
+        self._seen: set[Hashable] = set()
+        """Many forms come only once. They wait here, where they push out none that repeats."""
 
+    def should_learn(self, form: Hashable, fields: Document, body: Document) -> bool:
+        """Note a call whose `fields` have been converted to `body`.
 
-class Repeats(dict[Hashable, Repeat | None]):
-    """One client's recent calls, by form. Many come only once, so at first a form has None."""
-
-    def route_for(self, form: Hashable, route: Route, fields: Document, body: Document) -> Route:
-        """Note a call whose `fields` have been converted to `body`, and give the route to take.
-
-        It can be repeated only if the conversion changed none of them.
+        It is learnt when it comes again, and only if the conversion changed none of them.
         """
-        if len(body) > MAX_VALUES:
-            return route
-        if form not in self:
-            if len(self) >= MAX_FORMS:
-                self.clear()
-            self[form] = None
-        elif all(map(_is_unchanged, fields.values(), body.values())):
-            route = route._replace(memo={})
-            lists = {name: value for name, value in body.items() if type(value) is list}
-            self[form] = Repeat(route, tuple(body), lists)
-        return route
+        if form in self._seen:
+            return all(map(_is_unchanged, fields.values(), body.values()))
+        if len(self._seen) >= MAX_FORMS:
+            self._seen.clear()
+        if len(body) <= MAX_VALUES:
+            self._seen.add(form)
+        return False
 
-    def route_for_call(self, body: Document) -> Route:
-        """The route for a call of a named template of a few ops, which doesn't use the store."""
-        inputs, lengths = body["inputs"], body["parameters"].values()
-        form = (
-            body["template"],
-            body.get("device"),
-            *lengths,
-            *inputs,
-            *map(form_of, inputs.values()),
-        )
-        if repeat := self.get(form):
-            return repeat.route
-        return self.route_for(form, CALLS, inputs, inputs)
+    def learn(self, form: Hashable, pattern: Pattern) -> Repeat:
+        if len(self) >= MAX_FORMS:
+            self.clear()
+        if self._device is not None:
+            pattern = pattern._replace(fixed={"device": self._device, **pattern.fixed})
+        repeat = self[form] = self._transport.repeat(pattern)
+        return repeat
+
+
+def _are_scalars(values: Iterable[Any]) -> bool:
+    return _SCALARS.issuperset(map(type, values))
 
 
 def _is_unchanged(given: object, converted: object) -> bool:
     if isinstance(given, np.ndarray):  # Whether a mask needs converting depends on its data.
         return given is converted and given.dtype != np.bool_
-    return form_of(given) == form_of(converted)
+    return form_of([given]) == form_of([converted])

@@ -8,7 +8,9 @@ import ctypes
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,10 +55,13 @@ class Recycler:
         self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
-    def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
-        size = count * dtype.itemsize
-        if not (MIN_BYTES <= size <= MAX_BYTES and self._nbytes):
-            return np.empty(count, dtype)
+    def allocator(self, nbytes: int, dtype: np.dtype[Any]) -> Callable[[], Array]:
+        """A function that gives a new flat array of this size at each call."""
+        if MIN_BYTES <= nbytes <= MAX_BYTES and self._nbytes:
+            return partial(self._lend, nbytes, nbytes // dtype.itemsize, dtype)
+        return partial(np.empty, nbytes // dtype.itemsize, dtype)
+
+    def _lend(self, size: int, count: int, dtype: np.dtype[Any]) -> Array:
         block = self._take(size)
         # Through a memoryview, so that all later views of the array keep it alive, not the block.
         result = np.frombuffer(block, dtype, count)
@@ -68,7 +73,7 @@ class Recycler:
         """A copy of the array, in row-major order."""
         if not MIN_BYTES <= array.nbytes <= MAX_BYTES:
             return array.copy()
-        result = self.empty(array.size, array.dtype).reshape(array.shape)
+        result = self.allocator(array.nbytes, array.dtype)().reshape(array.shape)
         result[...] = array
         return result
 

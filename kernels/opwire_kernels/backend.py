@@ -25,6 +25,10 @@ Claim = Callable[[Collection[Slot]], None]
 """Makes these donated inputs safe to write over. It may replace their buffers with copies."""
 
 
+def claim_nothing(slots: Collection[Slot]) -> None:
+    """The `Claim` for a plan that has no donated inputs."""
+
+
 class Transfers(Protocol):
     """One program's use of a device. Work may lag behind the calls, until `finish`."""
 

@@ -16,12 +16,13 @@ from opwire_core.dtypes import Array, Number
 from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError, OutOfMemoryError
 from opwire_core.graph import Derived, TensorType
 from opwire_core.program import ParsedProgram
-from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers
+from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers, claim_nothing
 from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
 
 Inputs = Mapping[str, Any]
+Function = Callable[[Sequence[Any], StopCheck], dict[str, Array]]
 
 
 @dataclass(slots=True)
@@ -73,6 +74,11 @@ class Executable:
             place = None if slot is None else slots.setdefault(slot, len(slots))
             self.downloads.append(Download(name, type, place, slot in shared, slot in kept))
             shared.add(slot)
+
+    @property
+    def makes_each_output(self) -> bool:
+        """Whether each fetched value is a buffer of its own, which a task has written."""
+        return all(each.place is not None and not each.is_shared for each in self.downloads)
 
     def resized(self, plan: Plan) -> "Executable":
         """The same plan at other lengths."""
@@ -141,9 +147,7 @@ class Job:
         """The fetched arrays. The store changes only if all else has succeeded.
 
         The exception is donated tensors, which leave it just before a task first writes over one.
-
-        A job that doesn't use the store can run again, on other `inputs` with the same numbers and
-        the same dtypes, shapes and strides.
+        Any `inputs` stand in for the program's own, as in `as_function`.
         """
         executable = self.executable
         executable.executor.compile(check_stop)
@@ -162,15 +166,48 @@ class Job:
             self.store.update(self.owner, {id: self.stored[name] for name, id in claimed}, ())
             raise
         except MemoryError:
-            raise OutOfMemoryError(
-                f"the host has no room just now for the {self.peak_bytes} bytes this program needs"
-            ) from None
+            raise _no_room(self.peak_bytes) from None
         if kept or self.program.release or self.program.donate:
             self.store.update(
                 self.owner, kept, (*self.program.release, *self._donated_ids().values())
             )
         executable.last_duration = time.perf_counter() - started
         return arrays
+
+    def as_function(self, names: Sequence[str]) -> Function:
+        """For a job that doesn't use the store: a function that runs it on other arrays.
+
+        It takes values for these names, which must have the numbers, dtypes, shapes and strides of
+        the job's own. It keeps none of the job's arrays alive.
+        """
+        executable, plan = self.executable, self.executable.plan
+        if plan.order or executable.backend.device != "cpu" or not executable.makes_each_output:
+            job = replace(self, program=replace(self.program, inputs={}))
+            return lambda given, check: job.run(check, dict(zip(names, given, strict=True)))
+
+        # Nothing is moved, copied or reordered, so all but the executor's work is done just once.
+        execute, scalars = executable.executor.execute, executable.scalars(self.program.inputs)
+        tensors = [(slot, names.index(name)) for slot, name in plan.tensors.items()]
+        outputs = [
+            (name, slot, type.shape)
+            for name, (slot, type) in zip(executable.fetch, plan.outputs, strict=True)
+        ]
+        peak_bytes = self.peak_bytes
+
+        def run(given: Sequence[Any], check_stop: StopCheck) -> dict[str, Array]:
+            values: dict[Any, Buffer] = scalars.copy()
+            for slot, position in tensors:
+                values[slot] = given[position]
+            try:
+                execute(None, values, check_stop, claim_nothing)
+            except MemoryError:
+                raise _no_room(peak_bytes) from None
+            arrays = {}
+            for name, output, shape in outputs:
+                arrays[name] = values[output].reshape(shape)
+            return arrays
+
+        return run
 
     def _donated_ids(self) -> dict[str, str]:
         inputs: Inputs = self.program.inputs
@@ -242,3 +279,9 @@ class Job:
                 array = array.reshape(shape)
             arrays[each.name] = array
         return arrays
+
+
+def _no_room(nbytes: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the host has no room just now for the {nbytes} bytes this program needs"
+    )

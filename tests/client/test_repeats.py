@@ -1,6 +1,7 @@
 """A call that repeats an earlier one's form skips its checks, and must still answer for itself."""
 
 import weakref
+from itertools import combinations, count
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import opwire
 from opwire import _repeats
 from opwire._transport import embedded
+from opwire._transport.calls import Clock
 from opwire_kernels.engine import Engine
 
 TURNS = 3
@@ -38,6 +40,8 @@ def test_numbers_that_compare_equal_are_not_taken_for_each_other(client):
     x = np.int32([3])
     assert repeated(client.divide, x, 0.0) == np.inf
     assert client.divide(x, -0.0) == -np.inf
+    assert repeated(client.run, "complex", x.astype(float), 0.0).imag.tobytes() == bytes(8)
+    assert np.signbit(client.run("complex", x.astype(float), -0.0).imag)
     assert repeated(client.run, "add", x, 1).dtype == np.int32
     assert client.run("add", x, 1.0).dtype == np.float32
     repeated(client.roll, x, (1,), (0,))
@@ -89,8 +93,35 @@ def test_a_new_engine_prepares_a_repeated_call_for_itself(monkeypatch, preparati
 def test_few_forms_are_remembered():
     client = opwire.Client("")
     for divisor in range(3 * _repeats.MAX_FORMS):
-        client.divide(np.ones(1), divisor)
+        repeated(client.divide, np.ones(1), divisor)
     assert 0 < len(client._repeats) <= _repeats.MAX_FORMS
+    assert len(client._repeats._seen) <= _repeats.MAX_FORMS
+
+
+def test_calls_that_come_only_once_push_out_none_that_repeats(preparations):
+    client = opwire.Client("")
+    repeated(client.sgn, np.ones(1))
+    for divisor in range(3 * _repeats.MAX_FORMS):
+        client.divide(np.ones(1), divisor)
+    preparations.clear()
+    client.sgn(np.ones(1))
+    assert not preparations
+
+
+def test_results_that_no_task_makes_belong_to_the_caller_too(client):
+    x, g = np.arange(4.0), np.ones(4)
+    assert not np.shares_memory(repeated(client.run, "reshape", x, shape=[2, 2]), x)
+    grads = repeated(client.backward, "add", x, x, grad_out=g)
+    assert not any(np.shares_memory(*pair) for pair in combinations([g, *grads.values()], 2))
+    assert repeated(client.sgn, np.ones((0, 3))).shape == (0, 3)
+
+
+def test_a_repeated_call_keeps_its_timeout(monkeypatch):
+    client = opwire.Client("", timeout=60)
+    repeated(client.sgn, np.ones(1))
+    monkeypatch.setattr(client, "_clock", Clock(now=count(0, 100).__next__))
+    with pytest.raises(opwire.DeadlineExceededError):
+        client.sgn(np.ones(1))
 
 
 def test_a_small_read_of_tensors_repeats_with_its_own_data_numbers_and_lengths(preparations, rng):
@@ -103,8 +134,8 @@ def test_a_small_read_of_tensors_repeats_with_its_own_data_numbers_and_lengths(p
         check(rng.random(5), 0.0, 1)
     preparations.clear()
     check(rng.random(5), 0.0, 1)
-    check(rng.random(5), -0.0, 1)
     assert not preparations
+    check(rng.random(5), -0.0, 1)
     check(rng.random(5), 3.0, 1)
     check(rng.random(5), 0.0, 2)
     check(rng.random(6), 0.0, 1)

@@ -7,22 +7,26 @@ from opwire_core.recycling import Recycler
 COUNT = 1 << 20
 
 
+def empty(recycler, count, dtype):
+    return recycler.allocator(count * dtype.itemsize, dtype)()
+
+
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.complex64], ids=str)
 def test_a_block_is_reused_only_once_its_last_view_has_gone(dtype):
     recycler = Recycler(32 * COUNT)
-    view = recycler.empty(COUNT, dtype.numpy).reshape(2, -1).view(np.uint8)[:, ::2]
+    view = empty(recycler, COUNT, dtype.numpy).reshape(2, -1).view(np.uint8)[:, ::2]
     address = view.ctypes.data
-    other = recycler.empty(COUNT, dtype.numpy)
+    other = empty(recycler, COUNT, dtype.numpy)
     assert not np.shares_memory(view, other)
     del view
-    assert recycler.empty(2 * COUNT, dtype.numpy).ctypes.data != address
-    again = recycler.empty(COUNT, dtype.numpy)
+    assert empty(recycler, 2 * COUNT, dtype.numpy).ctypes.data != address
+    again = empty(recycler, COUNT, dtype.numpy)
     assert (again.ctypes.data, again.flags.writeable) == (address, True)
 
 
 def test_idle_blocks_are_bounded_in_bytes():
     recycler = Recycler(3 * COUNT)
-    arrays = [recycler.empty(COUNT, np.dtype(np.uint8)) for _ in range(5)]
+    arrays = [empty(recycler, COUNT, np.dtype(np.uint8)) for _ in range(5)]
     del arrays
     assert list(map(len, recycler._idle)) == [COUNT] * 3
 
@@ -38,14 +42,14 @@ def test_a_copy_is_row_major_and_shares_nothing():
 def test_arrays_of_ever_new_sizes_leave_few_blocks_behind():
     recycler = Recycler(100 * COUNT)
     for count in range(2 * COUNT, 2 * COUNT + 200_000, 1000):
-        assert recycler.empty(count, np.dtype(np.uint8)).size == count
+        assert empty(recycler, count, np.dtype(np.uint8)).size == count
     assert len(recycler._idle) <= 2
 
 
 def test_a_block_that_ctrl_c_has_lost_stops_counting():
     recycler, byte = Recycler(COUNT), np.dtype(np.uint8)
-    recycler.empty(COUNT, byte)
+    empty(recycler, COUNT, byte)
     recycler._idle.pop()
     for _ in range(2):
-        recycler.empty(COUNT, byte)
+        empty(recycler, COUNT, byte)
     assert len(recycler._idle) == 1

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Unpack
 
 from opwire._client import Client, ClientOptions
 from opwire._graph.server_copies import Ledger, ledger_of
+from opwire._repeats import form_of
 from opwire._transport import calls
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -97,9 +98,17 @@ class Connection:
 
     def call(self, body: Document, may_repeat: bool = False) -> Document:
         """Send a call of a template. One that `may_repeat` is small, and doesn't use the store."""
-        is_remembered = may_repeat and not self.is_remote
-        route = self.client._repeats.route_for_call(body) if is_remembered else calls.CALLS
-        return self._send(route, body)
+        if self.is_remote or not may_repeat:
+            return self._send(calls.CALLS, body)
+        repeats, inputs, lengths = self.client._repeats, body["inputs"], body["parameters"].values()
+        values = list(inputs.values())
+        form = body["template"], body.get("device"), *lengths, *inputs, *form_of(values)
+        if not (repeat := repeats.get(form)):
+            if not repeats.should_learn(form, inputs, inputs):
+                return self._send(calls.CALLS, body)
+            fixed = {name: value for name, value in body.items() if name != "inputs"}
+            repeat = repeats.learn(form, calls.Pattern(calls.CALLS, tuple(inputs), fixed, "inputs"))
+        return repeat(values, self._deadline(IS_OPTIONAL.get()))
 
     def store(self, arrays: Mapping[str, Array], device: str | None) -> None:
         """Store arrays under these IDs."""

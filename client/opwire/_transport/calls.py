@@ -34,23 +34,26 @@ class Route(NamedTuple):
     """The field that the reply must have, or None if the reply has no body."""
     read: Callable[[Document, Holdings], Request]
     """Parses a body as the server does on this route. The embedded transport calls it."""
-    memo: dict[Any, Any] | None = None
-    """Where a transport may keep what it has made of a body.
 
-    A route has one only if all its bodies are alike but for their data, and none uses the store.
-    """
-    inputs_field: str | None = None
-    """The field that has the arrays and numbers by name. None if the body itself has them."""
+
+class Pattern(NamedTuple):
+    """Calls that are alike but for the data in their arrays, and that don't use the store."""
+
+    route: Route
+    names: tuple[str, ...]
+    """The name of each value that such a call is given."""
+    fixed: Document
+    """The other fields of its body, and those that are sent in place of a value."""
+    values_field: str | None = None
+    """The field that has the values by name. None if the body itself has them."""
+
+    def body(self, values: Sequence[Any]) -> Document:
+        named = dict(zip(self.names, values, strict=True))
+        return ({self.values_field: named} if self.values_field else named) | self.fixed
 
 
 PROGRAMS = Route("POST", "/v1/programs", "outputs", lambda body, _: requests.read_program(body))
-CALLS = Route(
-    "POST",
-    "/v1/calls",
-    "outputs",
-    lambda body, held: read_call(held.templates, body),
-    inputs_field="inputs",
-)
+CALLS = Route("POST", "/v1/calls", "outputs", lambda body, held: read_call(held.templates, body))
 
 
 def op_route(op: str, is_backward: bool = False) -> Route:
@@ -139,10 +142,16 @@ class Deadline:
         (self._cancelled.wait if self._cancelled else self._clock.sleep)(seconds)
 
 
+Repeat = Callable[[Sequence[Any], Deadline], Document]
+"""Sends a call of a known `Pattern`, given its values."""
+
+
 class Transport(Protocol):
     """Carries calls to an engine, in this process or another. Safe for threads and forks."""
 
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document: ...
+
+    def repeat(self, pattern: Pattern) -> Repeat: ...
 
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]: ...
 

@@ -3,10 +3,19 @@
 import os
 import threading
 import time
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, cast
 
-from opwire._transport.calls import ON_REQUEST, Deadline, Holdings, Route, Timed, Topic
+from opwire._transport.calls import (
+    ON_REQUEST,
+    Deadline,
+    Holdings,
+    Pattern,
+    Repeat,
+    Route,
+    Timed,
+    Topic,
+)
 from opwire_core.calls import TABLE_BYTES, ParsedTemplate
 from opwire_core.catalog import describe_ops
 from opwire_core.dtypes import Array
@@ -18,7 +27,7 @@ from opwire_core.wire.timing import Stopwatch
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
-from opwire_kernels.job import Job
+from opwire_kernels.job import Function, Job
 from opwire_kernels.lru import Lru
 
 _engine: Engine | None = None
@@ -55,10 +64,6 @@ def _prepare(engine: Engine, route: Route, body: Document) -> tuple[Job, Reply]:
     job = engine.prepare(request.program)
     if job.executable.successor:
         job.executable.backend.meanwhile(job.executable.plan_ahead)
-    if route.memo is not None:
-        # The memo must not keep the caller's arrays alive, so each run is given its body's.
-        job.program = replace(job.program, inputs={})
-        route.memo[engine] = job, request.reply
     return job, request.reply
 
 
@@ -68,20 +73,31 @@ class Embedded:
         if on_request := ON_REQUEST.get():
             watch = Stopwatch()
         try:
-            known = route.memo and route.memo.get(engine)
-            job, reply = known or _prepare(engine, route, body or {})
+            job, reply = _prepare(engine, route, body or {})
             if watch:
                 watch.lap("plan")
                 job.executable.compiled(deadline.check)
                 watch.lap("compile")
-            if route.memo is None or body is None:
-                return reply(job.run(deadline.check))
-            inputs = body[route.inputs_field] if route.inputs_field else body
-            return reply(job.run(deadline.check, inputs))
+            return reply(job.run(deadline.check))
         finally:
             if on_request and watch:
                 watch.lap("run" if watch.seconds["compile"] else "plan")
                 on_request(Timed(f"{route.method} {route.path}", started, watch.seconds))
+
+    def repeat(self, pattern: Pattern) -> Repeat:
+        prepared: dict[Engine | None, tuple[Function, Reply]] = {}  # A fork gets a new engine.
+
+        def send(values: Sequence[Any], deadline: Deadline) -> Document:
+            if ON_REQUEST.get():
+                return self.send(pattern.route, pattern.body(values), deadline)
+            if (known := prepared.get(_engine)) is None:
+                engine = _shared_engine()
+                job, reply = _prepare(engine, pattern.route, pattern.body(values))
+                known = prepared[engine] = job.as_function(pattern.names), reply
+            run, reply = known
+            return reply(run(values, deadline.check))
+
+        return send
 
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
         return _shared_engine().info() if topic == "info" else describe_ops()

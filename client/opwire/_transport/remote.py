@@ -12,7 +12,16 @@ from typing import Any
 
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError
 
-from opwire._transport.calls import ON_REQUEST, Clock, Deadline, Route, Timed, Topic
+from opwire._transport.calls import (
+    ON_REQUEST,
+    Clock,
+    Deadline,
+    Pattern,
+    Repeat,
+    Route,
+    Timed,
+    Topic,
+)
 from opwire._transport.connections import Connection, Pieces, Pool, Request
 from opwire._transport.endpoint import Endpoint
 from opwire._transport.replies import GATEWAY_ERRORS, phases_of, read_reply
@@ -63,6 +72,9 @@ class Remote:
     def send(self, route: Route, body: Document | None, deadline: Deadline) -> Document:
         pieces = [] if body is None else frames.encode(body)
         return self._request(route.method, route.path, route.result_field, pieces, deadline)
+
+    def repeat(self, pattern: Pattern) -> Repeat:
+        return lambda values, deadline: self.send(pattern.route, pattern.body(values), deadline)
 
     def describe(self, topic: Topic, deadline: Deadline) -> dict[str, Any]:
         field = "limits" if topic == "info" else topic

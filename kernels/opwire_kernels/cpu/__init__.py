@@ -9,7 +9,7 @@ from opwire_core.dtypes import Array, uint8
 from opwire_core.graph import TensorType
 from opwire_core.recycling import Recycler
 from opwire_kernels.access import Access
-from opwire_kernels.backend import RECENT_KERNELS, StopCheck, Transfers
+from opwire_kernels.backend import RECENT_KERNELS, StopCheck, Transfers, claim_nothing
 from opwire_kernels.cpu import convolution, copies, indexing, matrices, regions, scans, sorting
 from opwire_kernels.cpu.executor import WAKING_WORK, CpuExecutor, Machine
 from opwire_kernels.cpu.kernel import Kernel
@@ -66,7 +66,7 @@ class CpuBackend:
         if work < WAKING_WORK or not array.flags.c_contiguous:
             return self._machine.memory.copy(array)
         values = {0: array}
-        _copier(self, array.nbytes).execute(None, values, lambda: None, lambda _: None)
+        _copier(self, array.nbytes).execute(None, values, lambda: None, claim_nothing)
         return values[1].view(array.dtype).reshape(array.shape)
 
     def meanwhile(self, chore: Callable[[], None]) -> None:

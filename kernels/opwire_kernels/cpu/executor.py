@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwire_core import pacing
+from opwire_core.dtypes import Array
 from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
 from opwire_kernels.cpu.dispatch import BLOCKS, FAULTED, FAULTS_AT, FRAME_AT, KERNELS, POSITION
 from opwire_kernels.cpu.kernel import FAULTS
-from opwire_kernels.cpu.linking import FIRST_INPUT, LinkedPlan, Sized
+from opwire_kernels.cpu.linking import LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.pool import Pool
@@ -48,6 +49,12 @@ class _Compiled(NamedTuple):
     """The code whose addresses the descriptors hold."""
 
 
+_Segment = tuple[list[tuple[int, Callable[[], Array]]], bool, int, list[int]]
+"""The blocks to allocate, each with its allocator; whether the donated inputs are to be claimed;
+the address just past the last command; and the blocks to free. A plain tuple unpacks fastest.
+"""
+
+
 class _Program(NamedTuple):
     run_commands: Code
     kernels: list[_Compiled]
@@ -55,8 +62,7 @@ class _Program(NamedTuple):
     """The address of each kernel's descriptors."""
     state: "array[int]"
     """What each run's state starts as. It ends with the words for faults, and then the frame."""
-    ends: list[int]
-    """For each segment, the address just past its last command."""
+    segments: list[_Segment]
 
 
 class CpuExecutor:
@@ -138,46 +144,52 @@ class CpuExecutor:
         state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
         state[FAULTS_AT], state[FRAME_AT] = faults, faults + linked.fault_words - FAULTS
         state[BLOCKS + ARENA] = id(_NO_ARENA)
-        ends = [commands + end * WORD for end in linked.ends]
-        self._program = _Program(compile((dispatch.run_commands,)), kernels, addresses, state, ends)
+        run_commands = compile((dispatch.run_commands,))
+        self._program = _Program(run_commands, kernels, addresses, state, self._segments(commands))
         return self._program
+
+    def _segments(self, commands: int) -> list[_Segment]:
+        linked, memory, segments = self._linked, self._machine.memory, []
+        for index, (own, end) in enumerate(zip(linked.segments, linked.ends, strict=True)):
+            sizes = {block: self._sizes[block] for block in own.allocates}
+            if index == 0 and linked.arena_bytes:
+                sizes[ARENA] = linked.arena_bytes
+            allocates = [
+                (block, memory.allocator(nbytes, linked.dtypes.get(block, _BYTE)))
+                for block, nbytes in sizes.items()
+            ]
+            overwrites = index == linked.first_overwriting
+            segments.append((allocates, overwrites, commands + end * WORD, own.frees))
+        return segments
 
     def execute(
         self, run: object, values: dict[Slot, Any], check_stop: StopCheck, claim: Claim
     ) -> None:
         # Two threads may each have compiled the plan, so this one holds on to the copy it runs.
         program, linked = self._program or self.compile(check_stop), self._linked
-        sizes, empty, state = self._sizes, self._machine.memory.empty, program.state[:]
-        for index, slot in enumerate(linked.inputs, BLOCKS + FIRST_INPUT):
-            state[index] = id(values[slot])
-        blocks = {}
-        if linked.arena_bytes:
-            blocks[ARENA] = empty(linked.arena_bytes, _BYTE)
-            state[BLOCKS + ARENA] = id(blocks[ARENA])
-
-        for index, segment in enumerate(linked.segments):
-            for block in segment.allocates:
-                dtype = linked.dtypes.get(block, _BYTE)
-                blocks[block] = empty(sizes[block] // dtype.itemsize, dtype)
+        state, blocks = program.state[:], {}
+        for slot, block in linked.inputs:
+            state[BLOCKS + block] = id(values[slot])
+        for allocates, overwrites, end, frees in program.segments:
+            for block, allocate in allocates:
+                blocks[block] = allocate()
                 state[BLOCKS + block] = id(blocks[block])
-            if index == linked.first_overwriting:
+            if overwrites:
                 check_stop()
                 claim(linked.overwritten)
                 for slot, block in linked.overwritten.items():
-                    blocks[block] = values[slot]
-                    state[BLOCKS + block] = id(values[slot])
-            end = program.ends[index]
+                    blocks[block] = values[slot].view(linked.dtypes.get(block, _BYTE))
+                    state[BLOCKS + block] = id(blocks[block])
             while state[POSITION] < end:
                 check_stop()
                 team = self._machine.pool.team() if self._is_shared else 0
                 program.run_commands.call(state.buffer_info()[0], end, team)
                 if state[FAULTED]:
                     raise self._error(state[FAULTED] - 1, state[state[FAULTS_AT] :])
-            for block in segment.frees:
+            for block in frees:
                 del blocks[block]
-        for slot, block, dtype in linked.results:
-            result = blocks[block]  # Only a donated input's block can have another dtype.
-            values[slot] = result if result.dtype is dtype else result.view(dtype)
+        for slot, block in linked.results:
+            values[slot] = blocks[block]
 
     def _error(self, number: int, words: Sequence[int]) -> Exception:
         faults = zip(self._kernels[number].kernel.errors, words, strict=False)

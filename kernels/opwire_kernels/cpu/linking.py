@@ -7,9 +7,8 @@ as long as its small temporaries fit their places in the arena.
 from array import array
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from itertools import count
+from typing import NamedTuple
 
 from opwire_core import pacing
 from opwire_kernels.cpu import dispatch
@@ -53,7 +52,8 @@ class LinkedPlan:
     def __init__(
         self, plan: Plan, kernels: Sequence[Sized], numbers: Sequence[int], growing: Container[int]
     ) -> None:
-        self.inputs = [*plan.tensors, *plan.scalars]
+        self.inputs = list(zip([*plan.tensors, *plan.scalars], count(FIRST_INPUT)))
+        """The slot and the block of each input."""
         self.overwritten: dict[Slot, int] = {}
         """The donated inputs that a task writes over, with their blocks."""
         self._interfaces = [each.interface for each in kernels]
@@ -76,12 +76,10 @@ class LinkedPlan:
         self.arena_bytes = (
             linker.allocator.arena_bytes and linker.allocator.arena_bytes + CACHE_LINE
         )
-        self.results: list[tuple[Slot, int, np.dtype[Any]]] = [
-            (slot, linker.places[slot].block, dtype)
-            for slot, dtype in linker.results.items()
-            if slot not in plan.tensors
+        self.results = [
+            (slot, linker.places[slot].block) for slot in linker.results if slot not in plan.tensors
         ]
-        self.dtypes = {block: dtype for _, block, dtype in self.results}
+        self.dtypes = {block: linker.results[slot] for slot, block in self.results}
         """The dtype of each block that ends as a result."""
         self.fault_words = max((len(each.kernel.errors) for each in kernels), default=0)
         self.frame_words = 1 + max(
@@ -100,7 +98,7 @@ class LinkedPlan:
             for block, occupants in self._occupants.items()
         }
         # A result may be kept for long, so it must not sit in a larger block.
-        exact = [*self.overwritten.items(), *(result[:2] for result in self.results)]
+        exact = [*self.overwritten.items(), *self.results]
         return sizes if all(sizes[block] == plan.nbytes[slot] for slot, block in exact) else None
 
     def note(self, buffer: Buffer, place: Place) -> None:
@@ -124,7 +122,7 @@ class _Linker:
         self._linked, self._plan = linked, plan
         self._kernels, self._numbers, self._growing = kernels, numbers, growing
         self.allocator = Allocator(FIRST_INPUT + len(linked.inputs))
-        self.places = {slot: Place(block) for block, slot in enumerate(linked.inputs, FIRST_INPUT)}
+        self.places = {slot: Place(block) for slot, block in linked.inputs}
         self.results = {slot: type.dtype.numpy for slot, type in plan.outputs if slot is not None}
         self.first_overwriting: int | None = None
         """The segment before which the donated inputs must be claimed."""

@@ -113,7 +113,8 @@ class Pool:
             with self._starting:
                 assert self._code
                 self._team = self._team or _Team(self.threads, *self._code)
-        self._team.avoid_this_core()
+        if sys.platform == "linux" and (core := _current_core()) != self._team.avoided:
+            self._team.avoid(core)
         return self._team.address
 
     def offer(self, chore: Callable[[], None]) -> None:
@@ -159,7 +160,7 @@ class _Team:
         self.dismiss = weakref.finalize(self, _dismiss, memory, locks[1:])
         self.dismiss.atexit = False
 
-        self._avoided: int | None = None
+        self.avoided: int | None = None
         self._ids: list[int] = []
         for index in range(1, threads):
             args = serve, memory, index, self.chores
@@ -167,10 +168,10 @@ class _Team:
             thread.start()
             self._ids.append(cast(int, thread.native_id))
 
-    def avoid_this_core(self) -> None:
+    def avoid(self, core: int) -> None:
         """Linux often wakes a thread on the core of its waker, where the two then take turns."""
-        if sys.platform == "linux" and (core := _current_core()) != self._avoided:
-            self._avoided = core
+        if sys.platform == "linux":
+            self.avoided = core
             others = os.sched_getaffinity(0) - {core}
             with suppress(OSError):  # there may be no others
                 for each in self._ids:
