@@ -9,12 +9,14 @@ from typing import Any
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops import along_axes, sums
-from opwire_kernels.arithmetic.complexes import Complex, Element, larger_part
+from opwire_kernels.arithmetic.complexes import Complex, Element, equals, larger_part
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.arithmetic.floats import bits_of, is_finite
-from opwire_kernels.arithmetic.scaled import Scaled, factors_between_checks
+from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.language import (
     Value,
+    Variable,
+    any_lane,
     constant,
     maximum,
     minimum,
@@ -22,6 +24,7 @@ from opwire_kernels.language import (
     recording,
     tree_leaves,
     tree_map,
+    when,
     where,
 )
 
@@ -47,8 +50,8 @@ class Reducer(ABC):
     @abstractmethod
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator: ...
 
-    def extend(self, a: Accumulator, b: Accumulator, dtype: DType) -> Accumulator:
-        """As `combine`, for a `b` of a few elements of `dtype`. It may leave work to `settle`."""
+    def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
+        """As `combine`, for a `b` of a few elements. It may leave work to `settle`."""
         return self.combine(a, b)
 
     def settle(self, accumulator: Accumulator) -> Accumulator:
@@ -101,7 +104,11 @@ class Mean(Sum):
 
 
 class Product(Reducer):
-    """Integers wrap. Floats are `Scaled` doubles, which are normalized once they drift far."""
+    """Integers wrap. Floats are `Scaled` doubles, which are normalized once they drift far.
+
+    A *near* mantissa is from 2**-127 to 2**129 in size. One that is near stays finite and normal
+    through `RUN` factors that are near too, or that a float32 can hold.
+    """
 
     def empty(self, dtype: DType) -> Accumulator:
         return self.single(number(1, dtype), number(0, dtypes.int64))
@@ -110,13 +117,16 @@ class Product(Reducer):
         if not (dtype := dtype_of(x)).inexact:
             return x
         factor = Scaled(convert(x, dtypes.widest(dtype)), number(0, dtypes.int64))
-        return self.settle(factor) if dtypes.real_part(dtype) is dtypes.float64 else factor
+        if dtypes.real_part(dtype) is not dtypes.float64:
+            return factor
+        is_far = where(equals(x, 0), 0, _drift(x, exponent_bits=11)) != 0
+        return rarely(is_far, Scaled.of, x, otherwise=factor)
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
         return self.settle(a * b)
 
-    def extend(self, a: Accumulator, b: Accumulator, dtype: DType) -> Accumulator:
-        return a * b if factors_between_checks(dtype) >= RUN else self.combine(a, b)
+    def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
+        return a * b
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         return (
@@ -126,17 +136,26 @@ class Product(Reducer):
         )
 
     def settle(self, x: Accumulator) -> Accumulator:
-        """The same number with a mantissa from 2**-255 to 2**257, unless it is 0 or not finite."""
+        """The same number with a near mantissa, unless it is 0 or not finite."""
         if not isinstance(x, Scaled):
             return x
-        part = larger_part(x.mantissa) if isinstance(x.mantissa, Complex) else x.mantissa
-        is_far = ((bits_of(part) - (768 << 52)) & (3 << 61)) != 0  # This tests the exponent's bits.
-        return rarely(is_far, _rescaled, x, otherwise=x)
+        # With the exponent's top bit ignored, 0, inf and NaN pass for near. So do sizes past
+        # 2**-895 and 2**897, but no run gets that far.
+        is_far = _drift(x.mantissa, exponent_bits=10) != 0
+        if isinstance(x.mantissa, Complex):  # Its smaller part may round, so other lanes stay.
+            return rarely(is_far, Scaled.normalize, x, otherwise=x)
+        settled = Variable(x)
+        with when(any_lane(is_far), is_rare=True):
+            settled.value = x.normalize()  # in all lanes, which puts off the next time
+        return settled.value
 
 
-def _rescaled(x: Scaled) -> Scaled:
-    own = Scaled.of(x.mantissa)
-    return Scaled(own.mantissa, own.exponent + x.exponent)
+def _drift(x: Element, exponent_bits: int) -> Value:
+    """An integer that is 0 where `x` is near, going by so many of the low bits of its exponent."""
+    part = larger_part(x) if isinstance(x, Complex) else x
+    above_least = bits_of(part) - ((1023 - 127) << 52)
+    drift: Value = above_least & (((1 << exponent_bits) - 256) << 52)
+    return drift
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ class _PassIo:
         """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
         if self._kind.takes_accumulators:
             return self.reducer.combine(a, b)
-        return self.reducer.extend(a, b, self._kind.source)
+        return self.reducer.extend(a, b)
 
     def write(
         self,

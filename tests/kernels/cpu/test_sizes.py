@@ -160,3 +160,21 @@ def test_a_product_of_the_least_and_greatest_singles_comes_back(layout):
         x = np.broadcast_to(factors[:, None], layout).copy()
         x[:, 0] *= -1
         assert (cpu.run("prod", x, axis=1) == -1).all()
+
+
+@pytest.mark.parametrize("layout", [(40, 300, 1), (2, 150, 21)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_a_product_keeps_its_range_beside_lines_that_are_zero_or_not_finite(layout, dtype):
+    """Each line's powers of two cancel, but sorted they first stray as far as they can."""
+    info, (outer, length, inner) = np.finfo(dtype), layout
+    lines = rng(0).integers(0, info.maxexp, (outer, inner, length // 3))
+    lines[..., ::2] = rng(1).choice([126, 127, min(129, info.maxexp - 1)], lines[..., ::2].shape)
+    deeper = rng(2).integers(0, info.nmant - 1, lines.shape)  # down to the subnormals
+    exponents = np.concatenate([lines, -lines - deeper, deeper], -1)
+    for ordered in exponents, np.sort(exponents), rng(3).permuted(exponents, axis=-1):
+        x, expected = np.ldexp(1.0, ordered).astype(dtype), np.ones((outer, inner), dtype)
+        for line, special in enumerate([0, np.nan] if "complex" in dtype else [0, np.nan, -np.inf]):
+            x.reshape(-1, length)[2 * line, 7 * line] = expected.flat[2 * line] = special
+        np.testing.assert_array_equal(
+            cpu.run("prod", x.transpose(0, 2, 1).copy(), axis=1), expected
+        )
