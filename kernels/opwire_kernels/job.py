@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ import numpy as np
 from opwire_core import conversion
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError, OutOfMemoryError
-from opwire_core.graph import Derived, TensorType
+from opwire_core.graph import Derived, Shape, TensorType
 from opwire_core.program import ParsedProgram
 from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers, claim_nothing
-from opwire_kernels.plans import Plan, Slot
+from opwire_kernels.plans import Order, Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
 
@@ -37,6 +38,8 @@ class Download:
     """Whether an input or an earlier value has that memory too."""
     is_kept: bool
     """Whether the store will."""
+    shaped: Callable[[Array], Array]
+    """Gives the flat array its shape."""
 
 
 @dataclass
@@ -68,11 +71,13 @@ class Executable:
         shared: set[Slot | None] = {*self.plan.tensors, *self.plan.scalars}
         kept = {slot for slot, _ in outputs[count:]}
         self.fetched_slots: dict[Slot, int] = {}
-        self.downloads = []
+        self.downloads: list[Download] = []
+        orders = dict(self.plan.orders)
         for name, (slot, type) in zip(self.fetch, outputs, strict=False):
             slots = self.fetched_slots
             place = None if slot is None else slots.setdefault(slot, len(slots))
-            self.downloads.append(Download(name, type, place, slot in shared, slot in kept))
+            shaped = _shaper(type.shape, orders.get(len(self.downloads)))
+            self.downloads.append(Download(name, type, place, slot in shared, slot in kept, shaped))
             shared.add(slot)
 
     @property
@@ -181,16 +186,16 @@ class Job:
         the job's own. It keeps none of the job's arrays alive.
         """
         executable, plan = self.executable, self.executable.plan
-        if plan.order or executable.backend.device != "cpu" or not executable.makes_each_output:
+        if executable.backend.device != "cpu" or not executable.makes_each_output:
             job = replace(self, program=replace(self.program, inputs={}))
             return lambda given, check: job.run(check, dict(zip(names, given, strict=True)))
 
-        # Nothing is moved, copied or reordered, so all but the executor's work is done just once.
+        # Nothing is moved or copied, so all but the executor's work is done just once.
         execute, scalars = executable.executor.execute, executable.scalars(self.program.inputs)
         tensors = [(slot, names.index(name)) for slot, name in plan.tensors.items()]
         outputs = [
-            (name, slot, type.shape)
-            for name, (slot, type) in zip(executable.fetch, plan.outputs, strict=True)
+            (each.name, slot, each.shaped)
+            for each, (slot, _) in zip(executable.downloads, plan.outputs, strict=True)
         ]
         peak_bytes = self.peak_bytes
 
@@ -203,8 +208,8 @@ class Job:
             except MemoryError:
                 raise _no_room(peak_bytes) from None
             arrays = {}
-            for name, output, shape in outputs:
-                arrays[name] = values[output].reshape(shape)
+            for name, output, shaped in outputs:
+                arrays[name] = shaped(values[output])
             return arrays
 
         return run
@@ -266,19 +271,20 @@ class Job:
         flat = run.finish([values[slot] for slot in executable.fetched_slots])
         for each in executable.downloads:
             array = np.empty(0, each.type.dtype.numpy) if each.place is None else flat[each.place]
-            shape = each.type.shape
             if each.is_shared and self.isolate:
                 array = array.copy()
             elif each.is_kept:
                 array = array.view()
                 array.flags.writeable = False
-            if order := executable.plan.order:
-                array = array.reshape([shape[axis] for axis in order])
-                array = array.transpose([order.index(axis) for axis in range(len(shape))])
-            else:
-                array = array.reshape(shape)
-            arrays[each.name] = array
+            arrays[each.name] = each.shaped(array)
         return arrays
+
+
+def _shaper(shape: Shape, order: Order | None) -> Callable[[Array], Array]:
+    if order is None:
+        return methodcaller("reshape", shape)
+    in_memory, axes = [shape[axis] for axis in order], list(map(order.index, range(len(shape))))
+    return lambda array: array.reshape(in_memory).transpose(axes)
 
 
 def _no_room(nbytes: int) -> OutOfMemoryError:

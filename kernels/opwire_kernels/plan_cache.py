@@ -33,7 +33,7 @@ from opwire_kernels.growth import guess_next_lengths
 from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
-from opwire_kernels.plans import Plan, Supports
+from opwire_kernels.plans import Order, Plan, Supports
 from opwire_kernels.tasks import Copy, Region, Rows, Task
 
 CACHE_BYTES = 128 << 20
@@ -230,7 +230,7 @@ def _plan(
     count = len(program.lengths)
     dimensions = iter(lengths[count:])
     signature: dict[str, TensorType | Number] = {}
-    orders: dict[str, tuple[int, ...]] = {}
+    orders: dict[str, Order] = {}
     exponents: dict[str, float] = {}
     for entry, given in zip(inputs, program.inputs.values(), strict=True):
         if isinstance(given, np.ndarray | StoredId):
@@ -245,7 +245,7 @@ def _plan(
             exponents |= {name: exponent} if exponent else {}
     wanted = *program.fetch, *(name for name, _ in program.keep)
     outputs, ranges = trace_with_ranges(signature, program.template.bind(lengths[:count]), wanted)
-    specialization = Specialization(orders, exponents, bool(program.keep), program.donate)
+    specialization = Specialization(orders, exponents, len(program.fetch), program.donate)
     return plan(outputs, specialization, supports), ranges
 
 
@@ -310,7 +310,7 @@ def _is_output(name: str, program: ParsedProgram) -> bool:
     return name in program.fetch or name in map(operator.itemgetter(0), program.keep)
 
 
-def _memory_order(array: Array) -> tuple[int, ...]:
+def _memory_order(array: Array) -> Order:
     """The order in which a job's `ravel("K")` takes the axes of a program's input."""
     return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
 

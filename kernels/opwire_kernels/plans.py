@@ -11,6 +11,9 @@ from opwire_kernels.tasks import Task
 Slot = int
 """The number of a buffer, or of a scalar."""
 
+Order = tuple[int, ...]
+"""How a tensor that is not row-major lies in memory: its axes, from the longest stride down."""
+
 Supports = Callable[[Task], bool]
 """A back end's answer to whether it runs an optional task. See `Backend.supports`."""
 
@@ -38,5 +41,5 @@ class Plan:
     donated: tuple[Slot, ...]
     """The inputs that the caller has given up."""
     operations: int
-    order: tuple[int, ...] | None = None
-    """The order in memory of every output's axes, if it is not row-major."""
+    orders: tuple[tuple[int, Order], ...] = ()
+    """The place and the order of each output that is not row-major."""

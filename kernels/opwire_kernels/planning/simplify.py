@@ -6,7 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Kind
-from opwire_core.graph import Node, Op, ancestors, input_, scalar
+from opwire_core.graph import Node, Op, ancestors, scalar
+from opwire_core.ops.along_axes import Ordering
 from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
 from opwire_core.ops.matrices import matmul
@@ -15,9 +16,10 @@ from opwire_core.ops.slices import put_slice, transpose
 from opwire_core.ops.sums import Reduction, mean, sum_
 from opwire_kernels.planning import lowering_rules, views, window_rules
 from opwire_kernels.planning.half_products import HalfProducts
+from opwire_kernels.planning.memory_orders import MemoryOrders
 from opwire_kernels.planning.padded_sums import PaddedSums
 from opwire_kernels.planning.views import storage
-from opwire_kernels.plans import Supports
+from opwire_kernels.plans import Order, Supports
 from opwire_kernels.tasks import AxisLayout, Matmul
 
 
@@ -32,12 +34,13 @@ _RULES = lowering_rules.RULES | window_rules.RULES
 
 
 def simplify(
-    outputs: Sequence[Node], orders: Mapping[str, Sequence[int]], supports: Supports
-) -> list[Node]:
+    outputs: Sequence[Node], fetched: int, orders: Mapping[str, Order], supports: Supports
+) -> tuple[list[Node], list[Order | None]]:
     """Equivalent outputs, with common subexpressions merged and steps that do nothing dropped.
 
     Ops that only move elements become views or tasks. A reduction's `attrs` become a `AxisLayout`.
-    `orders` has the axes of each input that is not row-major, from its longest stride down.
+    Those of the first outputs, which are `fetched`, may keep one of the inputs' `orders`. Such an
+    output is given with its axes in that order. The others are row-major, as the store needs.
     """
     replaced: dict[Node, Node] = {}
     merged: dict[Hashable, Node] = {}
@@ -58,25 +61,30 @@ def simplify(
     uses = Counter([*outputs, *[arg for node in nodes for arg in node.args]])
     halves = HalfProducts(replaced, uses, supports)
     padded = PaddedSums(replaced, uses, _rewrite)
+    in_memory = MemoryOrders(replaced, orders, _rewrite)
     products: set[Node] = set()
     """The nodes that are a matrix product which nothing else uses."""
     for node, step in zip(nodes, _steps(nodes), strict=True):
         args = tuple(map(replaced.__getitem__, node.args))
         new = Node(node.op, args, node.attrs, node.dtype, node.shape, step=step)
-        if joined := padded.rewrite(node):
-            replaced[node] = merge(joined)
-        elif node.op is input_ and node.attrs in orders:
-            replaced[node] = merge(views.in_order(new, orders[node.attrs]))
+        if special := padded.rewrite(node) or halves.rewrite(node) or in_memory.rewrite(node):
+            replaced[node] = merge(special)
         elif node.op is put_slice and node.size:
             replaced[node] = merge(lowering_rules.put_slice(new, uses[node.args[0]] == 1))
         elif node.op is transpose and node.args[0] in products and _swaps_last_two(node.attrs):
             replaced[node] = merge(lowering_rules.transposed_product(args[0]))
         else:
-            replaced[node] = merge(halves.rewrite(node) or _rewrite(new))
+            replaced[node] = merge(_rewrite(new))
         is_product = isinstance(replaced[node].attrs, Matmul) and uses[node] == 1
         if is_product and (node.op is matmul or node.args[0] in products):
             products.add(node)
-    return [merge(views.dense(replaced[node])) for node in outputs]
+    kept = [in_memory.of_nodes.get(node) for node in outputs[:fetched]]
+    kept += [None] * (len(outputs) - fetched)
+    turned = [
+        views.permuted(replaced[node], order) if order else replaced[node]
+        for node, order in zip(outputs, kept, strict=True)
+    ]
+    return [merge(views.dense(each)) for each in turned], kept
 
 
 def _swaps_last_two(order: Sequence[int]) -> bool:
@@ -128,6 +136,11 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
         return _copy(x, node)
     if op in (sum_, mean) and _is_cast_from_float32(x):  # These add float32 in float64 anyway.
         x = x.args[0]
+    is_exact = isinstance(op, Ordering) or not (x.dtype.inexact or node.dtype.inexact)
+    if is_exact and (order := views.order_in_memory(x)):  # Any order gives the same result.
+        axes = sorted(map(order.index, node.attrs))
+        turned = op.over(views.permuted(x, order), axes, node.dtype)
+        return views.unpermuted(_rewrite_reduction(turned, op), order)
     # The axes that are reduced move up to the last of them, and so become one.
     last = max(reduced, default=-1)
     outer = [axis for axis in range(last) if axis not in reduced]

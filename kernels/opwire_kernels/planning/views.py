@@ -66,8 +66,8 @@ def rearranged(x: Node, change: Callable[[Access], Access | None], shape: Shape)
 
     `change` takes an access with the axes of `x`, and gives the new access or None.
     """
-    reshaped = access_of(x).reshaped(x.shape)
-    if (access := reshaped and change(reshaped)) is None:
+    own = access_of(x).reshaped(x.shape)
+    if (access := own and change(own)) is None:
         x, access = dense(x), change(Access.dense(x.shape))
     assert access is not None
     return _view(storage(x), access, shape)
@@ -85,14 +85,26 @@ def permuted(x: Node, order: Sequence[int]) -> Node:
     shape = tuple(x.shape[axis] for axis in order)
     longer = [axis for axis in order if x.shape[axis] > 1]
     if longer == sorted(longer):
-        return _view(storage(x), access_of(x), shape)
+        return reshaped(x, shape)
     return rearranged(x, lambda access: access.permuted(order), shape)
 
 
-def in_order(x: Node, order: Sequence[int]) -> Node:
-    """An input as a view of its buffer, whose axes lie in memory in this order."""
-    buffer = Node(x.op, (), x.attrs, x.dtype, tuple(x.shape[axis] for axis in order))
-    return permuted(buffer, [order.index(axis) for axis in range(len(order))])
+def unpermuted(x: Node, order: Sequence[int]) -> Node:
+    return permuted(x, [order.index(axis) for axis in range(len(order))])
+
+
+def reshaped(x: Node, shape: Shape) -> Node:
+    return _view(storage(x), access_of(x), shape)
+
+
+def order_in_memory(x: Node) -> list[int] | None:
+    """For a view that only permutes its buffer's axes: its own, from the longest stride down."""
+    if x.op is not view or x.size != storage(x).size or x.attrs.is_contiguous:
+        return None
+    if (access := x.attrs.reshaped(x.shape)) is None:
+        return None
+    order = sorted(range(len(x.shape)), key=lambda axis: -access.axes[axis].stride)
+    return order if access.permuted(order).is_contiguous else None
 
 
 def broadcastable(x: Node, shape: Shape) -> Node:
@@ -120,7 +132,7 @@ def _sliced(x: Node, node: Node) -> Node:
 
 
 def _relabelled(x: Node, node: Node) -> Node:
-    return _view(storage(x), access_of(x), node.shape)
+    return reshaped(x, node.shape)
 
 
 MOVES: dict[Op, Callable[[Node, Node], Node]] = {

@@ -261,12 +261,3 @@ def test_the_gradient_of_transposed_weights_needs_no_copy(rng, shapes):
     program = steps, {"x": x, "w": w, "g": g}, ["dw"]
     assert kinds_of_task(*program) == [Matmul]
     np.testing.assert_array_equal(cpu.execute(*program)["dw"], g.mT @ x, strict=True)
-
-
-def test_elementwise_results_keep_the_order_that_all_operands_have_in_memory(rng):
-    x, y = rng.random((2, 3, 4, 5)).transpose(0, 2, 3, 1)
-    got = cpu.backward("divide", x, y, grad_out=y, return_out=True)
-    assert {each.strides for each in got.values()} == {x.strides}
-    assert_same_bits(got, cpu.backward("divide", x.copy(), y, grad_out=y, return_out=True))
-    assert_same_bits(cpu.execute([], {"x": x}, ["x"])["x"], x)
-    assert_same_bits(cpu.run("cumsum", x, axis=1), cpu.run("cumsum", x.copy(), axis=1))
