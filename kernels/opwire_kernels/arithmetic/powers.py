@@ -3,9 +3,11 @@
 import math
 import sys
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
 from operator import or_
 
+from opwire_core.dtypes import float64
 from opwire_core.ops import powers
 from opwire_kernels import language
 from opwire_kernels.arithmetic import complex_functions as c
@@ -23,6 +25,7 @@ from opwire_kernels.arithmetic.floats import (
 )
 from opwire_kernels.arithmetic.pairs import exact_product, exact_sum
 from opwire_kernels.arithmetic.scaled import Scaled, unscale_parts
+from opwire_kernels.arithmetic.series import economized, polynomial
 from opwire_kernels.arithmetic.table import arithmetic_of
 from opwire_kernels.language import (
     Value,
@@ -107,9 +110,24 @@ def _root(x: Value) -> Element:
 
 
 def _reciprocal_root(x: Value) -> Element:
-    """`x ** -0.5`. One Newton step corrects the roundings of the root and the quotient."""
-    plain = _newton_step(x, 1 / language.sqrt(x))
+    """`x ** -0.5` by multiplications alone, which are quicker than a root and a quotient.
+
+    A float's bits are nearly its logarithm, so halving and negating them gives a guess within 3.5%.
+    """
+    format = format_of(x)
+    offset = round(math.ldexp(1.5 * (format.bias - 0.045), format.fraction_bits))
+    guess = (offset - (bits_of(x) >> 1)).view(x.dtype)
+    series = economized(_reciprocal_root_term, -0.07, 0.07, 3)
+    rough = guess * polynomial(fma(-(x * guess), guess, 1), series)  # to 19 bits
+    if x.dtype is float64:
+        rough = fma(rough * 0.5, fma(-(x * rough), rough, 1), rough)
+    plain = _newton_step(x, rough)
     return rarely(~e.is_positive_normal(x), _any_reciprocal_root, x, otherwise=plain)
+
+
+def _reciprocal_root_term(k: int) -> Fraction:
+    """A coefficient of `(1 - t) ** -0.5`, in powers of `t`."""
+    return Fraction(math.comb(2 * k, k), 4**k)
 
 
 def _any_reciprocal_root(x: Value) -> Element:
@@ -118,6 +136,7 @@ def _any_reciprocal_root(x: Value) -> Element:
 
 
 def _newton_step(x: Value, rough: Value) -> Value:
+    """Its residual is exact, so the result is all but rounded to nearest."""
     root = exact_product(x, rough)
     return fma(rough * 0.5, fma(-root.low, rough, fma(-root.high, rough, 1)), rough)
 

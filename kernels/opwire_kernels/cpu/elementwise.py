@@ -43,7 +43,14 @@ def vectors_for(formula: Formula) -> int:
     return vectors // 2 if any(each.work.kind is Kind.COMPLEX for each in long) else vectors
 
 
-def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes: int) -> None:
+def lanes_allowed(vectors: int, width: int) -> int:
+    """The most elements of a turn of the loop. A row's last turn may be nearly all waste."""
+    return MAX_LANES if vectors > 1 and width >= 8 * MAX_LANES else MAX_LANES // 2
+
+
+def arithmetic(
+    target: Target, formula: Formula, vectors: int, most_lanes: int, *stream_itemsizes: int
+) -> None:
     """Takes pointers to the inputs, the outputs and the faults; a row's width; and some jumps.
 
     The elements are seen as rows of that width. At the end of each row, an input's address moves
@@ -53,7 +60,7 @@ def arithmetic(target: Target, formula: Formula, vectors: int, *stream_itemsizes
     Last come pointers to any *streams*: tensors that it prefetches as it goes, in place of its own.
     """
     stage = Stage()
-    lanes = min(_lanes(target, formula) * vectors, MAX_LANES)
+    lanes = min(_lanes(target, formula) * vectors, most_lanes)
     is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
     is_cheap &= not any(map(calls_subroutine, formula.instructions))
     origins = [stage.pointer() for _ in formula.inputs]

@@ -9,7 +9,7 @@ from opwire_core.dtypes import DType
 from opwire_kernels.language.recording import Function, Statement
 
 ENTRY = "kernel"
-MAX_LANES = 32
+MAX_LANES = 64
 _SLOT = 8 * MAX_LANES
 """The bytes of a stack slot. A subroutine reads each argument from one, and writes each result."""
 

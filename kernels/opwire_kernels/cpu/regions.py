@@ -15,7 +15,7 @@ from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves, reductions
-from opwire_kernels.cpu.elementwise import arithmetic, vectors_for
+from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
@@ -282,7 +282,8 @@ class _KernelBuilder:
                 self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
             pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
             numbers = [values.width, *map(values.jumps.__getitem__, part.reads)]
-            tiles.add((arithmetic, part.formula, part.vectors), pointers, numbers)
+            most_lanes = lanes_allowed(part.vectors, values.width)
+            tiles.add((arithmetic, part.formula, part.vectors, most_lanes), pointers, numbers)
             if part.guards:
                 faults = faults.plus(WORD * part.guards)
             self._work += region.size * part.cost
