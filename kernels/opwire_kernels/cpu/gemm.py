@@ -36,7 +36,9 @@ HEIGHT, SHORT_HEIGHT = 6, 4
 NARROW_BYTES = 128
 """A result whose rows are no longer than this gets strips of this width at most."""
 SMALL_BYTES = 128 << 10
-"""The most that the three matrices of a unit may take, for it to prefetch those of the next."""
+"""The most that the three matrices of a unit may take, for it to prefetch the next operands."""
+UNPACKED_BYTES = 32 << 10
+"""A panel of whole strips that spans no more than this is read where it lies."""
 _BAND = 16 * HEIGHT
 """How many rows of a column-major `x` are packed side by side."""
 _UNROLL = 4
@@ -62,7 +64,6 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
 
     for unit in units(product):
         line_bytes = (unit.step + _SLACK) * size
-        strip = Matrix(dtype, unit.scratch, width * size, size)
         elements = (unit.rows + unit.columns) * unit.depth + unit.rows * unit.columns
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
@@ -70,12 +71,12 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
             row_of_x = _readable_rows(target, product, x, unit.rows, depth, packed_x, line_bytes)
             for panel in loop(0, unit.columns, unit.panel):
                 columns = minimum(unit.columns - panel, unit.panel)
-                pack = _pack_rows if product.y_is_row_major else pack_columns
-                pack(unit.y.from_(start, panel), depth, columns, strip, line_bytes, width, lanes)
+                y = unit.y.from_(start, panel)
+                strip_at = _readable_strips(product, unit, y, depth, columns, width, lanes)
 
                 for row, is_short in _rows_of_tiles(unit.rows):
                     with when(elements * size <= SMALL_BYTES):
-                        _prefetch_next_matrices(product, unit, (row + HEIGHT - 1) // HEIGHT)
+                        _prefetch_next_operands(product, unit, (row + HEIGHT - 1) // HEIGHT)
                     # Rows past the end repeat the last row, and are not stored.
                     left = [row_of_x(minimum(row + at, unit.rows - 1)) for at in range(HEIGHT)]
                     following = [row_of_x(row + HEIGHT + at) for at in range(HEIGHT)]
@@ -83,8 +84,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                         # Each tile fetches a part of the rows of `x` that come next.
                         for each in following if product.x_is_row_major else ():
                             prefetch(each.at(0, column))
-                        right = strip._replace(address=strip.address + column * line_bytes)
-                        out = unit.out.from_(row, panel + column)
+                        right, out = strip_at(column), unit.out.from_(row, panel + column)
                         extent = unit.rows - row, columns - column, depth
                         for needed, own in (~is_short, left), (is_short, left[:SHORT_HEIGHT]):
                             with when(needed):
@@ -119,6 +119,27 @@ def _readable_rows(
     return in_its_strip
 
 
+def _readable_strips(
+    product: Product, unit: Unit, y: Matrix, depth: Value, columns: Value, width: int, lanes: int
+) -> Callable[[Value], Matrix]:
+    """Pack a panel of `y`, unless that would not pay. Gives the strip that starts at a column."""
+    dtype, size = product.dtype, product.dtype.itemsize
+    strip = Matrix(dtype, unit.scratch, width * size, size)
+    column_bytes = (unit.step + _SLACK) * size
+    if not (product.y_is_row_major and product.y is dtype):
+        pack = _pack_rows if product.y_is_row_major else pack_columns
+        pack(y, depth, columns, strip, column_bytes, width, lanes)
+    else:
+        stays = (depth * y.row_step <= UNPACKED_BYTES) & ((columns & (width - 1)) == 0)
+        with when(~stays):
+            _pack_rows(y, depth, columns, strip, column_bytes, width, lanes)
+        address, row_step, column_bytes = where(
+            stays, (y.address, y.row_step, size), (strip.address, strip.row_step, column_bytes)
+        )
+        strip = Matrix(dtype, address, row_step, size)
+    return lambda column: strip._replace(address=strip.address + column * column_bytes)
+
+
 def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
     """Loop down a unit. Yields the first row of each row of tiles, and whether those are short."""
     following = Variable(constant(0, int64))
@@ -131,15 +152,15 @@ def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
         yield row, is_short
 
 
-def _prefetch_next_matrices(product: Product, unit: Unit, part: Value) -> None:
+def _prefetch_next_operands(product: Product, unit: Unit, part: Value) -> None:
     """Small matrices are used too briefly to hide their own loads, so each fetches the next.
 
     Each row of tiles fetches one part.
     """
-    shapes = (unit.rows, unit.depth), (unit.depth, unit.columns), (unit.rows, unit.columns)
-    orders = product.x_is_row_major, product.y_is_row_major, True
+    shapes = (unit.rows, unit.depth), (unit.depth, unit.columns)
+    orders = product.x_is_row_major, product.y_is_row_major
     parts = (unit.rows + (HEIGHT - 1)) // HEIGHT
-    for own, step, shape, by_rows in zip(unit[:3], unit.batch_steps, shapes, orders, strict=True):
+    for own, step, shape, by_rows in zip(unit[:2], unit.batch_steps, shapes, orders, strict=True):
         lines, length = shape if by_rows else shape[::-1]
         pitch, share = own.row_step if by_rows else own.column_step, (lines + parts - 1) // parts
         for line in loop(part * share, minimum((part + 1) * share, lines)):

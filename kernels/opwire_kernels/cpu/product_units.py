@@ -103,8 +103,8 @@ class Unit(NamedTuple):
     step: Value
     panel: Value
     scratch: Value
-    batch_steps: tuple[Value, Value, Value]
-    """The bytes from `x`, `y` and `out` to those of the next matrix in the batch, as a rule."""
+    batch_steps: tuple[Value, Value]
+    """The bytes from `x` and `y` to those of the next matrix in the batch, as a rule."""
 
 
 def units(product: Product) -> Iterator[Unit]:
@@ -136,7 +136,7 @@ def units(product: Product) -> Iterator[Unit]:
             step,
             panel,
             scratch,
-            (first_x_step, first_y_step, rows * columns * size),
+            (first_x_step, first_y_step),
         )
 
 

@@ -27,6 +27,9 @@ SHAPES = [
     (7, 9001, 70),  # these three are cut into parts of unequal depth
     (3, 2051, 530),
     (1, 70001, 17),
+    (13, 21, 64),  # in these three, `y` is whole strips that need no packing
+    (7, 9, 384),
+    (9, gemm.DEPTH + 5, 32),
 ]
 
 
