@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, RUN, Accumulator, accumulator_dtypes
+from opwire_kernels.cpu.kernel import SCRATCH
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
+    AHEAD,
     WORD,
     ActiveLanes,
     active_mask,
@@ -91,10 +93,19 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
         return Tiling(1, outer, plane, tile // plane, plane, tile // plane * plane)
     if inner == 1:
         return Tiling(outer, length, 1, tile, 1, tile)
-    if only_reduces and inner > _PANEL:
-        return Tiling(outer, length, inner, chunk_length(layout), _PANEL, _PANEL_ROWS * inner)
+    if only_reduces and (inner > _PANEL or _is_streamed(layout)):
+        rows = RUN if _is_streamed(layout) else _PANEL_ROWS
+        return Tiling(outer, length, inner, chunk_length(layout), min(inner, _PANEL), rows * inner)
     rows = max(tile // inner, 1)
     return Tiling(outer, length, inner, chunk_length(layout), min(inner, tile), rows * inner)
+
+
+def _is_streamed(layout: AxisLayout) -> bool:
+    """Whether columns are so large that they wait on memory.
+
+    They are then read a run of rows at a time, while the next run is prefetched.
+    """
+    return layout.size >= 2 << 20 and layout.inner > _PANEL // 4
 
 
 def add_reduction(
@@ -117,7 +128,9 @@ def add_reduction(
         columns = min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES
         open_accumulators = tiles.scratch(columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
-        tiles.add((_down_columns, kind, known_width), [*pointers, open_accumulators], numbers)
+        prefetches = _is_streamed(layout) and pointers[0].buffer != SCRATCH
+        spec = _down_columns, kind, known_width, prefetches
+        tiles.add(spec, [*pointers, open_accumulators], numbers)
 
 
 class _PassIo:
@@ -151,10 +164,10 @@ class _PassIo:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return self.reducer.single(next_part(source), position)
 
-    def prefetch(self, index: Value, lanes: int) -> None:
+    def prefetch(self, index: Value, lanes: int, ahead: int = AHEAD) -> None:
         if not self._kind.takes_accumulators:
             size = self._kind.source.itemsize
-            prefetch_ahead(self._sources[0] + index * size, lanes * size)
+            prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead)
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
         """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
@@ -267,7 +280,7 @@ def _fold_together(io: _PassIo, address: Value, slot: int, count: Value) -> None
         left.value = (left.value + 1) >> 1
 
 
-def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
+def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetches: bool) -> None:
     """Each column has a lane. Rows of a known width are each one vector, and need no mask."""
     stage = Stage()
     io = _PassIo(stage, kind)
@@ -284,6 +297,8 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None) -> None:
         active: ActiveLanes | None,
     ) -> None:
         def read(row: Value) -> Accumulator:
+            if prefetches:
+                io.prefetch(first + (row + RUN) * inner, lanes, ahead=0)
             return io.read(first + row * inner, position + row, lanes, active)
 
         in_runs = height & -RUN

@@ -29,6 +29,8 @@ from opwire_kernels.language.recording import current
 from opwire_kernels.language.values import add
 
 WORD = 8
+AHEAD = 2048
+"""How many bytes ahead of itself a loop prefetches, as a rule."""
 
 
 class ActiveLanes(NamedTuple):
@@ -169,7 +171,7 @@ def prefetch(address: Value) -> None:
     _effect("prefetch", address)
 
 
-def prefetch_ahead(address: Value, nbytes: int, ahead: int = 2048) -> None:
+def prefetch_ahead(address: Value, nbytes: int, ahead: int = AHEAD) -> None:
     """For a loop that takes `nbytes` at each turn: fetch what it will take `ahead` bytes later.
 
     The CPU's own prefetcher starts anew at each page.

@@ -105,6 +105,13 @@ def test_wide_columns_are_reduced_in_panels(op, layout):
     assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
 
 
+@pytest.mark.parametrize("layout", [(2, 3503, 301), (1, 1027, 2085)], ids=str)
+def test_columns_that_are_streamed_from_memory_give_the_bits_of_a_few(layout):
+    x = rng(0).normal(size=layout)
+    few = [cpu.run("sum", part, axis=1) for part in np.array_split(x, 3, axis=2)]
+    assert_same_bits(cpu.run("sum", x, axis=1), np.concatenate(few, axis=1))
+
+
 @pytest.mark.parametrize("op", ["sum", "mean"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_singles_that_are_widened_and_summed_in_one_program_give_the_same_bits(op, axis):
