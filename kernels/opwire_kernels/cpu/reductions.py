@@ -117,19 +117,19 @@ def add_reduction(
     """
     numbers = [layout.length, layout.inner, chunk_length(layout), count]
     accumulator_bytes = WORD * len(accumulator_dtypes(kind.op, kind.source))
+    reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
     if layout.inner == 1 and layout.length < LANES:
         # Only a large reduction is worth compiling a kernel for its own length.
         known_length = layout.length if layout.size >= FUSED_SIZE else None
         tiles.add((_along_short_rows, kind, known_length), pointers, [count, layout.length])
     elif layout.inner == 1:
         unfolded = tiles.scratch(_BATCH * _SPILLED_LANES * accumulator_bytes)
-        tiles.add((_along_rows, kind), [*pointers, unfolded], numbers)
+        tiles.add((_along_rows, kind, reads_memory), [*pointers, unfolded], numbers)
     else:
         columns = min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES
         open_accumulators = tiles.scratch(columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
-        prefetches = _is_streamed(layout) and pointers[0].buffer != SCRATCH
-        spec = _down_columns, kind, known_width, prefetches
+        spec = _down_columns, kind, known_width, reads_memory and _is_streamed(layout)
         tiles.add(spec, [*pointers, open_accumulators], numbers)
 
 
@@ -165,9 +165,8 @@ class _PassIo:
         return self.reducer.single(next_part(source), position)
 
     def prefetch(self, index: Value, lanes: int, ahead: int = AHEAD) -> None:
-        if not self._kind.takes_accumulators:
-            size = self._kind.source.itemsize
-            prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead)
+        size = self._kind.source.itemsize
+        prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead)
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
         """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
@@ -210,7 +209,7 @@ def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> N
             io.write(first + row, accumulator.value, count, lanes)
 
 
-def _along_rows(target: Target, kind: Pass) -> None:
+def _along_rows(target: Target, kind: Pass, prefetches: bool) -> None:
     """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
     stage = Stage()
     io = _PassIo(stage, kind)
@@ -224,7 +223,8 @@ def _along_rows(target: Target, kind: Pass) -> None:
 
     def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
         def read(at: Value, active: ActiveLanes | None = None) -> Accumulator:
-            io.prefetch(first + at, LANES)
+            if prefetches:
+                io.prefetch(first + at, LANES)
             return io.read(first + at, position + at + numbers, LANES, active)
 
         lanes = Variable(io.empty, LANES)
