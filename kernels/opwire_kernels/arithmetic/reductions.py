@@ -126,7 +126,9 @@ class Product(Reducer):
         return self.settle(a * b)
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        return a * b
+        """A complex product is settled at once, or its smaller part might underflow meanwhile."""
+        is_complex = isinstance(a, Scaled) and isinstance(a.mantissa, Complex)
+        return self.combine(a, b) if is_complex else a * b
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         return (
@@ -151,7 +153,7 @@ class Product(Reducer):
 
 
 def _drift(x: Element, exponent_bits: int) -> Value:
-    """An integer that is 0 where `x` is near, going by so many of the low bits of its exponent."""
+    """An integer that is 0 where `x` is near. It compares only the low `exponent_bits` of 11."""
     part = larger_part(x) if isinstance(x, Complex) else x
     above_least = bits_of(part) - ((1023 - 127) << 52)
     drift: Value = above_least & (((1 << exponent_bits) - 256) << 52)

@@ -57,6 +57,8 @@ def arithmetic(
     on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input that
     is uniform is read once for each row.
 
+    A turn of the loop takes so many `vectors`, but no more elements than `most_lanes`.
+
     Last come pointers to any *streams*: tensors that it prefetches as it goes, in place of its own.
     """
     stage = Stage()

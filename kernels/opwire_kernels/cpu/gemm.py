@@ -1,8 +1,8 @@
 """The kernel that multiplies two matrices, blocked for the caches in the way of Goto and BLIS.
 
-A panel of `y` is packed into strips, and stays in the second-level cache. A few rows of `x` at a
-time stay in the first-level cache, and meet each strip in turn. Each meeting makes one tile of the
-result, whose sums are all in registers.
+A panel of `y` is packed into strips, unless it is small, and stays in the second-level cache. A few
+rows of `x` at a time stay in the first-level cache, and meet each strip in turn. Each meeting makes
+one tile of the result, whose sums are all in registers.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -211,7 +211,7 @@ def sum_products(
     depth: Value,
     width: int,
 ) -> list[list[Variable[Element]]]:
-    """The sums of a tile, in registers: for each row of `x`, the vectors across a packed strip.
+    """The sums of a tile, in registers: for each row of `x`, the vectors across a strip.
 
     Term `k + ahead` of a row lies `offset_of(k, ahead)` bytes after the address in `rows`.
     """

@@ -170,12 +170,10 @@ class _Team:
 
     def avoid(self, core: int) -> None:
         """Linux often wakes a thread on the core of its waker, where the two then take turns."""
-        if sys.platform == "linux":
-            self.avoided = core
-            others = os.sched_getaffinity(0) - {core}
-            with suppress(OSError):  # there may be no others
-                for each in self._ids:
-                    os.sched_setaffinity(each, others)
+        self.avoided, others = core, os.sched_getaffinity(0) - {core}
+        with suppress(OSError):  # there may be no others
+            for each in self._ids:
+                os.sched_setaffinity(each, others)
 
 
 def _work(serve: Code, memory: Any, thread: int, chores: deque[Callable[[], None]]) -> None:

@@ -57,6 +57,8 @@ _SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
 _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
+_STREAMED = 2 << 20
+"""The elements from which a reduction of columns waits on memory."""
 _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
 
@@ -101,11 +103,8 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
 
 
 def _is_streamed(layout: AxisLayout) -> bool:
-    """Whether columns are so large that they wait on memory.
-
-    They are then read a run of rows at a time, while the next run is prefetched.
-    """
-    return layout.size >= 2 << 20 and layout.inner > _PANEL // 4
+    """Whether columns are read a run of rows at a time, while the next run is prefetched."""
+    return layout.size >= _STREAMED and layout.inner > _PANEL // 4
 
 
 def add_reduction(

@@ -39,8 +39,9 @@ def simplify(
     """Equivalent outputs, with common subexpressions merged and steps that do nothing dropped.
 
     Ops that only move elements become views or tasks. A reduction's `attrs` become a `AxisLayout`.
-    Those of the first outputs, which are `fetched`, may keep one of the inputs' `orders`. Such an
-    output is given with its axes in that order. The others are row-major, as the store needs.
+
+    The first `fetched` outputs may each keep one of the inputs' `orders`, and are then given with
+    their axes in that order. The others are for the store, and so are row-major.
     """
     replaced: dict[Node, Node] = {}
     merged: dict[Hashable, Node] = {}

@@ -99,3 +99,14 @@ def test_a_program_has_the_same_bits_whatever_the_orders_of_its_inputs(seed):
         if np.ndim(x) > 1
     }
     assert_same_bits(cpu.execute(steps, inputs | turned, fetch), cpu.execute(steps, inputs, fetch))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_a_product_that_strays_far_has_the_same_bits_in_either_order(rng, dtype):
+    """A complex factor's imaginary part is tiny. Each order cuts the columns into other tiles."""
+    x = rng.uniform(1, 1.1, (64, 1100)) * np.tile([2.0**-120] * 4 + [2.0**120] * 4, 8)[:, None]
+    x = (x * (1 + 1e-200j) if "complex" in dtype else x).astype(dtype)
+    product = cpu.run("prod", x, axis=0)
+    assert_same_bits(cpu.run("prod", np.asfortranarray(x), axis=0), product)
+    if dtype == "complex128":
+        np.testing.assert_allclose(product.imag, 64e-200 * product.real, rtol=1e-13)
