@@ -22,12 +22,15 @@ from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.tasks import Task
 
+# These are amounts of `Loop.work`, in the loops of a plan that threads could share.
 WAKING_WORK = 1 << 22
-"""A plan wakes the workers only if the loops that they could share have this much `Loop.work`.
+"""A plan with this much always wakes the workers.
 
-After a loop a worker spins for a while, on a core that a client on this machine may need. For less
-work, that costs more than the worker saves.
+That takes a system call, and a worker then spins for a while, on a core that a client on this
+machine may need. For less work, that costs more than the worker saves.
 """
+SHARED_WORK = 1 << 19
+"""A plan with this much has the workers only while such plans come in quick succession."""
 
 _BYTE = np.dtype(np.uint8)
 _NO_ARENA = np.empty(0, _BYTE)
@@ -107,7 +110,8 @@ class CpuExecutor:
             assert sizes is not None
         self._sizes, self.peak_bytes = sizes, self._peak(sizes)
         shared_work = [each.shared_work for each in self._kernels]
-        self._is_shared = sum(map(shared_work.__getitem__, self._numbers)) >= WAKING_WORK
+        work = sum(map(shared_work.__getitem__, self._numbers))
+        self._is_shared, self._is_large = work >= SHARED_WORK, work >= WAKING_WORK
         self._program: _Program | None = None
 
     def _peak(self, sizes: dict[int, int]) -> int:
@@ -182,7 +186,7 @@ class CpuExecutor:
                     state[BLOCKS + block] = id(blocks[block])
             while state[POSITION] < end:
                 check_stop()
-                team = self._machine.pool.team() if self._is_shared else 0
+                team = self._machine.pool.team(self._is_large) if self._is_shared else 0
                 program.run_commands.call(state.buffer_info()[0], end, team)
                 if state[FAULTED]:
                     raise self._error(state[FAULTED] - 1, state[state[FAULTS_AT] :])

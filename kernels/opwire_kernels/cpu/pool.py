@@ -13,9 +13,11 @@ touches a buffer while the caller is in Python.
 """
 
 import ctypes
+import math
 import os
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -56,6 +58,8 @@ from opwire_kernels.language import (
 
 SPINS = 1 << 14
 """How many times a waiting thread polls before it sleeps. A poll takes 10 to 50 ns."""
+SOON = 0.0004
+"""Seconds. Work that comes this often keeps a worker from sleeping."""
 
 # A team is a pool's running threads. These are the words of the memory that they share. Those that
 # change for each loop have a cache line of their own.
@@ -102,13 +106,20 @@ class Pool:
         self._code: tuple[Code, Code] | None = None
         self._team: _Team | None = None
         self._starting = threading.Lock()
+        self._last_asked = -math.inf
         _pools.add(self)
 
     def compile(self, compile: Callable[[KernelSpec], Code]) -> None:
         self._code = self._code or (compile((_share,)), compile((_serve,)))
 
-    def team(self) -> int:
-        """The address of the workers' shared memory, for `run_commands`. Call `compile` first."""
+    def team(self, is_worth_waking: bool) -> int:
+        """The address of the workers' shared memory, for `run_commands`. Call `compile` first.
+
+        Work that is not worth waking them for gets 0, unless it comes soon after other work.
+        """
+        before, self._last_asked = self._last_asked, time.perf_counter()
+        if not is_worth_waking and self._last_asked - before > SOON:
+            return 0
         if self._team is None:
             with self._starting:
                 assert self._code

@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
-from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu import CpuBackend, pool
+from opwire_kernels.cpu.executor import SHARED_WORK
 from tests.programs import step
 from tests.targets import EngineTarget
 
@@ -51,6 +53,18 @@ def test_an_idle_worker_uses_no_cpu_and_wakes_for_the_next_loop():
         if cpu_time(worker) > asleep:
             break
     assert cpu_time(worker) > asleep
+
+
+def test_small_plans_get_the_workers_only_when_they_come_in_quick_succession(monkeypatch):
+    before, target, now = set(threading.enumerate()), EngineTarget(CpuBackend(2)), 0.0
+    monkeypatch.setattr(pool, "time", SimpleNamespace(perf_counter=lambda: now))
+    x = X[: SHARED_WORK // 16]  # Each element is read and written.
+    for pause, workers in (1, 0), (2 * pool.SOON, 0), (pool.SOON / 2, 1):
+        now += pause
+        assert (target.run("multiply", x, 2) == 2 * x).all()
+        assert [t.name for t in set(threading.enumerate()) - before].count(
+            "opwire-kernel"
+        ) == workers
 
 
 def test_loops_go_on_while_a_worker_does_a_chore_and_it_comes_back_though_that_fails():
