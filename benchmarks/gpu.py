@@ -16,7 +16,7 @@ from benchmarks.measure import MiB, Row, interleaved, ms
 from opwire_core import conversion, dtypes
 from opwire_core.dtypes import Array
 from opwire_core.requests import read_program
-from opwire_kernels.backend import Buffer
+from opwire_kernels.backend import Buffer, claim_nothing
 from opwire_kernels.cuda.backend import CudaBackend
 from opwire_kernels.cuda.discovery import open_gpu
 from opwire_kernels.engine import Engine
@@ -203,7 +203,7 @@ class Resident:
         with self._backend.start(lambda: None) as run:
             for _ in range(repeats):
                 values: dict[Any, Buffer] = dict(self._inputs)
-                self._executor.execute(run, values, lambda: None, lambda slots: None)
+                self._executor.execute(run, values, lambda: None, claim_nothing)
             return run.finish([values[slot] for slot, _ in self._plan.outputs] if fetch else [])
 
 

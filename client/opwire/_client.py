@@ -300,7 +300,7 @@ class Client:
             lists = {name: value for name, value in body.items() if type(value) is list}
             repeat = self._repeats.learn(form, Pattern(route, tuple(body), lists))
         try:
-            return repeat(values, Deadline(self._timeout, self._clock))
+            return repeat(values, self._deadline())
         except OpwireError as error:
             raise error.with_traceback(None) from None
 

@@ -22,6 +22,15 @@ _EXACT = frozenset({type(None), bool, int, str})
 _SCALARS = _EXACT | {float, complex}
 
 
+def exact_bytes(numbers: Any) -> bytes:
+    """Bytes to compare numbers by.
+
+    Unlike `==`, they tell 1 from 1.0 and 0.0 from -0.0. Version 2 of marshal's format is the last
+    whose bytes don't depend on the identity of objects.
+    """
+    return marshal.dumps(numbers, 2)
+
+
 def form_of(values: Iterable[Any]) -> list[Hashable]:
     """All of the values but the arrays' data.
 
@@ -35,7 +44,7 @@ def form_of(values: Iterable[Any]) -> list[Hashable]:
         elif kind in _EXACT:
             form += kind, value
         elif kind in _SCALARS:
-            form.append(marshal.dumps(value, 2))  # its bits, since 0.0 equals -0.0
+            form.append(exact_bytes(value))
         elif kind in (list, tuple) and len(value) <= MAX_VALUES and _are_scalars(value):
             form.append(tuple(form_of(value)))
         else:

@@ -23,7 +23,8 @@ from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
 
 Inputs = Mapping[str, Any]
-Function = Callable[[Sequence[Any], StopCheck], dict[str, Array]]
+JobFunction = Callable[[Sequence[Any], StopCheck], dict[str, Array]]
+"""Runs a job on the values of another call, and gives the fetched arrays by name."""
 
 
 @dataclass(slots=True)
@@ -179,7 +180,7 @@ class Job:
         executable.last_duration = time.perf_counter() - started
         return arrays
 
-    def as_function(self, names: Sequence[str]) -> Function:
+    def as_function(self, names: Sequence[str]) -> JobFunction:
         """For a job that doesn't use the store: a function that runs it on other arrays.
 
         It takes values for these names, which must have the numbers, dtypes, shapes and strides of

@@ -1,6 +1,5 @@
 """Recognising a program that this process has sent before, whatever its numbers and lengths."""
 
-import marshal
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -9,6 +8,7 @@ from weakref import WeakSet
 
 from opwire._graph.forms import Skeleton
 from opwire._graph.inference import CheckedOp
+from opwire._repeats import exact_bytes
 from opwire_core.program import fill_blanks
 
 Wiring = tuple[int | None, ...]
@@ -43,19 +43,10 @@ class Sharing:
 def _fitted(sharing: Sharing | None, values: list[Any]) -> Sharing:
     """The sharing itself if these values allow it, or else one that splits those that differ."""
     if sharing is None:
-        return Sharing(list(map(_bits, values)))
-    if _bits(sharing.unpack(sharing.pack(values))) == _bits(values):
+        return Sharing(list(map(exact_bytes, values)))
+    if exact_bytes(sharing.unpack(sharing.pack(values))) == exact_bytes(values):
         return sharing
-    return Sharing(list(zip(sharing.arguments, map(_bits, values), strict=True)))
-
-
-def _bits(numbers: Any) -> bytes:
-    """Bytes to compare numbers by.
-
-    Unlike `==`, they tell 1 from 1.0 and 0.0 from -0.0. Version 2 of marshal's format is the last
-    whose bytes don't depend on the identity of objects.
-    """
-    return marshal.dumps(numbers, 2)
+    return Sharing(list(zip(sharing.arguments, map(exact_bytes, values), strict=True)))
 
 
 class Structure:

@@ -27,7 +27,7 @@ from opwire_core.wire.timing import Stopwatch
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.devices import open_devices
 from opwire_kernels.engine import Engine
-from opwire_kernels.job import Function, Job
+from opwire_kernels.job import Job, JobFunction
 from opwire_kernels.lru import Lru
 
 _engine: Engine | None = None
@@ -85,7 +85,7 @@ class Embedded:
                 on_request(Timed(f"{route.method} {route.path}", started, watch.seconds))
 
     def repeat(self, pattern: Pattern) -> Repeat:
-        prepared: dict[Engine | None, tuple[Function, Reply]] = {}  # A fork gets a new engine.
+        prepared: dict[Engine | None, tuple[JobFunction, Reply]] = {}  # A fork gets a new engine.
 
         def send(values: Sequence[Any], deadline: Deadline) -> Document:
             if ON_REQUEST.get():

@@ -115,6 +115,7 @@ def _reciprocal_root(x: Value) -> Element:
     A float's bits are nearly its logarithm, so halving and negating them gives a guess within 3.5%.
     """
     format = format_of(x)
+    # The 0.045 centres the error of taking a mantissa's fraction for its logarithm.
     offset = round(math.ldexp(1.5 * (format.bias - 0.045), format.fraction_bits))
     guess = (offset - (bits_of(x) >> 1)).view(x.dtype)
     series = economized(_reciprocal_root_term, -0.07, 0.07, 3)

@@ -44,7 +44,11 @@ def vectors_for(formula: Formula) -> int:
 
 
 def lanes_allowed(vectors: int, width: int) -> int:
-    """The most elements of a turn of the loop. A row's last turn may be nearly all waste."""
+    """The most elements of a turn of the loop.
+
+    Short rows get fewer, since the lanes past a row's end are wasted. So do formulas of one vector,
+    which need no more, and then have the same kernel at every width.
+    """
     return MAX_LANES if vectors > 1 and width >= 8 * MAX_LANES else MAX_LANES // 2
 
 

@@ -79,13 +79,13 @@ def simplify(
         is_product = isinstance(replaced[node].attrs, Matmul) and uses[node] == 1
         if is_product and (node.op is matmul or node.args[0] in products):
             products.add(node)
-    kept = [in_memory.of_nodes.get(node) for node in outputs[:fetched]]
-    kept += [None] * (len(outputs) - fetched)
+    output_orders = [in_memory.of_nodes.get(node) for node in outputs[:fetched]]
+    output_orders += [None] * (len(outputs) - fetched)
     turned = [
         views.permuted(replaced[node], order) if order else replaced[node]
-        for node, order in zip(outputs, kept, strict=True)
+        for node, order in zip(outputs, output_orders, strict=True)
     ]
-    return [merge(views.dense(each)) for each in turned], kept
+    return [merge(views.dense(each)) for each in turned], output_orders
 
 
 def _swaps_last_two(order: Sequence[int]) -> bool:
