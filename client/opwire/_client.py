@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypedDict, cast
 
 import numpy as np
@@ -270,7 +271,13 @@ class Client:
         return f"<opwire.Client {self._url or 'embedded'}>"
 
     def _deadline(self) -> Deadline:
+        if self._timeout is None and calls.CANCELLATION.get() is None:
+            return self._no_deadline
         return Deadline(self._timeout, self._clock)
+
+    @cached_property
+    def _no_deadline(self) -> Deadline:
+        return Deadline(None, self._clock)
 
     def _describe(self, topic: Topic) -> dict[str, Any]:
         return self._transport.describe(topic, self._deadline())

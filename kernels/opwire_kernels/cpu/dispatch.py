@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from opwire_core.dtypes import int64
-from opwire_kernels.cpu.addresses import ARRAY_DATA, CACHE_LINE
+from opwire_kernels.cpu.addresses import ARRAY_DATA, CACHE_LINE, LIST_ITEMS
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import FAULTS, SCRATCH, Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
@@ -54,8 +54,8 @@ KERNELS = 4
 """The address of the list of kernels."""
 FAULTS_AT, FRAME_AT = 5, 6
 """Where in the state the words for faults start, and where the frame's first input is."""
-BLOCKS = 7
-"""From here on, the `id` of each block's array."""
+STATE_WORDS = 7
+"""How many of those there are. The words for faults and the frame follow them."""
 
 
 class Header(NamedTuple, Generic[T]):
@@ -133,9 +133,11 @@ def run_units(
 def run_commands(target: Target) -> None:
     """Run until the command at `end`, a fault, or the end of a slice of time.
 
-    `team` is the address of `Team` memory, whose first word is the code that shares a loop; or 0.
+    `blocks` is the `id` of a list that has each block's array. `team` is the address of `Team`
+    memory, whose first word is the code that shares a loop; or 0.
     """
-    state, end, team = (parameter(int64) for _ in range(3))
+    state, blocks, end, team = (parameter(int64) for _ in range(4))
+    arrays = load(int64, blocks + LIST_ITEMS)
     kernels, faults_at, frame_at = words(state + KERNELS * WORD, 3)
     faults, frame = state + faults_at * WORD, state + frame_at * WORD
     store(frame + FAULTS * WORD, faults)
@@ -148,7 +150,7 @@ def run_commands(target: Target) -> None:
         with when(resumed == 0):
             for index in loop(0, count):
                 block, offset = words(pairs + index * (2 * WORD), 2)
-                start = load(int64, load(int64, state + (block + BLOCKS) * WORD) + ARRAY_DATA)
+                start = load(int64, load(int64, arrays + block * WORD) + ARRAY_DATA)
                 start = where(block == ARENA, _aligned(start), start)
                 store(frame + (index + SCRATCH) * WORD, start + offset)
             current.value = load(int64, kernels + kernel * WORD)

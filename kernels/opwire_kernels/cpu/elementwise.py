@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from opwire_core.dtypes import Kind, int32, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
@@ -69,6 +70,8 @@ def arithmetic(
     lanes = min(_lanes(target, formula) * vectors, most_lanes)
     is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
     is_cheap &= not any(map(calls_subroutine, formula.instructions))
+    # A cheap loop streams memory best at one cache line a turn.
+    cheap_turn = lanes if target.vector_bytes == CACHE_LINE else 2 * lanes
     origins = [stage.pointer() for _ in formula.inputs]
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
@@ -115,9 +118,9 @@ def arithmetic(
             for origin, jump, each in zip(origins, jumps, formula.inputs, strict=True)
         ]
         if is_cheap:
-            whole = first + ((stop - first) & (-2 * lanes))
-            for at in loop(first, whole, 2 * lanes):
-                compute(sources, at, 2 * lanes, None)
+            whole = first + ((stop - first) & -cheap_turn)
+            for at in loop(first, whole, cheap_turn):
+                compute(sources, at, cheap_turn, None)
             first = whole
         for at in loop(first, stop, lanes):
             compute(sources, at, lanes, stop - at)

@@ -12,7 +12,7 @@ from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
-from opwire_kernels.cpu.dispatch import BLOCKS, FAULTED, FAULTS_AT, FRAME_AT, KERNELS, POSITION
+from opwire_kernels.cpu.dispatch import FAULTED, FAULTS_AT, FRAME_AT, KERNELS, POSITION, STATE_WORDS
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
@@ -33,8 +33,8 @@ SHARED_WORK = 1 << 19
 """A plan with this much has the workers only while such plans come in quick succession."""
 
 _BYTE = np.dtype(np.uint8)
-_NO_ARENA = np.empty(0, _BYTE)
-"""Empty buffers have their places in the arena, even in a plan that has none."""
+_NO_MEMORY = np.empty(0, _BYTE)
+"""A block that is not allocated. Empty buffers lie in the arena, even in a plan that has none."""
 
 
 class Machine(NamedTuple):
@@ -143,11 +143,10 @@ class CpuExecutor:
             pool.compile(compile)
         addresses = array("q", [each.descriptors.buffer_info()[0] for each in kernels])
         linked, commands = self._linked, self._linked.commands.buffer_info()[0]
-        faults = BLOCKS + linked.blocks
-        state = array("q", [0]) * (faults + linked.fault_words + linked.frame_words)
+        past_faults = STATE_WORDS + linked.fault_words
+        state = array("q", [0]) * (past_faults + linked.frame_words)
         state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
-        state[FAULTS_AT], state[FRAME_AT] = faults, faults + linked.fault_words - FAULTS
-        state[BLOCKS + ARENA] = id(_NO_ARENA)
+        state[FAULTS_AT], state[FRAME_AT] = STATE_WORDS, past_faults - FAULTS
         run_commands = compile((dispatch.run_commands,))
         self._program = _Program(run_commands, kernels, addresses, state, self._segments(commands))
         return self._program
@@ -171,27 +170,25 @@ class CpuExecutor:
     ) -> None:
         # Two threads may each have compiled the plan, so this one holds on to the copy it runs.
         program, linked = self._program or self.compile(check_stop), self._linked
-        state, blocks = program.state[:], {}
+        state, blocks = program.state[:], [_NO_MEMORY] * linked.blocks
         for slot, block in linked.inputs:
-            state[BLOCKS + block] = id(values[slot])
+            blocks[block] = values[slot]
         for allocates, overwrites, end, frees in program.segments:
             for block, allocate in allocates:
                 blocks[block] = allocate()
-                state[BLOCKS + block] = id(blocks[block])
             if overwrites:
                 check_stop()
                 claim(linked.overwritten)
                 for slot, block in linked.overwritten.items():
                     blocks[block] = values[slot].view(linked.dtypes.get(block, _BYTE))
-                    state[BLOCKS + block] = id(blocks[block])
             while state[POSITION] < end:
                 check_stop()
                 team = self._machine.pool.team(self._is_large) if self._is_shared else 0
-                program.run_commands.call(state.buffer_info()[0], end, team)
+                program.run_commands.call(state.buffer_info()[0], id(blocks), end, team)
                 if state[FAULTED]:
                     raise self._error(state[FAULTED] - 1, state[state[FAULTS_AT] :])
             for block in frees:
-                del blocks[block]
+                blocks[block] = _NO_MEMORY
         for slot, block in linked.results:
             values[slot] = blocks[block]
 

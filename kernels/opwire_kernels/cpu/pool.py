@@ -106,7 +106,8 @@ class Pool:
         self._code: tuple[Code, Code] | None = None
         self._team: _Team | None = None
         self._starting = threading.Lock()
-        self._last_asked = -math.inf
+        self._last_asked, self._last_given = -math.inf, 0
+        """When `team` was last called, and what it gave."""
         _pools.add(self)
 
     def compile(self, compile: Callable[[KernelSpec], Code]) -> None:
@@ -118,15 +119,20 @@ class Pool:
         Work that is not worth waking them for gets 0, unless it comes soon after other work.
         """
         before, self._last_asked = self._last_asked, time.perf_counter()
-        if not is_worth_waking and self._last_asked - before > SOON:
-            return 0
+        is_soon = self._last_asked - before <= SOON
+        if is_soon and self._last_given:  # They are still awake, each on a core of its own.
+            return self._last_given
+        self._last_given = self._ready_team().address if is_soon or is_worth_waking else 0
+        return self._last_given
+
+    def _ready_team(self) -> "_Team":
         if self._team is None:
             with self._starting:
                 assert self._code
                 self._team = self._team or _Team(self.threads, *self._code)
         if sys.platform == "linux" and (core := _current_core()) != self._team.avoided:
             self._team.avoid(core)
-        return self._team.address
+        return self._team
 
     def offer(self, chore: Callable[[], None]) -> None:
         """Have a worker run some Python when it is next awake, in place of any earlier chore.
@@ -143,7 +149,7 @@ class Pool:
         """A forked child inherits a team's memory, but none of its threads."""
         if self._team:
             self._team.dismiss.detach()
-        self._team, self._starting = None, threading.Lock()
+        self._team, self._starting, self._last_given = None, threading.Lock(), 0
 
 
 def _reset_in_child() -> None:

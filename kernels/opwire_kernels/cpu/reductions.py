@@ -18,7 +18,6 @@ from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
-    AHEAD,
     WORD,
     ActiveLanes,
     active_mask,
@@ -116,18 +115,18 @@ def add_reduction(
     """
     numbers = [layout.length, layout.inner, chunk_length(layout), count]
     accumulator_bytes = WORD * len(accumulator_dtypes(kind.op, kind.source))
-    reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
     if layout.inner == 1 and layout.length < LANES:
         # Only a large reduction is worth compiling a kernel for its own length.
         known_length = layout.length if layout.size >= FUSED_SIZE else None
         tiles.add((_along_short_rows, kind, known_length), pointers, [count, layout.length])
     elif layout.inner == 1:
         unfolded = tiles.scratch(_BATCH * _SPILLED_LANES * accumulator_bytes)
-        tiles.add((_along_rows, kind, reads_memory), [*pointers, unfolded], numbers)
+        tiles.add((_along_rows, kind), [*pointers, unfolded], numbers)
     else:
         columns = min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES
         open_accumulators = tiles.scratch(columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
+        reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
         spec = _down_columns, kind, known_width, reads_memory and _is_streamed(layout)
         tiles.add(spec, [*pointers, open_accumulators], numbers)
 
@@ -163,9 +162,9 @@ class _PassIo:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return self.reducer.single(next_part(source), position)
 
-    def prefetch(self, index: Value, lanes: int, ahead: int = AHEAD) -> None:
+    def prefetch(self, index: Value, lanes: int) -> None:
         size = self._kind.source.itemsize
-        prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead)
+        prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead=0)
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
         """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
@@ -208,7 +207,7 @@ def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> N
             io.write(first + row, accumulator.value, count, lanes)
 
 
-def _along_rows(target: Target, kind: Pass, prefetches: bool) -> None:
+def _along_rows(target: Target, kind: Pass) -> None:
     """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
     stage = Stage()
     io = _PassIo(stage, kind)
@@ -222,8 +221,6 @@ def _along_rows(target: Target, kind: Pass, prefetches: bool) -> None:
 
     def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
         def read(at: Value, active: ActiveLanes | None = None) -> Accumulator:
-            if prefetches:
-                io.prefetch(first + at, LANES)
             return io.read(first + at, position + at + numbers, LANES, active)
 
         lanes = Variable(io.empty, LANES)
@@ -297,7 +294,7 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
     ) -> None:
         def read(row: Value) -> Accumulator:
             if prefetches:
-                io.prefetch(first + (row + RUN) * inner, lanes, ahead=0)
+                io.prefetch(first + (row + RUN) * inner, lanes)
             return io.read(first + row * inner, position + row, lanes, active)
 
         in_runs = height & -RUN
