@@ -1,12 +1,14 @@
 """The stages that reduce tiles, in an order that depends on the layout alone.
 
-A *line* is the elements that go into one result. It is cut into chunks. If it has several, the
-accumulator of each goes to a buffer, and a further pass reduces those. Within a chunk of a
-contiguous line, element `i` goes to accumulator `i % LANES` on every CPU. Lines that lie side by
-side, as columns do, are each taken in order.
+A *line* is the elements that go into one result. It is cut into its `Reduce.rows`, and those into
+chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
+those. Within a chunk of a contiguous line, element `i` goes to accumulator `i % LANES` on every
+CPU. Lines that lie side by side, as columns do, are each taken in order.
+
+`transposed_reductions.py` follows the same orders, and must change with them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -79,9 +81,10 @@ def chunk_length(layout: AxisLayout) -> int:
     return CHUNK if layout.inner == 1 else max(BAND, 4 * CHUNK // layout.inner)
 
 
-def chunks_of(layout: AxisLayout) -> AxisLayout:
-    """The layout of a buffer with an element for each chunk."""
-    return layout._replace(length=-(-layout.length // chunk_length(layout)))
+def chunks_of(layout: AxisLayout, rows: int) -> AxisLayout:
+    """The layout of a buffer with an element for each chunk. So many `rows` join as one line."""
+    chunks = -(-layout.length // chunk_length(layout))
+    return AxisLayout(layout.outer // rows, chunks * rows, layout.inner)
 
 
 def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
@@ -131,7 +134,7 @@ def add_reduction(
         tiles.add(spec, [*pointers, open_accumulators], numbers)
 
 
-class _PassIo:
+class PassIo:
     """Records the loads and stores of a pass."""
 
     def __init__(self, stage: Stage, kind: Pass) -> None:
@@ -162,15 +165,19 @@ class _PassIo:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return self.reducer.single(next_part(source), position)
 
-    def prefetch(self, index: Value, lanes: int) -> None:
-        size = self._kind.source.itemsize
-        prefetch_ahead(self._sources[0] + index * size, lanes * size, ahead=0)
+    def address(self, index: Value) -> Value:
+        """Where an element of the tile is, in a pass that reads elements."""
+        return self._sources[0] + index * self._kind.source.itemsize
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
         """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
         if self._kind.takes_accumulators:
             return self.reducer.combine(a, b)
         return self.reducer.extend(a, b)
+
+    def take(self, accumulator: Accumulator, run: Iterable[Accumulator]) -> Accumulator:
+        """Extend by up to `RUN` elements in order, and settle."""
+        return self.reducer.settle(reduce(self.extend, run, accumulator))
 
     def write(
         self,
@@ -192,7 +199,7 @@ class _PassIo:
 def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> None:
     """Each row is taken in order. Rows of a known length go side by side, one to each lane."""
     stage = Stage()
-    io = _PassIo(stage, kind)
+    io = PassIo(stage, kind)
     count, length = stage.numbers(2)
     rows, first = stage.count // length, stage.start // length
     wide = target.vector_bytes // WORD
@@ -210,7 +217,7 @@ def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> N
 def _along_rows(target: Target, kind: Pass) -> None:
     """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
     stage = Stage()
-    io = _PassIo(stage, kind)
+    io = PassIo(stage, kind)
     unfolded = stage.pointer()
     length, _, _, count = stage.numbers(4)
     reducer, numbers = io.reducer, lane_numbers(LANES, int64)
@@ -227,7 +234,7 @@ def _along_rows(target: Target, kind: Pass) -> None:
         in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
         for at in loop(0, in_runs, RUN * LANES):
             run = reduce(io.extend, [read(at + k * LANES) for k in range(RUN)])
-            lanes.value = reducer.settle(io.extend(lanes.value, run))
+            lanes.value = io.take(lanes.value, [run])
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):
                 lanes.value = io.extend(lanes.value, read(at))
@@ -259,7 +266,7 @@ def _along_rows(target: Target, kind: Pass) -> None:
             io.write(batch + chunk, folded, count, _SPILLED_LANES, ActiveLanes(0, chunks - chunk))
 
 
-def _fold_together(io: _PassIo, address: Value, slot: int, count: Value) -> None:
+def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
     """Fold each of these spilled vectors into one lane, and leave those side by side at the start.
 
     Each round combines neighbouring lanes, of two vectors at once, so that no lane is idle.
@@ -279,7 +286,7 @@ def _fold_together(io: _PassIo, address: Value, slot: int, count: Value) -> None
 def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetches: bool) -> None:
     """Each column has a lane. Rows of a known width are each one vector, and need no mask."""
     stage = Stage()
-    io = _PassIo(stage, kind)
+    io = PassIo(stage, kind)
     open_accumulators = stage.pointer()
     length, inner, band, count = stage.numbers(4)
     lanes = known_width or target.vector_bytes // 2
@@ -294,19 +301,17 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
     ) -> None:
         def read(row: Value) -> Accumulator:
             if prefetches:
-                io.prefetch(first + (row + RUN) * inner, lanes)
+                below = io.address(first + (row + RUN) * inner)
+                prefetch_ahead(below, lanes * kind.source.itemsize, ahead=0)
             return io.read(first + row * inner, position + row, lanes, active)
 
         in_runs = height & -RUN
         for row in loop(0, in_runs, RUN):  # in order, since a tile may end at any row
-            run = (read(row + k) for k in range(RUN))
-            into.value = io.reducer.settle(reduce(io.extend, run, into.value))
+            into.value = io.take(into.value, (read(row + k) for k in range(RUN)))
         for row in loop(in_runs, height):
             into.value = io.reducer.combine(into.value, read(row))
 
-    line, first_column = stage.start // inner, stage.start % inner
-    # The count runs from the tile's first element to its last, across any columns that it skips.
-    rows, columns = (stage.count - 1) // inner + 1, (stage.count - 1) % inner + 1
+    line, first_column, rows, columns = stage.rectangle(inner)
     first = line % length
     chunk = line // length * ((length + band - 1) // band) + first // band
     progress = Variable((constant(0, int64), first, first % band, chunk))

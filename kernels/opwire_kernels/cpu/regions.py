@@ -5,7 +5,7 @@ The stages of a `Rows` task share one such loop, whose tiles are a few whole row
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from opwire_kernels.cpu import copies, moves, reductions
 from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
+from opwire_kernels.cpu.transposed_reductions import TransposedLines
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula
 from opwire_kernels.tasks import FUSED_SIZE, Copy, Guard, Reduce, Region, Rows
@@ -78,14 +79,16 @@ def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
 
 
 def region_kernel(region: Region) -> Kernel:
-    layout = next((each.layout for each in region.reductions if each), None)
+    layout = next((each.by_rows for each in region.reductions if each), None)
     tile = _tile(region)
-    if layout:
+    if transposed := TransposedLines.of(region):
+        region, tiling = replace(region, accesses=(Access.flat(region.size),)), transposed.tiling
+    elif layout:
         is_dense = all(access and access.is_contiguous for access in region.accesses)
         tiling = reductions.tiling_for(layout, tile, is_dense and not region.formula.instructions)
     else:
         tiling = Tiling.flat(region.size, tile)
-    builder = _KernelBuilder(len(region.accesses), tiling)
+    builder = _KernelBuilder(len(region.accesses), tiling, transposed=transposed)
     sources = list(map(Pointer, range(len(region.accesses))))
     builder.add(region, sources, [True] * len(region.reductions))
     return builder.finish()
@@ -136,10 +139,19 @@ class _Values:
 
 
 class _KernelBuilder:
-    """Adds tasks to one loop over tiles. Its items are elements, or else so many `rows`."""
+    """Adds tasks to one loop over tiles. Its items are elements, or else so many `rows`.
 
-    def __init__(self, inputs: int, tiling: Tiling, rows: int | None = None) -> None:
-        self.tiles = TileLoop(tiling)
+    If it reduces `transposed` lines, its elements are in their order in memory.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        tiling: Tiling,
+        rows: int | None = None,
+        transposed: TransposedLines | None = None,
+    ) -> None:
+        self.tiles, self._transposed = TileLoop(tiling), transposed
         self._kernel, self._rows, self._work = Kernel(inputs), rows, 0
         self._later_loops: list[Loop] = []
         self._slow_stages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -296,26 +308,29 @@ class _KernelBuilder:
 
         Among fused rows the later passes are more stages. Elsewhere each is a loop of its own.
         """
-        tiles, layout, sources = self.tiles, reduce.layout, [source]
+        tiles, layout, sources, is_first = self.tiles, reduce.by_rows, [source], True
         leaves = accumulator_dtypes(reduce.op, dtype)
         is_local = self._rows is not None and layout.inner == 1
         self._work += 2 * layout.size
         while True:
-            chunks = reductions.chunks_of(layout)
+            chunks = reductions.chunks_of(layout, reduce.rows if is_first else 1)
             if chunks.length == 1:
                 targets = [result]
             elif is_local:
                 targets = [tiles.temporary(leaf.itemsize, chunks.length) for leaf in leaves]
             else:
                 targets = [self._allocate(leaf, chunks.size, is_output=False) for leaf in leaves]
-            is_first = layout is reduce.layout
             kind = reductions.Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
-            reductions.add_reduction(tiles, kind, layout, reduce.layout.length, sources + targets)
+            count, pointers = reduce.layout.length, sources + targets
+            if is_first and self._transposed:
+                self._transposed.add_reduction(tiles, kind, count, pointers)
+            else:
+                reductions.add_reduction(tiles, kind, layout, count, pointers)
             if tiles is not self.tiles:
                 self._later_loops.append(tiles.finish(layout.size * WORD * len(leaves)))
             if chunks.length == 1:
                 return
-            layout, sources = chunks, targets
+            layout, sources, is_first = chunks, targets, False
             if is_local:
                 tiles.scale = chunks.length
             else:
@@ -362,7 +377,7 @@ def _transposed_tile(task: Region | Copy) -> int:
 
 def _tile(region: Region) -> int:
     if tile := _transposed_tile(region):
-        return max(tile, TILE) // TILE * TILE
+        return max(tile, LONG_TILE) // TILE * TILE
     if not region.is_fused:
         return TILE
     in_place = _matrices(region)[1]

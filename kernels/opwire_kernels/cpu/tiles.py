@@ -142,6 +142,11 @@ class Stage:
         """The address of element `start` of the next pointer's tensor."""
         return self.pointer() + self.start * itemsize
 
+    def rectangle(self, width: Value) -> tuple[Value, Value, Value, Value]:
+        """In a matrix this wide: the tile's first row and column, and how many of each it has."""
+        last = self.count - 1  # The count runs across any columns that the tile skips.
+        return self.start // width, self.start % width, last // width + 1, last % width + 1
+
 
 def _do_units(target: Target) -> None:
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))

@@ -54,14 +54,16 @@ class _Group:
         if ready and any(_is_row_result(x, ready[0].args[0].size) for x in self.inputs):
             ready = []  # so that row fusion can take the group, as from a loss to its gradient
         # A reduction of rows is preferred, since row fusion starts from one.
-        layout = min((node.attrs for node in ready), key=lambda own: own.inner > 1, default=None)
-        joined = [node for node in ready if node.attrs == layout]
+        lines = {node: (node.attrs.layout, node.attrs.rows) for node in ready}
+        chosen = min(lines.values(), key=lambda own: own[0].inner > 1, default=None)
+        joined = [node for node in ready if lines[node] == chosen]
         return [self.nodes + joined, *([node] for node in self.followers if node not in joined)]
 
 
 def _is_row_result(node: Node, rows: int) -> bool:
     source = storage(node)
-    return isinstance(source.op, Reduction) and source.attrs.inner == 1 and source.size == rows
+    is_of_rows = isinstance(source.op, Reduction) and source.attrs.layout.inner == 1
+    return is_of_rows and source.size == rows
 
 
 def schedule(outputs: Sequence[Node]) -> list[list[Node]]:

@@ -13,7 +13,7 @@ from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.table import DIVIDES_BY_ZERO
 from opwire_kernels.formulas import Formula, Input, Instruction
 from opwire_kernels.planning.views import access_of, lowered, storage
-from opwire_kernels.tasks import AxisLayout, Guard, Reduce, Region, Scan, Task
+from opwire_kernels.tasks import AxisLayout, Guard, Region, Scan, Task
 
 
 class TaskCall(NamedTuple):
@@ -72,10 +72,7 @@ def _region(
     shape = (nodes or inputs)[0].shape
     index = {node: position for position, node in enumerate([*inputs, *nodes])}
     accesses = [None if node.op is scalar else _access(node, shape) for node in inputs]
-    reductions = [
-        Reduce(node.op.name, node.attrs, node.dtype) if isinstance(node.op, Reduction) else None
-        for node in stored
-    ]
+    reductions = [node.attrs if isinstance(node.op, Reduction) else None for node in stored]
     formula = Formula(
         tuple(
             Input(node.dtype, access is None or access.is_uniform, _constant(node, known))

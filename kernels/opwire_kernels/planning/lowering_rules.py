@@ -143,6 +143,7 @@ def transposed_product(node: Node) -> Node:
 RULES: dict[Op, Callable[[Node], Node]] = {
     slices.arange: lambda node: _lowered(node, Arange(node.size), []),
     slices.concat: _concat,
+    slices.put_slice: put_slice,
     gather: _gather,
     scatter: _scatter,
     scatter_add: _scatter,

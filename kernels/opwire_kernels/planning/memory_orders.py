@@ -1,16 +1,35 @@
-"""Elementwise work on inputs that are not row-major goes through memory as it lies.
+"""Elementwise ops, slices, joins and rolls go through memory as it lies, row-major or not.
 
 An *order* has a tensor's axes from the longest stride down. Such work is done on the operands with
 their axes in that order, and its result is a view that turns them back.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from opwire_core.graph import Node, input_
+from opwire_core.graph import Node, Op, input_, scalar
 from opwire_core.ops.elementwise import Elementwise, cast
-from opwire_core.ops.movement import detach, reshape
+from opwire_core.ops.movement import detach, reshape, roll
+from opwire_core.ops.slices import Box, Seams, concat, put_slice, slice_
 from opwire_kernels.planning import views
 from opwire_kernels.plans import Order
+
+
+def _in_order(by_axis: Sequence[int], order: Order) -> tuple[int, ...]:
+    return tuple(by_axis[axis] for axis in order)
+
+
+def _turned_box(box: Box, order: Order) -> Box:
+    return Box(*(_in_order(each, order) for each in box))
+
+
+_TURNED_ATTRS: dict[Op, Callable[[Any, Order], Any]] = {
+    roll: _in_order,
+    slice_: _turned_box,
+    put_slice: _turned_box,
+    concat: lambda seams, order: Seams(order.index(seams.axis), seams.offsets),
+}
+"""For each op that moves elements along axes: its `attrs` once the axes are in another order."""
 
 
 class MemoryOrders:
@@ -32,18 +51,25 @@ class MemoryOrders:
             return None
         self.of_nodes[node] = order
         args = tuple(_turned(self._replaced[arg], order) for arg in node.args)
-        shape = tuple(node.shape[axis] for axis in order)
-        turned = self._rewrite(Node(node.op, args, node.attrs, node.dtype, shape, step=node.step))
+        attrs = (
+            _TURNED_ATTRS[node.op](node.attrs, order) if node.op in _TURNED_ATTRS else node.attrs
+        )
+        shape = _in_order(node.shape, order)
+        turned = self._rewrite(Node(node.op, args, attrs, node.dtype, shape, step=node.step))
         return views.unpermuted(turned, order)
 
     def _order_for(self, node: Node) -> Order | None:
-        """The order that all its operands have, but for those that are broadcast."""
+        """The order that all its operands have, but for those that are broadcast or assigned."""
         if node.op is input_:
             return self._of_inputs.get(node.attrs)
         is_copy = node.op in (reshape, detach) and node.shape == node.args[0].shape
-        if not (is_copy or isinstance(node.op, Elementwise)):
+        if is_copy or isinstance(node.op, Elementwise):
+            operands = tuple(arg for arg in node.args if _size_read(arg) == node.size)
+        elif node.op in _TURNED_ATTRS and all(each.size for each in (node, *node.args)):
+            operands = node.args[:1] if node.op is put_slice else node.args
+        else:
             return None
-        orders = {self.of_nodes.get(arg) for arg in node.args if _size_read(arg) == node.size}
+        orders = set(map(self.of_nodes.get, operands))
         order = orders.pop() if len(orders) == 1 else None
         return order if order and len(order) == len(node.shape) else None
 
@@ -54,7 +80,7 @@ def _size_read(x: Node) -> int:
 
 
 def _turned(x: Node, order: Order) -> Node:
-    if x.size == 1:
+    if x.op is scalar:
         return x
     full_rank = (1,) * (len(order) - len(x.shape)) + x.shape
     return views.permuted(views.reshaped(views.expanded(x), full_rank), order)

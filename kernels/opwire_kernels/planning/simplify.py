@@ -20,7 +20,7 @@ from opwire_kernels.planning.memory_orders import MemoryOrders
 from opwire_kernels.planning.padded_sums import PaddedSums
 from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Order, Supports
-from opwire_kernels.tasks import AxisLayout, Matmul
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul, Reduce
 
 
 class Empty(Op):
@@ -30,6 +30,7 @@ class Empty(Op):
 
 
 empty = Empty()
+LONG_ROW = 256
 _RULES = lowering_rules.RULES | window_rules.RULES
 
 
@@ -38,7 +39,7 @@ def simplify(
 ) -> tuple[list[Node], list[Order | None]]:
     """Equivalent outputs, with common subexpressions merged and steps that do nothing dropped.
 
-    Ops that only move elements become views or tasks. A reduction's `attrs` become a `AxisLayout`.
+    Ops that only move elements become views or tasks. A reduction's `attrs` become a `Reduce`.
 
     The first `fetched` outputs may each keep one of the inputs' `orders`, and are then given with
     their axes in that order. The others are for the store, and so are row-major.
@@ -147,8 +148,18 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     outer = [axis for axis in range(last) if axis not in reduced]
     groups = outer, reduced, range(last + 1, len(x.shape))
     layout = AxisLayout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
+    by_rows = not is_exact and len(reduced) > 1 and _has_long_rows(layout, x.shape[last])
+    task = Reduce(op.name, layout, node.dtype, layout.length // x.shape[last] if by_rows else 1)
     x = views.permuted(x, [axis for group in groups for axis in group])
-    return Node(op, (storage(x) if views.is_dense(x) else x,), layout, node.dtype, node.shape)
+    return Node(op, (storage(x) if views.is_dense(x) else x,), task, node.dtype, node.shape)
+
+
+def _has_long_rows(layout: AxisLayout, row: int) -> bool:
+    """Whether a line of several axes is worth reducing along its last axis first.
+
+    That order is as quick to follow in a transposed operand as in a row-major one.
+    """
+    return layout.inner == 1 and row >= LONG_ROW and layout.length >= FUSED_SIZE
 
 
 def _is_cast_from_float32(x: Node) -> bool:

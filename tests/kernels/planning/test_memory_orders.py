@@ -49,12 +49,31 @@ def test_a_chain_of_ops_is_one_pass_through_memory_as_it_lies(rng):
     assert strides_read(steps, inputs, ["z"]) == [[1, 1]]
 
 
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0), (0, 2, 1)], ids=str)
+def test_slices_joins_and_rolls_keep_the_order_in_memory(rng, order):
+    x, y = (in_order(rng.random((4, 5, 6)), order) for _ in range(2))
+    cuts = {"axes": [0, 2], "starts": [1, -1], "stops": [4, 0], "steps": [1, -2]}
+    one = {"axes": [0, 1, 2], "starts": [1, 2, 3], "stops": [2, 3, 4]}
+    for op, operands, attrs in [
+        ("roll", [x], {"shifts": [1, 2], "axis": [0, 2]}),
+        ("slice", [x], cuts),
+        ("slice", [x], one),
+        ("concat", [x, y], {"axis": 2}),
+        *(("put_slice", [x, new], cuts) for new in (7, rng.random(3), rng.random((3, 5, 3)))),
+        ("put_slice", [x, np.ones(())], one),
+    ]:
+        got, row_major = cpu.run(op, *operands, **attrs), [np.copy(each, "C") for each in operands]
+        assert got.transpose(order).flags.c_contiguous
+        assert_same_bits(got, cpu.run(op, *row_major, **attrs))
+
+
 def test_other_results_are_row_major(rng):
     x = rng.random((6, 4)).T
     for result in (
         cpu.run("add", x, x.copy()),
         cpu.run("add", x, np.ones((2, 1, 1))),
         cpu.run("reshape", x, shape=[2, 2, 6]),
+        cpu.run("concat", x, x.copy()),
         cpu.run("max", in_order(rng.random((3, 4, 5)), (2, 1, 0)), axis=1),
     ):
         assert result.flags.c_contiguous

@@ -1,0 +1,188 @@
+"""The first pass of a float reduction whose operand is a transpose, reading memory as it lies.
+
+No result may depend on strides. So these stages combine each line's elements in exactly the order
+that those of `reductions.py` would, if the operand were row-major.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple, Self
+
+from opwire_core.dtypes import Kind, int64
+from opwire_kernels.access import Access
+from opwire_kernels.arithmetic.reductions import RUN, Accumulator, accumulator_dtypes
+from opwire_kernels.cpu import reductions
+from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.reductions import CHUNK, LANES, Pass, PassIo, chunk_length
+from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    ActiveLanes,
+    load,
+    reload,
+    shuffle,
+    spill,
+    store,
+    transposed,
+)
+from opwire_kernels.language import Value, Variable, constant, loop, minimum, tree_leaves, when
+from opwire_kernels.tasks import AxisLayout, Region
+
+_UNIT = 16 * CHUNK
+"""About how many elements a unit has, where its shape is free."""
+_PANEL = 512
+"""The most rows whose accumulators `_along_rows` keeps at once."""
+_MAX_ROWS_IN_VECTOR = 32
+_SQUARE = 8
+"""The columns that are read together. More would compete for the ways of the fastest cache."""
+
+
+class TransposedLines(NamedTuple):
+    """The rows or columns of a stack of transposed matrices."""
+
+    layout: AxisLayout
+    in_memory: AxisLayout
+    """The same lines in the buffer, where rows are columns and columns are rows."""
+
+    @classmethod
+    def of(cls, region: Region) -> Self | None:
+        """None, unless all that a large region does is to reduce such lines of real floats."""
+        if region.formula.instructions or not region.is_fused:
+            return None
+        (input,), (access,), (reduction,) = (
+            region.formula.inputs,
+            region.accesses,
+            region.reductions,
+        )
+        if not (access and reduction and input.dtype.kind is Kind.FLOAT and len(access.axes) > 1):
+            return None
+        rows, columns = (axis.length for axis in access.axes[-2:])
+        matrices, layout = region.size // (rows * columns), reduction.by_rows
+        if access != Access.dense((matrices, columns, rows)).permuted((0, 2, 1)).coalesced():
+            return None
+        if layout == (matrices * rows, columns, 1):
+            return cls(layout, AxisLayout(matrices, columns, rows))
+        if layout == (matrices, rows, columns):
+            return cls(layout, AxisLayout(matrices * columns, rows, 1))
+        return None
+
+    @property
+    def are_short(self) -> bool:
+        """A short line is taken in order however it lies, so the usual stages serve."""
+        return self.layout.length < LANES
+
+    @property
+    def tiling(self) -> Tiling:
+        """Its items are the elements in memory."""
+        if self.are_short:
+            return reductions.tiling_for(self.in_memory, _UNIT, only_reduces=True)
+        if self.layout.inner == 1:
+            matrices, length, rows = self.in_memory
+            return Tiling(matrices, length, rows, CHUNK, min(rows, _PANEL), CHUNK * rows)
+        (matrices, length, columns), band = self.layout, chunk_length(self.layout)
+        height = min(length, max(_UNIT // _SQUARE // band, 1) * band)
+        width = max(_UNIT // _SQUARE // height, 1) * _SQUARE
+        return Tiling(matrices, columns, length, width, height, width * length)
+
+    def add_reduction(
+        self, tiles: TileLoop, kind: Pass, count: int, pointers: Sequence[Pointer]
+    ) -> None:
+        """As `reductions.add_reduction`, for a loop that has this `tiling`."""
+        _, length, columns = self.layout
+        if self.are_short:
+            reductions.add_reduction(tiles, kind, self.in_memory, count, pointers)
+        elif columns == 1:
+            rows, leaves = self.in_memory.inner, accumulator_dtypes(kind.op, kind.source)
+            accumulators = tiles.scratch(LANES * _PANEL * WORD * len(leaves))
+            spec = _along_rows, kind, min(rows, _MAX_ROWS_IN_VECTOR)
+            tiles.add(spec, [*pointers, accumulators], [length, rows, count])
+        else:
+            numbers = [length, columns, chunk_length(self.layout), count]
+            last_square = tiles.scratch(_SQUARE * CACHE_LINE)
+            tiles.add((_down_columns, kind), [*pointers, last_square], numbers)
+
+
+def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
+    """The rows lie side by side. Each has `LANES` accumulators, which are filled one by one."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    accumulators = stage.pointer()
+    length, step, count = stage.numbers(3)
+    lanes, slot = min(target.vector_bytes // 2, most_lanes), WORD * len(tree_leaves(io.empty))
+    in_stack, first_row, size, rows = stage.rectangle(step)
+    in_runs = size & (-RUN * LANES)
+
+    def place(number: Value | int, row: Value) -> Value:
+        return accumulators + (number * _PANEL + row) * slot
+
+    def held(number: Value | int, row: Value) -> Accumulator:
+        return reload(place(number, row), io.empty, lanes)
+
+    def start(row: Value) -> Value:
+        """The last vector overlaps the one before it, which is quicker than a mask."""
+        return minimum(row, rows - lanes)
+
+    def read(at: Value, row: Value) -> Accumulator:
+        return io.read(at * step + start(row), at, lanes)
+
+    # Accumulators that are folded together are kept next to each other: 0, 8, 1, 9 and so on.
+    for number in loop(0, constant(LANES, int64)):
+        first = (number >> 1) + (number & 1) * (LANES // 2)
+        for row in loop(0, rows, lanes):
+            spill(place(number, row), io.empty, lanes)
+        for at in loop(first, in_runs, RUN * LANES):
+            for row in loop(0, rows, lanes):
+                run = reduce(io.extend, [read(at + k * LANES, row) for k in range(RUN)])
+                spill(place(number, row), io.take(held(number, row), [run]), lanes)
+        for at in loop(in_runs + first, size, LANES):
+            for row in loop(0, rows, lanes):
+                spill(place(number, row), io.take(held(number, row), [read(at, row)]), lanes)
+
+    chunks, chunk = (length + CHUNK - 1) // CHUNK, in_stack % length // CHUNK
+    for row in loop(0, rows, lanes):
+        # As in a circular queue, the two accumulators at the head are combined and join the tail.
+        for tail in loop(0, constant(LANES - 1, int64)):
+            pair = (held((2 * tail + k) & (LANES - 1), row) for k in (0, 1))
+            spill(place(tail, row), io.reducer.combine(*pair), lanes)
+        line, overlap = in_stack // length * step + first_row + start(row), row - start(row)
+        if kind.gives_accumulators:
+            for lane in loop(overlap, constant(lanes, int64)):
+                from_lane = reload(place(LANES - 2, row) + lane * WORD, io.empty, lanes)
+                io.write((line + lane) * chunks + chunk, shuffle(from_lane, [0]), count)
+        else:
+            active = ActiveLanes(overlap, constant(lanes, int64))
+            io.write(line, held(LANES - 2, row), count, lanes, active)
+
+
+def _down_columns(target: Target, kind: Pass) -> None:
+    """Each column is contiguous. Squares are transposed in registers, to give each a lane."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    last_square = stage.pointer()
+    length, inner, band, count = stage.numbers(4)
+    dtype, side = kind.source, _SQUARE
+    in_stack, first_row, columns, rows = stage.rectangle(length)
+    first_chunk = in_stack // inner * ((length + band - 1) // band) + first_row // band
+
+    def take(into: Variable[Accumulator], elements: Sequence[Value]) -> None:
+        into.value = io.take(into.value, [io.reducer.single(x, first_row) for x in elements])
+
+    for column in loop(0, columns, side):
+        starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
+        result = Variable(first_chunk * inner + in_stack % inner + column)
+        for top in loop(0, rows, band):
+            accumulator, bottom = Variable(io.empty, side), minimum(top + band, rows)
+            for next_row in loop(top, bottom, side):
+                row = minimum(next_row, length - side - first_row)  # to stay within the column
+                square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
+                with when(next_row + side <= bottom):
+                    for k in range(0, side, RUN):
+                        take(accumulator, square[k : k + RUN])
+                with when(next_row + side > bottom):
+                    for k, each in enumerate(square):
+                        store(last_square + k * CACHE_LINE, each, side)
+                    for due in loop(next_row - row, bottom - row):
+                        take(accumulator, [load(dtype, last_square + due * CACHE_LINE, side)])
+            io.write(result.value, accumulator.value, count, side, ActiveLanes(0, columns - column))
+            result.value += inner
