@@ -59,8 +59,7 @@ def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
     """Raise if an index that the client can work out is out of range."""
     evaluator = _Evaluator(_ON_INTEGERS)
     for slot, length in op.indices:
-        with np.errstate(all="ignore"):  # Integers wrap, as they do on a server.
-            positions = evaluator.slot(op, args, slot, _MAX_DEPTH)
+        positions = evaluator.slot(op, args, slot, _MAX_DEPTH)
         if positions is not None and positions.size:
             for position in int(positions.min()), int(positions.max()):
                 if not -length <= position < length:
@@ -68,6 +67,11 @@ def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
                         f"{op.composite.name}: index {position} is out of range "
                         f"for an axis of length {length}"
                     )
+
+
+def _is_integral(x: Array | Number) -> bool:
+    """NumPy promotes floats by other rules than ours. Its integers wrap, as ours do."""
+    return x.dtype.kind in "biu" if isinstance(x, np.ndarray) else isinstance(x, int)
 
 
 class _Evaluator:
@@ -100,10 +104,9 @@ class _Evaluator:
             return None
         operands = []
         for x in slots:
-            operands.append(x.number if isinstance(x, Constant) else self.slot(op, args, x, depth))
-            if operands[-1] is None:
+            operand = x.number if isinstance(x, Constant) else self.slot(op, args, x, depth)
+            if operand is None or not (name in _RELABELS or _is_integral(operand)):
                 return None
-            if name not in _RELABELS and np.asarray(operands[-1]).dtype.kind not in "biu":
-                return None  # NumPy promotes floats by other rules than ours.
+            operands.append(operand)
         result = conversion.convert(np.asarray(self._rules[name](*operands, **attrs)), dtype)
         return result if result.shape == shape else np.broadcast_to(result, shape)

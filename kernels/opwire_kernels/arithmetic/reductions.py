@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
 from opwire_core import dtypes
@@ -53,6 +55,10 @@ class Reducer(ABC):
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
         """As `combine`, for a `b` of a few elements. It may leave work to `settle`."""
         return self.combine(a, b)
+
+    def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        """Take up to `RUN` elements in order, by `extend`. `at` has their positions."""
+        return reduce(self.extend, [*start, *map(self.single, xs, at)])
 
     def settle(self, accumulator: Accumulator) -> Accumulator:
         """Do what `extend` has put off. Only a product has any such work: a check of its range."""
@@ -119,8 +125,17 @@ class Product(Reducer):
         factor = Scaled(convert(x, dtypes.widest(dtype)), number(0, dtypes.int64))
         if dtypes.real_part(dtype) is not dtypes.float64:
             return factor
-        is_far = where(equals(x, 0), 0, _drift(x, exponent_bits=11)) != 0
-        return rarely(is_far, Scaled.of, x, otherwise=factor)
+        return rarely(_drift_of_factor(x) != 0, Scaled.of, x, otherwise=factor)
+
+    def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        """A run of float64 factors shares one check that they are near."""
+        if dtype_of(xs[0]) is not dtypes.float64:
+            return super().run(xs, at, *start)
+        factors = (Scaled(x, number(0, dtypes.int64)) for x in xs)
+        product = Variable(reduce(self.extend, [*start, *factors]))
+        with when(any_lane(reduce(or_, map(_drift_of_factor, xs)) != 0), is_rare=True):
+            product.value = super().run(xs, at, *start)
+        return product.value
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
         return self.settle(a * b)
@@ -157,6 +172,11 @@ def _drift(x: Element, exponent_bits: int) -> Value:
     part = larger_part(x) if isinstance(x, Complex) else x
     above_least = bits_of(part) - ((1023 - 127) << 52)
     drift: Value = above_least & (((1 << exponent_bits) - 256) << 52)
+    return drift
+
+
+def _drift_of_factor(x: Element) -> Value:
+    drift: Value = where(equals(x, 0), 0, _drift(x, exponent_bits=11))
     return drift
 
 

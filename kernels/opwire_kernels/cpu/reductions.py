@@ -8,11 +8,12 @@ CPU. Lines that lie side by side, as columns do, are each taken in order.
 `transposed_reductions.py` follows the same orders, and must change with them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from opwire_core.dtypes import DType, int64
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, RUN, Accumulator, accumulator_dtypes
 from opwire_kernels.cpu.kernel import SCRATCH
@@ -62,6 +63,10 @@ _STREAMED = 2 << 20
 """The elements from which a reduction of columns waits on memory."""
 _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
+
+
+Item = Element | Accumulator
+"""What a pass reads."""
 
 
 class Pass(NamedTuple):
@@ -146,13 +151,8 @@ class PassIo:
         self._targets = [stage.pointer() for _ in range(parts if kind.gives_accumulators else 1)]
 
     def read(
-        self,
-        index: Value,
-        position: Value,
-        lanes: int,
-        active: ActiveLanes | None = None,
-        step: int = 1,
-    ) -> Accumulator:
+        self, index: Value, lanes: int, active: ActiveLanes | None = None, step: int = 1
+    ) -> Item:
         """Lanes that are not active get 1, since 0 would send a product down its rare path."""
         sources, source = iter(self._sources), self._kind.source
 
@@ -163,21 +163,21 @@ class PassIo:
 
         if self._kind.takes_accumulators:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
-        return self.reducer.single(next_part(source), position)
+        return next_part(source)
 
     def address(self, index: Value) -> Value:
         """Where an element of the tile is, in a pass that reads elements."""
         return self._sources[0] + index * self._kind.source.itemsize
 
-    def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        """Combine with what `read` gave. After `RUN` of those, the result has to be settled."""
+    def run(self, items: Sequence[Item], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        """As `Reducer.run`. The result has yet to be settled."""
         if self._kind.takes_accumulators:
-            return self.reducer.combine(a, b)
-        return self.reducer.extend(a, b)
+            return reduce(self.reducer.combine, [*start, *items])
+        return self.reducer.run(items, at, *start)
 
-    def take(self, accumulator: Accumulator, run: Iterable[Accumulator]) -> Accumulator:
-        """Extend by up to `RUN` elements in order, and settle."""
-        return self.reducer.settle(reduce(self.extend, run, accumulator))
+    def in_order(self, start: Accumulator, items: Sequence[Item], first: Value) -> Accumulator:
+        """Take up to `RUN` consecutive items, of which the first is at position `first`."""
+        return self.reducer.settle(self.run(items, [first + k for k in range(len(items))], start))
 
     def write(
         self,
@@ -209,8 +209,8 @@ def _along_short_rows(target: Target, kind: Pass, known_length: int | None) -> N
         for row in loop(start, stop, lanes):
             accumulator = Variable(io.empty, lanes)
             for at in loop(0, length):
-                own = io.read(row * length + at, at, lanes, step=known_length or 1)
-                accumulator.value = io.reducer.combine(accumulator.value, own)
+                item = io.read(row * length + at, lanes, step=known_length or 1)
+                accumulator.value = io.in_order(accumulator.value, [item], at)
             io.write(first + row, accumulator.value, count, lanes)
 
 
@@ -227,20 +227,21 @@ def _along_rows(target: Target, kind: Pass) -> None:
     is_in_row = active_mask(ragged, LANES)
 
     def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
-        def read(at: Value, active: ActiveLanes | None = None) -> Accumulator:
-            return io.read(first + at, position + at + numbers, LANES, active)
+        def run(at: Value, vectors: int, active: ActiveLanes | None = None) -> Accumulator:
+            starts = [at + k * LANES for k in range(vectors)]
+            items = [io.read(first + each, LANES, active) for each in starts]
+            return io.run(items, [position + each + numbers for each in starts])
 
         lanes = Variable(io.empty, LANES)
         in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
         for at in loop(0, in_runs, RUN * LANES):
-            run = reduce(io.extend, [read(at + k * LANES) for k in range(RUN)])
-            lanes.value = io.take(lanes.value, [run])
+            lanes.value = reducer.combine(lanes.value, run(at, RUN))
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):
-                lanes.value = io.extend(lanes.value, read(at))
+                lanes.value = reducer.extend(lanes.value, run(at, 1))
             with when(in_vectors < size):
-                last = where(is_in_row, read(in_vectors, ragged), io.empty)
-                lanes.value = io.extend(lanes.value, last)
+                last = where(is_in_row, run(in_vectors, 1, ragged), io.empty)
+                lanes.value = reducer.extend(lanes.value, last)
             lanes.value = reducer.settle(lanes.value)
         halves = range(_SPILLED_LANES), range(_SPILLED_LANES, LANES)
         return reducer.combine(*(shuffle(lanes.value, half) for half in halves))
@@ -299,17 +300,19 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
         height: Value,
         active: ActiveLanes | None,
     ) -> None:
-        def read(row: Value) -> Accumulator:
+        def read(row: Value) -> Item:
             if prefetches:
                 below = io.address(first + (row + RUN) * inner)
                 prefetch_ahead(below, lanes * kind.source.itemsize, ahead=0)
-            return io.read(first + row * inner, position + row, lanes, active)
+            return io.read(first + row * inner, lanes, active)
 
         in_runs = height & -RUN
         for row in loop(0, in_runs, RUN):  # in order, since a tile may end at any row
-            into.value = io.take(into.value, (read(row + k) for k in range(RUN)))
+            into.value = io.in_order(
+                into.value, [read(row + k) for k in range(RUN)], position + row
+            )
         for row in loop(in_runs, height):
-            into.value = io.reducer.combine(into.value, read(row))
+            into.value = io.in_order(into.value, [read(row)], position + row)
 
     line, first_column, rows, columns = stage.rectangle(inner)
     first = line % length

@@ -5,7 +5,6 @@ that those of `reductions.py` would, if the operand were row-major.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple, Self
 
 from opwire_core.dtypes import Kind, int64
@@ -123,8 +122,13 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         """The last vector overlaps the one before it, which is quicker than a mask."""
         return minimum(row, rows - lanes)
 
-    def read(at: Value, row: Value) -> Accumulator:
-        return io.read(at * step + start(row), at, lanes)
+    def take(number: Value, at: Value, items: int) -> None:
+        for row in loop(0, rows, lanes):
+            positions = [at + k * LANES for k in range(items)]
+            run = io.run(
+                [io.read(each * step + start(row), lanes) for each in positions], positions
+            )
+            spill(place(number, row), io.reducer.combine(held(number, row), run), lanes)
 
     # Accumulators that are folded together are kept next to each other: 0, 8, 1, 9 and so on.
     for number in loop(0, constant(LANES, int64)):
@@ -132,12 +136,9 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         for row in loop(0, rows, lanes):
             spill(place(number, row), io.empty, lanes)
         for at in loop(first, in_runs, RUN * LANES):
-            for row in loop(0, rows, lanes):
-                run = reduce(io.extend, [read(at + k * LANES, row) for k in range(RUN)])
-                spill(place(number, row), io.take(held(number, row), [run]), lanes)
+            take(number, at, RUN)
         for at in loop(in_runs + first, size, LANES):
-            for row in loop(0, rows, lanes):
-                spill(place(number, row), io.take(held(number, row), [read(at, row)]), lanes)
+            take(number, at, 1)
 
     chunks, chunk = (length + CHUNK - 1) // CHUNK, in_stack % length // CHUNK
     for row in loop(0, rows, lanes):
@@ -165,24 +166,22 @@ def _down_columns(target: Target, kind: Pass) -> None:
     in_stack, first_row, columns, rows = stage.rectangle(length)
     first_chunk = in_stack // inner * ((length + band - 1) // band) + first_row // band
 
-    def take(into: Variable[Accumulator], elements: Sequence[Value]) -> None:
-        into.value = io.take(into.value, [io.reducer.single(x, first_row) for x in elements])
-
     for column in loop(0, columns, side):
         starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
         result = Variable(first_chunk * inner + in_stack % inner + column)
         for top in loop(0, rows, band):
-            accumulator, bottom = Variable(io.empty, side), minimum(top + band, rows)
+            total, bottom = Variable(io.empty, side), minimum(top + band, rows)
             for next_row in loop(top, bottom, side):
                 row = minimum(next_row, length - side - first_row)  # to stay within the column
                 square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
                 with when(next_row + side <= bottom):
                     for k in range(0, side, RUN):
-                        take(accumulator, square[k : k + RUN])
+                        total.value = io.in_order(total.value, square[k : k + RUN], row + k)
                 with when(next_row + side > bottom):
                     for k, each in enumerate(square):
                         store(last_square + k * CACHE_LINE, each, side)
                     for due in loop(next_row - row, bottom - row):
-                        take(accumulator, [load(dtype, last_square + due * CACHE_LINE, side)])
-            io.write(result.value, accumulator.value, count, side, ActiveLanes(0, columns - column))
+                        item = load(dtype, last_square + due * CACHE_LINE, side)
+                        total.value = io.in_order(total.value, [item], row + due)
+            io.write(result.value, total.value, count, side, ActiveLanes(0, columns - column))
             result.value += inner

@@ -153,11 +153,12 @@ def _read_classes(op: str, x: Tensor, label: Tensor, axis: int, ignore_index: in
 
 
 def _classes(shape: tuple[int, ...], count: int, label: Tracer, ignore_index: Tracer) -> Tracer:
-    labels = label.cast(dtypes.int64).reshape(shape)
+    labels = label.cast(dtypes.int64)
     is_ignored = labels.op("equal", ignore_index)
     # This gather only checks the labels. A negative one must fail, and not count from the end.
     wanted = where(is_ignored, 0, where(labels < 0, labels - count, labels))
-    return where(is_ignored, _IGNORED, gathering.gather((0,), label.trace.arange(count), wanted))
+    classes = gathering.gather((0,), label.trace.arange(count), wanted)
+    return where(is_ignored, _IGNORED, classes).reshape(shape)
 
 
 def _is_class(axis: int, x: Tracer, classes: Tracer) -> Tracer:
