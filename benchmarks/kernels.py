@@ -89,6 +89,16 @@ def total(name: str, shape: Sequence[int], axis: int | None) -> Contest:
     )
 
 
+def transposed(contest: Contest) -> Contest:
+    """With the first operand in column-major order."""
+
+    def operands() -> list[Any]:
+        first, *others = contest.operands()
+        return [np.asfortranarray(first), *others]
+
+    return contest._replace(operands=operands)
+
+
 def contests() -> Iterator[Contest]:
     for family in _dtypes, _integers, _exponents, _layouts, _companions, _zeros:
         yield from family()
@@ -144,15 +154,6 @@ def _layouts() -> Iterator[Contest]:
     yield roll("rows of 3", signed("float32", TRIPLES), 1, 1)
     yield roll("3 columns", signed("float32", TRIPLES), 1, 0)
 
-    def transposed(contest: Contest) -> Contest:
-        """With the first operand in column-major order."""
-
-        def operands() -> list[Any]:
-            first, *others = contest.operands()
-            return [np.asfortranarray(first), *others]
-
-        return contest._replace(operands=operands)
-
     yield from transposed(divide("transposed", positive("float32", SHAPE, SHAPE))).both_ways()
     yield transposed(power("transposed", positive("float32", SHAPE, SHAPE)))
     yield transposed(cumprod("transposed", factors("float32")))
@@ -164,9 +165,9 @@ def _companions() -> Iterator[Contest]:
     for op in "exp", "log", "sqrt":
         yield from unary(op, "float32", positive("float32", SHAPE)).both_ways()
         yield unary(op, "float64", positive("float64", SHAPE))
-    yield total("all", SHAPE, None)
-    yield total("last axis", SHAPE, 1)
-    yield total("first axis", SHAPE, 0)
+    for name, axis in {"all": None, "last axis": 1, "first axis": 0}.items():
+        yield total(name, SHAPE, axis)
+        yield transposed(total(f"{name}, transposed", SHAPE, axis))
     yield total("rows of 3", TRIPLES, 1)
 
 
