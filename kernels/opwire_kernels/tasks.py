@@ -58,14 +58,14 @@ class Reduce:
     op: str
     layout: AxisLayout
     dtype: DType
-    rows: int = 1
-    """How many equal parts each line has, which a back end may reduce apart at first."""
+    parts: int = 1
+    """How many equal parts each line is cut into, which a back end may reduce apart at first."""
 
     @property
-    def by_rows(self) -> AxisLayout:
-        """The layout in which each of those parts is a line."""
+    def layout_of_parts(self) -> AxisLayout:
+        """The layout in which each part is a line."""
         outer, length, inner = self.layout
-        return AxisLayout(outer * self.rows, length // self.rows, inner)
+        return AxisLayout(outer * self.parts, length // self.parts, inner)
 
 
 class Guard(NamedTuple):
@@ -88,7 +88,7 @@ class Region:
     accesses: tuple[Access | None, ...]
     """A coalesced access for each input. None marks a number, which comes as a 0-d array."""
     reductions: tuple[Reduce | None, ...]
-    """The reduction of each output, or None if it is stored. They agree in `layout` and `rows`.
+    """The reduction of each output, or None if it is stored. They agree in `layout` and `parts`.
 
     A stored output is always the result of an instruction, never an input.
     """

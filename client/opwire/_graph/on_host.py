@@ -70,7 +70,7 @@ def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
 
 
 def _is_integral(x: Array | Number) -> bool:
-    """NumPy promotes floats by other rules than ours. Its integers wrap, as ours do."""
+    """NumPy promotes floats by other rules than ours."""
     return x.dtype.kind in "biu" if isinstance(x, np.ndarray) else isinstance(x, int)
 
 

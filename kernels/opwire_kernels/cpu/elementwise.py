@@ -76,7 +76,7 @@ def arithmetic(
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
     streams = [stage.pointer() for _ in stream_itemsizes]
-    # A core with AVX-512 streams memory best when left alone. So does any, a cheap loop's inputs.
+    # A core with AVX-512 streams memory best with no help. So do others, for a cheap loop's inputs.
     prefetches = target.vector_bytes < CACHE_LINE
     sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
     written = [*zip(targets, sizes, strict=True)]

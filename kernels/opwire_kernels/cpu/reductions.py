@@ -1,6 +1,6 @@
 """The stages that reduce tiles, in an order that depends on the layout alone.
 
-A *line* is the elements that go into one result. It is cut into its `Reduce.rows`, and those into
+A *line* is the elements that go into one result. It is cut into its `Reduce.parts`, and those into
 chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
 those. Within a chunk of a contiguous line, element `i` goes to accumulator `i % LANES` on every
 CPU. Lines that lie side by side, as columns do, are each taken in order.
@@ -86,10 +86,13 @@ def chunk_length(layout: AxisLayout) -> int:
     return CHUNK if layout.inner == 1 else max(BAND, 4 * CHUNK // layout.inner)
 
 
-def chunks_of(layout: AxisLayout, rows: int) -> AxisLayout:
-    """The layout of a buffer with an element for each chunk. So many `rows` join as one line."""
+def chunks_of(layout: AxisLayout, parts: int) -> AxisLayout:
+    """The layout of a buffer with an element for each chunk.
+
+    If the lines of `layout` are `parts` of longer ones, their chunks make one line again.
+    """
     chunks = -(-layout.length // chunk_length(layout))
-    return AxisLayout(layout.outer // rows, chunks * rows, layout.inner)
+    return AxisLayout(layout.outer // parts, chunks * parts, layout.inner)
 
 
 def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:

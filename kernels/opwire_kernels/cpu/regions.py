@@ -79,7 +79,7 @@ def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
 
 
 def region_kernel(region: Region) -> Kernel:
-    layout = next((each.by_rows for each in region.reductions if each), None)
+    layout = next((each.layout_of_parts for each in region.reductions if each), None)
     tile = _tile(region)
     if transposed := TransposedLines.of(region):
         region, tiling = replace(region, accesses=(Access.flat(region.size),)), transposed.tiling
@@ -308,12 +308,12 @@ class _KernelBuilder:
 
         Among fused rows the later passes are more stages. Elsewhere each is a loop of its own.
         """
-        tiles, layout, sources, is_first = self.tiles, reduce.by_rows, [source], True
+        tiles, layout, sources, is_first = self.tiles, reduce.layout_of_parts, [source], True
         leaves = accumulator_dtypes(reduce.op, dtype)
         is_local = self._rows is not None and layout.inner == 1
         self._work += 2 * layout.size
         while True:
-            chunks = reductions.chunks_of(layout, reduce.rows if is_first else 1)
+            chunks = reductions.chunks_of(layout, reduce.parts if is_first else 1)
             if chunks.length == 1:
                 targets = [result]
             elif is_local:

@@ -20,7 +20,6 @@ from opwire_kernels.cpu.vectors import (
     ActiveLanes,
     load,
     reload,
-    shuffle,
     spill,
     store,
     transposed,
@@ -33,6 +32,7 @@ _UNIT = 16 * CHUNK
 _PANEL = 512
 """The most rows whose accumulators `_along_rows` keeps at once."""
 _MAX_ROWS_IN_VECTOR = 32
+"""A matrix with fewer rows than a vector takes gets a kernel for just that many."""
 _SQUARE = 8
 """The columns that are read together. More would compete for the ways of the fastest cache."""
 
@@ -57,7 +57,7 @@ class TransposedLines(NamedTuple):
         if not (access and reduction and input.dtype.kind is Kind.FLOAT and len(access.axes) > 1):
             return None
         rows, columns = (axis.length for axis in access.axes[-2:])
-        matrices, layout = region.size // (rows * columns), reduction.by_rows
+        matrices, layout = region.size // (rows * columns), reduction.layout_of_parts
         if access != Access.dense((matrices, columns, rows)).permuted((0, 2, 1)).coalesced():
             return None
         if layout == (matrices * rows, columns, 1):
@@ -107,9 +107,11 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
     stage = Stage()
     io = PassIo(stage, kind)
     accumulators = stage.pointer()
-    length, step, count = stage.numbers(3)
+    length, all_rows, count = stage.numbers(3)
     lanes, slot = min(target.vector_bytes // 2, most_lanes), WORD * len(tree_leaves(io.empty))
-    in_stack, first_row, size, rows = stage.rectangle(step)
+    # The tile is one chunk of some rows. What are rows in memory are the operand's columns.
+    in_stack, first_row, size, rows = stage.rectangle(all_rows)
+    matrix, first_column = in_stack // length, in_stack % length
     in_runs = size & (-RUN * LANES)
 
     def place(number: Value | int, row: Value) -> Value:
@@ -122,12 +124,11 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         """The last vector overlaps the one before it, which is quicker than a mask."""
         return minimum(row, rows - lanes)
 
-    def take(number: Value, at: Value, items: int) -> None:
+    def take(number: Value, at: Value, run_length: int) -> None:
+        columns = [at + k * LANES for k in range(run_length)]
         for row in loop(0, rows, lanes):
-            positions = [at + k * LANES for k in range(items)]
-            run = io.run(
-                [io.read(each * step + start(row), lanes) for each in positions], positions
-            )
+            items = [io.read(column * all_rows + start(row), lanes) for column in columns]
+            run = io.run(items, [first_column + column for column in columns])
             spill(place(number, row), io.reducer.combine(held(number, row), run), lanes)
 
     # Accumulators that are folded together are kept next to each other: 0, 8, 1, 9 and so on.
@@ -140,17 +141,17 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         for at in loop(in_runs + first, size, LANES):
             take(number, at, 1)
 
-    chunks, chunk = (length + CHUNK - 1) // CHUNK, in_stack % length // CHUNK
+    chunks, chunk = (length + CHUNK - 1) // CHUNK, first_column // CHUNK
     for row in loop(0, rows, lanes):
         # As in a circular queue, the two accumulators at the head are combined and join the tail.
         for tail in loop(0, constant(LANES - 1, int64)):
             pair = (held((2 * tail + k) & (LANES - 1), row) for k in (0, 1))
             spill(place(tail, row), io.reducer.combine(*pair), lanes)
-        line, overlap = in_stack // length * step + first_row + start(row), row - start(row)
+        line, overlap = matrix * all_rows + first_row + start(row), row - start(row)
         if kind.gives_accumulators:
             for lane in loop(overlap, constant(lanes, int64)):
-                from_lane = reload(place(LANES - 2, row) + lane * WORD, io.empty, lanes)
-                io.write((line + lane) * chunks + chunk, shuffle(from_lane, [0]), count)
+                total = reload(place(LANES - 2, row), io.empty, lanes, only_lane=lane)
+                io.write((line + lane) * chunks + chunk, total, count)
         else:
             active = ActiveLanes(overlap, constant(lanes, int64))
             io.write(line, held(LANES - 2, row), count, lanes, active)
@@ -163,6 +164,7 @@ def _down_columns(target: Target, kind: Pass) -> None:
     last_square = stage.pointer()
     length, inner, band, count = stage.numbers(4)
     dtype, side = kind.source, _SQUARE
+    # What are rows in memory are the operand's columns.
     in_stack, first_row, columns, rows = stage.rectangle(length)
     first_chunk = in_stack // inner * ((length + band - 1) // band) + first_row // band
 
@@ -174,14 +176,15 @@ def _down_columns(target: Target, kind: Pass) -> None:
             for next_row in loop(top, bottom, side):
                 row = minimum(next_row, length - side - first_row)  # to stay within the column
                 square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
+                position = first_row + row
                 with when(next_row + side <= bottom):
                     for k in range(0, side, RUN):
-                        total.value = io.in_order(total.value, square[k : k + RUN], row + k)
+                        total.value = io.in_order(total.value, square[k : k + RUN], position + k)
                 with when(next_row + side > bottom):
                     for k, each in enumerate(square):
                         store(last_square + k * CACHE_LINE, each, side)
                     for due in loop(next_row - row, bottom - row):
                         item = load(dtype, last_square + due * CACHE_LINE, side)
-                        total.value = io.in_order(total.value, [item], row + due)
+                        total.value = io.in_order(total.value, [item], position + due)
             io.write(result.value, total.value, count, side, ActiveLanes(0, columns - column))
             result.value += inner

@@ -131,9 +131,17 @@ def spill(address: Value, tree: Any, lanes: int) -> None:
         store(address + index * lanes * WORD, part, lanes)
 
 
-def reload(address: Value, like: Any, lanes: int) -> Any:
+def reload(address: Value, like: Any, lanes: int, only_lane: Value | None = None) -> Any:
+    """Load what `spill` has saved."""
     offsets = iter(range(0, 1 << 30, lanes * WORD))
-    return tree_map(lambda part: load(part.dtype, address + next(offsets), lanes), like)
+
+    def next_leaf(leaf: Value) -> Element:
+        start = address + next(offsets)
+        if only_lane is None:
+            return load(leaf.dtype, start, lanes)
+        return load(leaf.dtype, start + only_lane * leaf.dtype.itemsize)
+
+    return tree_map(next_leaf, like)
 
 
 def transposed(lines: Sequence[Any]) -> list[Any]:

@@ -20,7 +20,7 @@ from opwire_kernels.planning.memory_orders import MemoryOrders
 from opwire_kernels.planning.padded_sums import PaddedSums
 from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Order, Supports
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul, Reduce
+from opwire_kernels.tasks import AxisLayout, Matmul, Reduce
 
 
 class Empty(Op):
@@ -30,7 +30,8 @@ class Empty(Op):
 
 
 empty = Empty()
-LONG_ROW = 256
+MIN_PART, MIN_PARTED_LINE = 256, 1 << 16
+"""The least lengths at which a line is reduced in parts. They decide the last bits of sums."""
 _RULES = lowering_rules.RULES | window_rules.RULES
 
 
@@ -148,18 +149,19 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     outer = [axis for axis in range(last) if axis not in reduced]
     groups = outer, reduced, range(last + 1, len(x.shape))
     layout = AxisLayout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
-    by_rows = not is_exact and len(reduced) > 1 and _has_long_rows(layout, x.shape[last])
-    task = Reduce(op.name, layout, node.dtype, layout.length // x.shape[last] if by_rows else 1)
+    parts = _parts_of(layout, x.shape[last]) if len(reduced) > 1 and not is_exact else 1
+    task = Reduce(op.name, layout, node.dtype, parts)
     x = views.permuted(x, [axis for group in groups for axis in group])
     return Node(op, (storage(x) if views.is_dense(x) else x,), task, node.dtype, node.shape)
 
 
-def _has_long_rows(layout: AxisLayout, row: int) -> bool:
-    """Whether a line of several axes is worth reducing along its last axis first.
+def _parts_of(layout: AxisLayout, last_axis: int) -> int:
+    """A long line of several axes is reduced along its last axis first, whatever its strides.
 
-    That order is as quick to follow in a transposed operand as in a row-major one.
+    Unlike the flat order, that one can be followed quickly in a transposed operand too.
     """
-    return layout.inner == 1 and row >= LONG_ROW and layout.length >= FUSED_SIZE
+    is_parted = layout.inner == 1 and last_axis >= MIN_PART and layout.length >= MIN_PARTED_LINE
+    return layout.length // last_axis if is_parted else 1
 
 
 def _is_cast_from_float32(x: Node) -> bool:

@@ -64,6 +64,9 @@ def calls(ops, dtypes):
         found[f"short steps {dtype}"] = "run", ("slice", narrow.ravel()), every_third
         if not FORMATS[dtype].inexact:
             continue
+        turned = np.asfortranarray(ordinary(rng, dtype, (261, 277)))
+        for axis in 0, 1, None:
+            found[f"transposed sum {dtype} {axis}"] = "run", ("sum", turned), {"axis": axis}
         steps = [
             step("cumprod", "x", out="product", dim=1),
             step("sum", "product", out="sum", axis=1),

@@ -1,11 +1,14 @@
 """A large transposed operand is reduced as it lies, with the bits of a row-major one."""
 
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.cpu.transposed_reductions import TransposedLines
+from opwire_kernels.tasks import Rows
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
 from tests.targets import EngineTarget
@@ -28,6 +31,10 @@ SHAPES = [
 
 def transposed_in_memory(x):
     return x.swapaxes(-1, -2).copy().swapaxes(-1, -2)
+
+
+def tasks_of(*program):
+    return [launch.task for launch in cpu.prepare(*program).executable.plan.launches]
 
 
 def assert_same_in_either_order(op, x):
@@ -59,6 +66,31 @@ def test_means_and_products_over_the_whole_range_have_the_same_bits(rng, shape, 
         assert_same_in_either_order(op, x.swapaxes(-1, -2).copy())
 
 
+@pytest.mark.parametrize("dtype", sampled(["float32", "float16", "float64"], 3))
+@pytest.mark.parametrize("op", ["max", "min", "argmax", "argmin"])
+def test_the_extremes_of_a_part_of_a_transposed_matrix(rng, op, dtype):
+    """Of a whole one, the planner reads those in another way."""
+    for shape, axis in product([(3001, 41), (41, 2101), (9, 9001), (9001, 9)], [0, 1]):
+        x = np.asfortranarray(rng.normal(size=shape).astype(dtype))
+        steps = [
+            step("slice", "x", out="part", axes=1, starts=0, stops=-1),
+            step(op, "part", out="y", axis=axis),
+        ]
+        assert any(map(TransposedLines.of, tasks_of(steps, {"x": x}, ["y"])))
+        assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x[:, :-1], axis))
+
+
+@pytest.mark.parametrize("op", ["max", "argmax"])
+def test_the_extremes_of_transposed_matrices_that_are_stacked_as_one(rng, op):
+    x = rng.normal(size=(3, 2100, 40)).astype(np.float32)
+    steps = [
+        step("transpose", "x", out="turned", perm=[0, 2, 1]),
+        step("reshape", "turned", out="rows", shape=[120, 2100]),
+        step(op, "rows", out="y", axis=1),
+    ]
+    assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x, 1).ravel())
+
+
 def test_a_transposed_sum_overflows_only_if_its_answer_does():
     x = np.zeros((300, 300))
     x[0, :2], x[0, -1], x[1, 0], x[-1, 0] = 1.2e308, -1e308, 1.2e308, -1.5e308
@@ -69,9 +101,8 @@ def test_a_transposed_sum_overflows_only_if_its_answer_does():
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_it_needs_no_transposed_tiles(axis):
     x = np.ones((300, 400), np.float32, "F")
-    job = cpu.prepare([step("sum", "x", out="y", axis=axis)], {"x": x}, ["y"])
-    (launch,) = job.executable.plan.launches
-    assert TransposedLines.of(launch.task)
+    (task,) = tasks_of([step("sum", "x", out="y", axis=axis)], {"x": x}, ["y"])
+    assert TransposedLines.of(task)
 
 
 def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
@@ -82,5 +113,6 @@ def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
         step("max", "squares", out="max", axis=[1, 2]),
         step("divide", "x", "mean", out="y"),
     ]
+    assert any(isinstance(task, Rows) for task in tasks_of(steps, {"x": x}, ["y", "max"]))
     got, mean = cpu.execute(steps, {"x": x}, ["y", "max"]), cpu.run("mean", x * x, axis=[1, 2])
     assert_same_bits(got, {"y": x / mean[:, None, None], "max": (x * x).max((1, 2))})
