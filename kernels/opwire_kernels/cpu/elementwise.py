@@ -76,10 +76,10 @@ def arithmetic(
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
     streams = [stage.pointer() for _ in stream_itemsizes]
-    # A core with AVX-512 streams memory best with no help. So do others, for a cheap loop's inputs.
-    prefetches = target.vector_bytes < CACHE_LINE
+    # A core fetches a cheap loop's inputs best when left alone, and with AVX-512 its outputs too.
+    prefetches_outputs = not is_cheap or target.vector_bytes < CACHE_LINE
     sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
-    written = [*zip(targets, sizes, strict=True)]
+    written = [*zip(targets, sizes, strict=True)] if prefetches_outputs else []
     streamed = [*zip(streams, stream_itemsizes, strict=True)]
 
     def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
@@ -96,7 +96,7 @@ def arithmetic(
             for source, each in zip(sources, formula.inputs, strict=True)
             if not (is_cheap or each.is_uniform)
         ]
-        for address, size in streamed or (read + written if prefetches else []):
+        for address, size in streamed or read + written:
             prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(formula, inputs)
         for address, output, size in zip(targets, outputs, sizes, strict=True):
