@@ -172,6 +172,9 @@ class PassIo:
         """Where an element of the tile is, in a pass that reads elements."""
         return self._sources[0] + index * self._kind.source.itemsize
 
+    def prefetch(self, index: Value, lanes: int) -> None:
+        prefetch_ahead(self.address(index), lanes * self._kind.source.itemsize, ahead=0)
+
     def run(self, items: Sequence[Item], at: Sequence[Value], *start: Accumulator) -> Accumulator:
         """As `Reducer.run`. The result has yet to be settled."""
         if self._kind.takes_accumulators:
@@ -305,8 +308,7 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
     ) -> None:
         def read(row: Value) -> Item:
             if prefetches:
-                below = io.address(first + (row + RUN) * inner)
-                prefetch_ahead(below, lanes * kind.source.itemsize, ahead=0)
+                io.prefetch(first + (row + RUN) * inner, lanes)
             return io.read(first + row * inner, lanes, active)
 
         in_runs = height & -RUN

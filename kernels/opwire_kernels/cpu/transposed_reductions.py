@@ -24,7 +24,16 @@ from opwire_kernels.cpu.vectors import (
     store,
     transposed,
 )
-from opwire_kernels.language import Value, Variable, constant, loop, minimum, tree_leaves, when
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    loop,
+    minimum,
+    tree_leaves,
+    when,
+    where,
+)
 from opwire_kernels.tasks import AxisLayout, Region
 
 _UNIT = 16 * CHUNK
@@ -124,21 +133,26 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         """The last vector overlaps the one before it, which is quicker than a mask."""
         return minimum(row, rows - lanes)
 
+    def first_of(number: Value) -> Value:
+        """The accumulators that are folded together are neighbours: those of 0 and 8, 1 and 9..."""
+        return (number >> 1) + (number & 1) * (LANES // 2)
+
     def take(number: Value, at: Value, run_length: int) -> None:
         columns = [at + k * LANES for k in range(run_length)]
+        next_run = where(at + RUN * LANES < in_runs, at + RUN * LANES, first_of(number + 1))
         for row in loop(0, rows, lanes):
+            for k in range(run_length):
+                io.prefetch((next_run + k * LANES) * all_rows + row, lanes)
             items = [io.read(column * all_rows + start(row), lanes) for column in columns]
             run = io.run(items, [first_column + column for column in columns])
             spill(place(number, row), io.reducer.combine(held(number, row), run), lanes)
 
-    # Accumulators that are folded together are kept next to each other: 0, 8, 1, 9 and so on.
     for number in loop(0, constant(LANES, int64)):
-        first = (number >> 1) + (number & 1) * (LANES // 2)
         for row in loop(0, rows, lanes):
             spill(place(number, row), io.empty, lanes)
-        for at in loop(first, in_runs, RUN * LANES):
+        for at in loop(first_of(number), in_runs, RUN * LANES):
             take(number, at, RUN)
-        for at in loop(in_runs + first, size, LANES):
+        for at in loop(in_runs + first_of(number), size, LANES):
             take(number, at, 1)
 
     chunks, chunk = (length + CHUNK - 1) // CHUNK, first_column // CHUNK
