@@ -276,6 +276,7 @@ class Client:
 
     @cached_property
     def _no_deadline(self) -> Deadline:
+        """It serves every call that can neither time out nor be cancelled."""
         return Deadline(None, self._clock)
 
     def _describe(self, topic: Topic) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -282,7 +283,7 @@ class Job:
 
 def _shaper(shape: Shape, order: Order | None) -> Callable[[Array], Array]:
     if order is None:
-        return (lambda array: array) if len(shape) == 1 else lambda array: array.reshape(shape)
+        return methodcaller("reshape", shape)
     in_memory, axes = [shape[axis] for axis in order], list(map(order.index, range(len(shape))))
     return lambda array: array.reshape(in_memory).transpose(axes)
 

@@ -70,7 +70,7 @@ def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
 
 
 def _is_integral(x: Array | Number) -> bool:
-    """NumPy promotes floats by other rules than ours."""
+    """Only integers and bools are computed here: NumPy promotes floats by other rules."""
     return x.dtype.kind in "biu" if isinstance(x, np.ndarray) else isinstance(x, int)
 
 

@@ -57,7 +57,10 @@ class Reducer(ABC):
         return self.combine(a, b)
 
     def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
-        """Take up to `RUN` elements in order, by `extend`. `at` has their positions."""
+        """The accumulator of up to `RUN` elements at these positions. It has yet to be settled.
+
+        They are taken in order, after the accumulator `start` if one is given.
+        """
         return reduce(self.extend, [*start, *map(self.single, xs, at)])
 
     def settle(self, accumulator: Accumulator) -> Accumulator:
@@ -176,6 +179,7 @@ def _drift(x: Element, exponent_bits: int) -> Value:
 
 
 def _drift_of_factor(x: Element) -> Value:
+    """An integer that is 0 where `x` is near or is 0, and so needs no scaling as a factor."""
     drift: Value = where(equals(x, 0), 0, _drift(x, exponent_bits=11))
     return drift
 

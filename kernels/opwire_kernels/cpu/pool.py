@@ -120,7 +120,7 @@ class Pool:
         """
         before, self._last_asked = self._last_asked, time.perf_counter()
         is_soon = self._last_asked - before <= SOON
-        if is_soon and self._last_given:  # They are still awake, so no waking can move them.
+        if is_soon and self._last_given:  # Only sleeping workers need to be kept off this core.
             return self._last_given
         self._last_given = self._ready_team().address if is_soon or is_worth_waking else 0
         return self._last_given

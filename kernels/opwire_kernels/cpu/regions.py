@@ -376,7 +376,7 @@ def _transposed_tile(task: Region | Copy) -> int:
 
 
 def _tile(region: Region) -> int:
-    if tile := _transposed_tile(region):
+    if tile := _transposed_tile(region):  # A tile's partial rows are slow, so it needs many rows.
         return max(tile, LONG_TILE) // TILE * TILE
     if not region.is_fused:
         return TILE

@@ -118,9 +118,9 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
     accumulators = stage.pointer()
     length, all_rows, count = stage.numbers(3)
     lanes, slot = min(target.vector_bytes // 2, most_lanes), WORD * len(tree_leaves(io.empty))
-    # The tile is one chunk of some rows. What are rows in memory are the operand's columns.
-    in_stack, first_row, size, rows = stage.rectangle(all_rows)
-    matrix, first_column = in_stack // length, in_stack % length
+    # The tile is one chunk of some rows. Each row of memory is one of the operand's columns.
+    memory_row, first_row, size, rows = stage.rectangle(all_rows)
+    matrix, first_column = memory_row // length, memory_row % length
     in_runs = size & (-RUN * LANES)
 
     def place(number: Value | int, row: Value) -> Value:
@@ -134,7 +134,7 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
         return minimum(row, rows - lanes)
 
     def first_of(number: Value) -> Value:
-        """The accumulators that are folded together are neighbours: those of 0 and 8, 1 and 9..."""
+        """The first column that an accumulator takes: 0, 8, 1, 9 and so on, as they are folded."""
         return (number >> 1) + (number & 1) * (LANES // 2)
 
     def take(number: Value, at: Value, run_length: int) -> None:
@@ -178,13 +178,14 @@ def _down_columns(target: Target, kind: Pass) -> None:
     last_square = stage.pointer()
     length, inner, band, count = stage.numbers(4)
     dtype, side = kind.source, _SQUARE
-    # What are rows in memory are the operand's columns.
-    in_stack, first_row, columns, rows = stage.rectangle(length)
-    first_chunk = in_stack // inner * ((length + band - 1) // band) + first_row // band
+    # Each row of memory is one of the operand's columns.
+    memory_row, first_row, columns, rows = stage.rectangle(length)
+    matrix, first_column = memory_row // inner, memory_row % inner
+    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
 
     for column in loop(0, columns, side):
         starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
-        result = Variable(first_chunk * inner + in_stack % inner + column)
+        result = Variable(first_chunk * inner + first_column + column)
         for top in loop(0, rows, band):
             total, bottom = Variable(io.empty, side), minimum(top + band, rows)
             for next_row in loop(top, bottom, side):

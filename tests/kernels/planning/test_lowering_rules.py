@@ -197,7 +197,7 @@ def test_a_small_slice_does_not_keep_a_large_temporary_alive():
 
 def test_a_fetched_slice_has_a_buffer_of_its_own_size():
     out = cpu.run("slice", np.ones(1_000_000), axes=0, starts=5, stops=8)
-    assert (out if out.flags.owndata else out.base).nbytes == out.nbytes
+    assert out.base.nbytes == out.nbytes
 
 
 def test_a_constant_is_padded_into_without_being_made_first():
