@@ -105,8 +105,8 @@ def real_log(x: Value) -> Value:
     return rarely(~is_positive_normal(x), _rounded_log_of_any, x, otherwise=_normal_log(x))
 
 
-def exp_scaled(x: Value, low: Value | float) -> Scaled:
-    """`exp(x + low)`, for an `x` of some thousands at most."""
+def _exp_parts(x: Value, low: Value | float) -> tuple[Value, Value]:
+    """`exp(x + low)` as a mantissa, and a `Format.rounder` with the exponent added to it."""
     format = format_of(x)
     rounded = fma(x, float(1 / LOG_2), format.rounder)
     k = rounded - format.rounder
@@ -115,8 +115,13 @@ def exp_scaled(x: Value, low: Value | float) -> Scaled:
     degree = 5 if _is_single(x) else 10
     head = 1 + r
     tail = fma(r * r, polynomial(r, economized(late_exp_term, -0.35, 0.35, degree)), 1 - head + r)
-    exponent = bits_of(rounded) - bits_of(constant(format.rounder, x.dtype))
-    return Scaled(head + fma(r_low, head + tail, tail), exponent)
+    return head + fma(r_low, head + tail, tail), rounded
+
+
+def exp_scaled(x: Value, low: Value | float) -> Scaled:
+    """`exp(x + low)`, for an `x` of some thousands at most."""
+    mantissa, rounded = _exp_parts(x, low)
+    return Scaled(mantissa, bits_of(rounded) - bits_of(constant(format_of(x).rounder, x.dtype)))
 
 
 def exp_of_any(x: Value, low: Value | float = 0) -> Scaled:
@@ -133,9 +138,9 @@ def exp_is_normal(x: Value) -> Value:
 
 def normal_exp(x: Value, low: Value | float = 0) -> Value:
     """`exp(x + low)`, for an `x` that passes `exp_is_normal`."""
-    scaled = exp_scaled(x, low)
-    shifted = scaled.exponent << format_of(x).fraction_bits
-    return (bits_of(scaled.mantissa) + shifted).view(x.dtype)
+    mantissa, rounded = _exp_parts(x, low)
+    exponent = bits_of(rounded) << format_of(x).fraction_bits  # The rounder's bits fall off.
+    return (bits_of(mantissa) + exponent).view(x.dtype)
 
 
 def _rounded_exp_of_any(x: Value) -> Value:

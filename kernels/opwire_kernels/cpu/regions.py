@@ -29,7 +29,8 @@ LONG_TILE = 8 * TILE
 """The elements of a tile, where a region has one stage and so needs no scratch memory."""
 COLUMNS_TILE = 4 * TILE
 """Columns' accumulators are saved and loaded once for each tile, so it needs several rows."""
-ROWS_TILE = 4 * TILE
+ROWS_TILE, ROWS_TILE_PER_STAGE = 4 * TILE, TILE // 2
+"""Fused rows keep to the fastest cache in short tiles, but each stage takes a while to start."""
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
 USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
@@ -117,7 +118,7 @@ def rows_kernel(task: Rows) -> Kernel:
 
 def _rows_tiling(task: Rows) -> Tiling:
     """Where columns are reduced too, a unit is the band of rows that makes one chunk of those."""
-    span = band = max(ROWS_TILE // task.length, 1)
+    span = band = max(min(ROWS_TILE, ROWS_TILE_PER_STAGE * len(task.stages)) // task.length, 1)
     for own, _ in task.stages:
         for reduce in own.reductions if isinstance(own, Region) else ():
             if reduce and reduce.layout.inner > 1:
