@@ -34,6 +34,7 @@ _MORE_BINARY = [
     "minimum",
     "remainder",
     "atan2",
+    "shifted_exp",
     "complex",
     "bitwise_and",
     "bitwise_or",

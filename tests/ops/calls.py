@@ -80,6 +80,7 @@ CALLS = {
     **{op: _binary(op) for op in ("atan2", "maximum", "minimum", "remainder", "complex")},
     "imag": Call("imag", ((4,),), lambda _, x: x.imag, BOTH[1:]),
     "multiply_add": Call("multiply_add", ((2, 1), (3,), ()), lambda _, x, y, z: x * y + z, BOTH),
+    "shifted_exp": Call("shifted_exp", ((2, 3), (2, 1)), lambda _, x, y: (x - y).exp()),
     "where": Call("where", (MASK, (3,), (2, 1)), lambda torch, *each: torch.where(*each), BOTH),
     "prod": Call("prod", ((2, 3, 2),), lambda _, x: x.prod(2).prod(0), BOTH, {"axis": [0, 2]}),
     "prod with zeros": Call(

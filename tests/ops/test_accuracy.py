@@ -118,6 +118,11 @@ def test_the_float32_series_hold_over_all_floats(cpu, rng, op):
         assert_near_double(cpu.run(op, x), getattr(np, op)(x.astype(np.float64)), 1)
 
 
+def test_a_shifted_exp_does_not_round_its_difference(cpu, rng):
+    x, y = (rng.uniform(low, high, DENSE).astype(np.float32) for low, high in ((-2, 2), (-90, 105)))
+    assert_near_double(cpu.run("shifted_exp", x, y), np.exp(x.astype(np.float64) - y), 1)
+
+
 @pytest.mark.parametrize("op", FUNCTIONS)
 @np.errstate(all="ignore")
 def test_the_float32_functions_hold_over_all_floats(cpu, rng, op):

@@ -18,6 +18,7 @@ from opwire_kernels.arithmetic.scans import SCAN_RULES
 OTHER_NAMES = {
     "less": "less_than",
     "multiply_add": "lerp",
+    "shifted_exp": "softmax",
     "argmax_pool2d": "max_pool2d",
     "threefry": "rand",
     "gather": "take_along_axis",

@@ -217,10 +217,10 @@ def test_the_terms_of_a_broadcast_gradient_may_overflow_if_their_sum_fits(cpu, d
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_so_may_those_of_a_remainder_and_an_angle(cpu, dtype):
+def test_so_may_those_of_a_remainder_an_angle_and_a_shifted_exp(cpu, dtype):
     big = huge(dtype)
     g, tiny = array([big, -big], dtype), array([1 / big], dtype)
-    for op, x in ("remainder", [big, big]), ("atan2", [1 / big] * 2):
+    for op, x in ("remainder", [big, big]), ("atan2", [1 / big] * 2), ("shifted_exp", [50, 50]):
         assert_is(cpu.backward(op, array(x, dtype), tiny, grad_out=g)["y"], [0], dtype)
 
 

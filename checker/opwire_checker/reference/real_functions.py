@@ -26,7 +26,14 @@ from opwire_checker.reference.elementwise import Elementwise
 from opwire_checker.reference.functions import DERIVATIVE_ULPS, ULPS
 from opwire_checker.reference.record import REAL, Record
 from opwire_checker.trials import Trials
-from opwire_checker.trials.real_functions import angle, atan2, inverse_angle, logarithm, tails
+from opwire_checker.trials.real_functions import (
+    angle,
+    atan2,
+    inverse_angle,
+    logarithm,
+    shifted_exp,
+    tails,
+)
 
 Formula = Callable[[Any], Value]
 
@@ -158,10 +165,31 @@ def _atan2_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
     return _atan2_dx(work, g, y, -x)
 
 
+def _exp_of_difference(x: Any, y: Any) -> Value:
+    if math.isfinite(x) and math.isfinite(y):
+        return _exp(mp.fsub(x, y, exact=True))
+    return math.exp(x - y)
+
+
+def _shifted_exp(work: Format, x: Any, y: Any) -> Exact:
+    return _bounded(work, _exp_of_difference(x, y))
+
+
+def _shifted_exp_dx(work: Format, g: Any, x: Any, y: Any) -> Exact:
+    return _gradient(work, g, _exp_of_difference(x, y))
+
+
+def _shifted_exp_dy(work: Format, g: Any, x: Any, y: Any) -> Exact:
+    return _shifted_exp_dx(work, -g, x, y)
+
+
 RECORDS = {
     "log1p": _function(logarithm, _log1p, lambda x: over(mp.one, plus(mp.one, lift(x)))),
     "log2": _function(logarithm, _log2, lambda x: over(1 / mp.ln2, lift(x))),
     "expm1": _function(tails, _expm1, _exp),
+    "shifted_exp": Record(
+        Elementwise(_shifted_exp, (_shifted_exp_dx, _shifted_exp_dy)), shifted_exp, REAL
+    ),
     "sin": _function(angle, _sin, _cos),
     "cos": _function(angle, _cos, lambda x: -_sin(x)),
     "asin": _function(inverse_angle, _asin, _asin_slope),

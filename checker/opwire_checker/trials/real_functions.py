@@ -72,3 +72,14 @@ def atan2(t: Trials) -> Iterator[Case]:
         with np.errstate(over="ignore"):
             yield t.case(x, x * t.ordinary((16,)))
         yield from wide_seeds(t, x, t.finite((16,)))
+
+
+def shifted_exp(t: Trials) -> Iterator[Case]:
+    yield from binary(t)
+    format = FORMATS[t.dtype]
+    if format.kind == FLOAT:
+        # Each difference has more digits than the dtype, down to where the power is subnormal.
+        sizes = t.rng.uniform(math.log(format.ulp(0)) - 1, math.log(format.largest) + 1, 16)
+        small = t.ordinary((16,))
+        yield t.case(small, format.array((-sizes).tolist()))
+        yield from wide_seeds(t, format.array((1.8 * sizes).tolist()), small)

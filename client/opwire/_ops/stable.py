@@ -17,19 +17,10 @@ def log_of_sum(difference: Tracer, power: Tracer, axes: Axes | None) -> Tracer:
     return (others + (is_top.op("sum", axis=axes, keepdim=True) - 1)).op("log1p")
 
 
-def error_of_difference(x: Tracer, y: Tracer | float, difference: Tracer) -> Tracer:
-    """What was rounded off in `difference = x - y`, exactly. This is Knuth's two-sum."""
-    part_of_y = x - difference
-    return (x - (difference + part_of_y)) + (part_of_y - y)
-
-
 def shifted_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
-    """`x - top`, and its `exp`, corrected for the rounding error that `exp` would magnify."""
-    difference = x - top
-    lost = error_of_difference(x, top, difference)
-    power = difference.op("exp")
-    # Far down, the power is 0 in every dtype, and what was lost may be NaN.
-    return difference, power.op("multiply_add", where(difference > -1000, lost, 0).detach(), power)
+    """`x - top`, and its `exp`, free of the rounding error that `exp` would magnify."""
+    top = top.expand(x.shape)  # So its two gradients are added before they are summed.
+    return x - top, x.op("shifted_exp", top)
 
 
 _LOG_2 = 0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34

@@ -73,6 +73,19 @@ class Expm1(RealFunction):
         return exp.derivative(index, g, exp(*args), *args)
 
 
+class ShiftedExp(RealFunction):
+    """`exp(x - y)`, broadcast, with the difference not rounded. Integers give float32."""
+
+    # A plain one magnifies the rounding of the difference too.
+    error_model = ErrorModel(1, 2, growth=lambda x, y: exponent_growth(x - y) + abs(x - y) / 2)
+    operands = ("x", "y")
+    example = {"x": [998, 999, 1000], "y": 1000}
+
+    def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
+        g = negative(g) if index else g
+        return exact_gradient(self.name)(multiply(g, out), g, *args)
+
+
 class Sin(Periodic):
     """The sine of an angle of any size, in radians. Integers give float32."""
 
@@ -202,6 +215,7 @@ class Gelu(Saturating):
 log1p = public(Log1p())
 log2 = public(Log2())
 expm1 = public(Expm1())
+shifted_exp = public(ShiftedExp())
 sin = public(Sin())
 cos = public(Cos())
 asin = public(Asin())

@@ -36,7 +36,7 @@ def exact_gradient(function: str) -> _Correction:
 
 OVERFLOWING_TERMS = (
     *("multiply", "divide", "divisor_gradient", "pow_derivative"),
-    *("remainder_gradient", "atan2_gradient"),
+    *("remainder_gradient", "atan2_gradient", "shifted_exp_gradient"),
 )
 """The ops whose result, as a term of a broadcast operand's gradient, can overflow."""
 LARGE_TERM = 2.0**960

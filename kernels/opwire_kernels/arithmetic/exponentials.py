@@ -143,13 +143,16 @@ def normal_exp(x: Value, low: Value | float = 0) -> Value:
     return (bits_of(mantissa) + exponent).view(x.dtype)
 
 
-def _rounded_exp_of_any(x: Value) -> Value:
-    result: Value = exp_of_any(x).value(steps=2)
+def _rounded_exp_of_any(x: Value, *low: Value) -> Value:
+    result: Value = exp_of_any(x, *low).value(steps=2)
     return result
 
 
-def real_exp(x: Value) -> Value:
-    """`exp(x)`. Results of 0 take the fast path too, since an attention mask makes many."""
+def real_exp(x: Value, *low: Value) -> Value:
+    """`exp(x)`, or `exp(x + low)` if `x` is the high part of a pair.
+
+    Results of 0 take the fast path too, since an attention mask makes many.
+    """
     is_zero = x < -(format_of(x).bias + format_of(x).fraction_bits + 1) * float(LOG_2)
-    plain: Value = where(is_zero, 0, normal_exp(x))
-    return rarely(~(exp_is_normal(x) | is_zero), _rounded_exp_of_any, x, otherwise=plain)
+    plain: Value = where(is_zero, 0, normal_exp(x, *low))
+    return rarely(~(exp_is_normal(x) | is_zero), _rounded_exp_of_any, x, *low, otherwise=plain)

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import or_
 
 from opwire_core.dtypes import float64
-from opwire_core.ops import powers
+from opwire_core.ops import functions, powers
 from opwire_kernels import language
 from opwire_kernels.arithmetic import complex_functions as c
 from opwire_kernels.arithmetic import exponentials as e
@@ -54,6 +54,12 @@ def exp(x: Element) -> Element:
 
 def _complex_exp(z: Complex) -> Element:
     return unscale_parts(c.complex_exp_scaled(z))
+
+
+@arithmetic_of(functions.shifted_exp)
+def shifted_exp(x: Value, y: Value) -> Element:
+    difference = exact_sum(x, -y)
+    return e.real_exp(difference.high, difference.low)
 
 
 @arithmetic_of(powers.log)

@@ -16,7 +16,7 @@ from opwire_kernels.arithmetic.complexes import Complex, Element
 from opwire_kernels.arithmetic.conversions import convert, dtype_of, like
 from opwire_kernels.arithmetic.exponentials import exp_is_normal, exp_of_any
 from opwire_kernels.arithmetic.floats import clamp, format_of, is_finite
-from opwire_kernels.arithmetic.pairs import exact_product
+from opwire_kernels.arithmetic.pairs import exact_product, exact_sum
 from opwire_kernels.arithmetic.scaled import Scaled, scale_parts, unscale_parts
 from opwire_kernels.arithmetic.series import polynomial
 from opwire_kernels.arithmetic.table import ARITHMETIC, arithmetic_of
@@ -44,8 +44,12 @@ def exp_gradient(plain: Element, g: Element, x: Element) -> Element:
     if isinstance(x, Complex):
         is_far = ~exp_is_normal(x.real) & is_finite(x.real)
         return rarely(is_far, _complex_exp_tail, g, x, otherwise=plain)
-    # An attention mask makes many elements that are past the tail, so those take the quick way.
-    return rarely(~exp_is_normal(x) & (x > -_tail_end(x)), _exp_tail, g, x, otherwise=plain)
+    return rarely(_is_in_exp_tail(x), _exp_tail, g, x, otherwise=plain)
+
+
+def _is_in_exp_tail(x: Value) -> Value:
+    """An attention mask makes many elements that are past the tail, so those are left out."""
+    return ~exp_is_normal(x) & (x > -_tail_end(x))
 
 
 def _exp_tail(g: Value, x: Value) -> Element:
@@ -55,6 +59,16 @@ def _exp_tail(g: Value, x: Value) -> Element:
 def _complex_exp_tail(g: Complex, x: Complex) -> Element:
     product = c.product(scale_parts(c.widen(g)), c.complex_exp_scaled(c.widen(x)))
     return convert(unscale_parts(product), dtype_of(x))
+
+
+@arithmetic_of(exact_gradient("shifted_exp"))
+def shifted_exp_gradient(plain: Value, g: Value, x: Value, y: Value) -> Element:
+    return rarely(_is_in_exp_tail(x - y), _shifted_exp_term, g, x, y, otherwise=plain)
+
+
+def _shifted_exp_term(g: Value, x: Value, y: Value) -> Element:
+    difference = exact_sum(x, -y)
+    return _times_exp(g, 1, difference.high, difference.low)
 
 
 @arithmetic_of(exact_gradient("sigmoid"))
@@ -141,6 +155,7 @@ _TERMS: dict[str, Term] = {
     "pow_derivative": power_derivatives.pow_derivative,
     "remainder_gradient": _remainder_term,
     "atan2_gradient": _atan2_term,
+    "shifted_exp_gradient": _shifted_exp_term,
 }
 
 

@@ -27,7 +27,7 @@ SPELLINGS = {
     "concat": lambda *parts, **attrs: opwire.concat(parts, **attrs),
 }
 UNLIKE_THEIR_NAMESAKES = {
-    *("multiply_add", "atan2", "cumsum", "arange", "slice", "put_slice"),
+    *("multiply_add", "shifted_exp", "atan2", "cumsum", "arange", "slice", "put_slice"),
     *("gather", "scatter", "scatter_add", "threefry"),
     *("argsort", "conv2d", "conv2d_transpose", "argmax_pool2d"),
 }

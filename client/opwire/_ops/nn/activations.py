@@ -6,7 +6,7 @@ from opwire._graph.composites import primitive
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import error_of_difference, is_finite, log_of_sum, shifted_exp
+from opwire._ops.stable import is_finite, log_of_sum, shifted_exp
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -79,10 +79,16 @@ def _gelu(x: Tracer) -> Tracer:
         result = where(u < -700, u.op("silu") / factor, result)
         in_square = near.op("multiply_add", near, -square) * _CUBIC[0] + square * _CUBIC[1]
         in_term = square.op("multiply_add", _CUBIC[0], -term) + in_square
-        in_factor = error_of_difference(term, -_LINEAR[0], factor) + _LINEAR[1] + in_term
+        in_factor = _error_of_sum(term, _LINEAR[0], factor) + _LINEAR[1] + in_term
         lost = near.op("multiply_add", factor, -u) + near * in_factor
         result = result.op("multiply_add", (lost * (-u).op("sigmoid")).detach(), result)
     return where(wide > 100, wide, result).cast(x.inexact_dtype)
+
+
+def _error_of_sum(x: Tracer, y: float, total: Tracer) -> Tracer:
+    """What was rounded off in `total = x + y`, exactly. This is Knuth's two-sum."""
+    excess = x - total
+    return (x - (total + excess)) + (excess + y)
 
 
 @aliases(input="x")
@@ -172,7 +178,7 @@ def _softmax_gradient(axis: int, dtype: DType | None, x: Tracer, seed: Tracer) -
 
 def _probabilities(axis: int, x: Tracer) -> Tracer:
     if 0 not in x.shape:
-        _, x = shifted_exp(x, x.op("max", axis=axis, keepdim=True).detach())
+        x = x.op("shifted_exp", x.op("max", axis=axis, keepdim=True).detach())
     return x / x.op("sum", axis=axis, keepdim=True)
 
 

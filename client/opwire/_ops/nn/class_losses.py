@@ -197,7 +197,7 @@ class _Shifted(NamedTuple):
 
 def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
     top = x.widen().op("max", axis=axis, keepdim=True).detach()
-    powers = where(_is_class(axis, x, classes), False, shifted_exp(x.widen(), top)[1])
+    powers = where(_is_class(axis, x, classes), False, x.widen().op("shifted_exp", top))
     others = powers.double().op("sum", axis=axis, keepdim=True)
     top, picked = top.double(), _picked(axis, x, classes).double()
     own = where(classes < 0, False, picked - top).op("expm1")
