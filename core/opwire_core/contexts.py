@@ -1,18 +1,24 @@
 """Context variables."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
-@contextmanager
-def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
-    """Give the variable this value, for the length of a `with` block."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+class assigned(Generic[T]):  # noqa: N801
+    """Give the variable this value, for the length of a `with` block.
+
+    Every read enters one or two, and a class takes a third of the time that a generator does.
+    """
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._token)

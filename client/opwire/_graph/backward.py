@@ -43,7 +43,8 @@ def tape_behind(
 
 def downstream(tape: Iterable[GradFn], sources: Iterable[GradFn | None]) -> set[GradFn]:
     """The sources that are on the tape, and the entries from which a gradient reaches one."""
-    reached, wanted = set[GradFn](), set(sources)
+    reached: set[GradFn] = set()
+    wanted = set(sources)
     for node in tape:
         if node in wanted or not reached.isdisjoint(node.parents):
             reached.add(node)

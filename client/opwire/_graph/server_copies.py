@@ -29,8 +29,8 @@ class Ledger:
 
     def take_released(self, limit: int) -> list[str]:
         taken: list[str] = []
-        with suppress(IndexError):  # Other threads take from the queue too.
-            while self.released and len(taken) < limit:
+        while self.released and len(taken) < limit:
+            with suppress(IndexError):  # Other threads take from the queue too.
                 taken.append(self.released.popleft())
         return taken
 

@@ -98,7 +98,8 @@ def _ends_and_seeds(
 
 
 def _listed(given: object) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not hasattr(given, "shape") else [given]
+    is_one = isinstance(given, Tensor) or hasattr(given, "shape")
+    return [given] if is_one or not isinstance(given, Iterable) else list(given)
 
 
 def _handles(given: object, field: str) -> list[Handle]:

@@ -52,11 +52,14 @@ class Limits(NamedTuple):
     timeout: float = math.inf
 
 
+_NO_LIMITS = Limits()
+
+
 class Connection:
     """A client, and what is known of its server."""
 
     def __init__(self, client: Client) -> None:
-        self.client = client
+        self.client, self.is_remote = client, bool(client._url)
         self.known_info: dict[str, Any] | None = None
         self.rate = ASSUMED_RATE
         """The bytes that the link carries in a second."""
@@ -73,16 +76,11 @@ class Connection:
 
     @property
     def limits(self) -> Limits:
-        given = self.info["limits"]
-        return Limits(**{name: given[name] for name in Limits._fields if name in given})
+        return Limits._make(map(self.info["limits"].get, Limits._fields, _NO_LIMITS))
 
     @property
     def timeout(self) -> float:
         return self.client._timeout or math.inf
-
-    @property
-    def is_remote(self) -> bool:
-        return bool(self.client._url)
 
     @property
     def ledger(self) -> Ledger:

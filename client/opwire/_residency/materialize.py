@@ -73,9 +73,10 @@ def compute_pending() -> None:
 def _read(wanted: set[LazyValue]) -> None:
     """Compute `wanted` with the other pending values, or if that fails, without them."""
     backlog = this_thread.backlog
-    needed = _uncomputed(wanted) if backlog.abandoned or backlog.skipped else []
-    backlog.abandoned.difference_update(needed)
-    others = _worth_computing([value for value in list(backlog.pending) if value not in wanted])
+    if needed := _uncomputed(wanted) if backlog.abandoned or backlog.skipped else []:
+        backlog.abandoned.difference_update(needed)
+    others = [value for value in list(backlog.pending) if value not in wanted]
+    others = others and _worth_computing(others)
     failure = _try_once(wanted, others, release=True) if others else None
     if others and failure is None:
         return
@@ -93,7 +94,8 @@ def _read(wanted: set[LazyValue]) -> None:
         raise
     finally:
         del held
-    backlog.skipped.difference_update(needed)
+    if needed:
+        backlog.skipped.difference_update(needed)
     if others and not isinstance(failure, _TRANSIENT):
         _compute_all_that_succeed(others)
 
@@ -154,7 +156,7 @@ def _abandon(values: Collection[LazyValue]) -> None:
 
 def _worth_computing(values: list[LazyValue]) -> list[LazyValue]:
     """The values that lack data, and depend on nothing abandoned. The others stop being pending."""
-    blocked = set[LazyValue]()
+    blocked: set[LazyValue] = set()
     if abandoned := this_thread.backlog.abandoned:
         for value in _uncomputed(values, abandoned):
             if value in abandoned or not blocked.isdisjoint(value.args):

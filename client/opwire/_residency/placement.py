@@ -3,7 +3,8 @@
 import time
 from collections.abc import Container, Sequence
 
-from opwire._arrays import as_array
+import numpy as np
+
 from opwire._graph.files import FileValue
 from opwire._graph.server_copies import INLINE_BYTES, ServerCopy
 from opwire._graph.values import LazyValue, this_thread
@@ -51,7 +52,7 @@ class Placement:
 
         results = self._outlasting(program.values[program.generated :], stop, snapshot.wanted)
         fetch, keep = self._choose_outputs(program, sent, results, stop, device)
-        donate = self._choose_donations(program, stop)
+        donate = self._choose_donations(program, stop) if snapshot.dropped else []
         if not (fetch or keep):
             return
         ledger = connection.ledger
@@ -59,7 +60,9 @@ class Placement:
         if release := ledger.take_released(min(limits.max_steps, spare // RELEASE_BYTES)):
             fields["release"] = release
         known = snapshot.arrays
-        arrays = {x: as_array(known[x]) if x in known else uploads.data_of(x) for x in sent}
+        arrays = {
+            x: np.asarray(known[x], order="C") if x in known else uploads.data_of(x) for x in sent
+        }
         started = time.monotonic()
         try:
             fetched = program.call(

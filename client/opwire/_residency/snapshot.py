@@ -38,8 +38,10 @@ class Snapshot:
         if self.generated:
             order = [each for each in order if not isinstance(each, Generated)]
         self.computed = len(order)
-        self.tasks = order + sorted(self.stored.keys() & wanted, key=by_serial)
+        self.tasks = order
         """The values to compute, in order, and then those that are only downloaded."""
+        if self.stored:
+            self.tasks += sorted(self.stored.keys() & wanted, key=by_serial)
 
     @cached_property
     def last_use(self) -> dict[LazyValue | Number, int]:
@@ -48,8 +50,8 @@ class Snapshot:
         return {arg: index for index, value in tasks for arg in self.args.get(value, (value,))}
 
     def _walk(self, found: list[LazyValue | Number]) -> None:
-        seen, args = set[LazyValue](), self.args
-        held = self.ledger.held if self.ledger else ()
+        seen: set[LazyValue] = set()
+        args, held = self.args, self.ledger.held if self.ledger else ()
         for value in found:
             if isinstance(value, LazyValue) and value not in seen:
                 seen.add(value)

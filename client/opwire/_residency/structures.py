@@ -30,10 +30,12 @@ class Sharing:
         self.arguments = [numbered.setdefault(key, len(numbered)) for key in keys]
         """For each place, the number of its argument."""
         self._places = list({each: at for at, each in enumerate(self.arguments)}.values())
+        self.is_trivial = len(numbered) == len(keys)
+        """Whether each place has an argument of its own."""
 
-    def pack(self, values: Sequence[Any]) -> list[Any]:
+    def pack(self, values: list[Any]) -> list[Any]:
         """The value of each argument."""
-        return list(map(values.__getitem__, self._places))
+        return values if self.is_trivial else list(map(values.__getitem__, self._places))
 
     def unpack(self, arguments: Sequence[Any]) -> list[Any]:
         """The value at each place."""
@@ -44,7 +46,9 @@ def _fitted(sharing: Sharing | None, values: list[Any]) -> Sharing:
     """The sharing itself if these values allow it, or else one that splits those that differ."""
     if sharing is None:
         return Sharing(list(map(exact_bytes, values)))
-    if exact_bytes(sharing.unpack(sharing.pack(values))) == exact_bytes(values):
+    if sharing.is_trivial or exact_bytes(sharing.unpack(sharing.pack(values))) == exact_bytes(
+        values
+    ):
         return sharing
     return Sharing(list(zip(sharing.arguments, map(exact_bytes, values), strict=True)))
 
