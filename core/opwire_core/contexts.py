@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class assigned(Generic[T]):  # noqa: N801
+class assigned(Generic[T]):
     """Give the variable this value, for the length of a `with` block.
 
     Every read enters one or two, and a class takes a third of the time that a generator does.

@@ -58,15 +58,21 @@ def host_array(value: LazyValue) -> Array | None:
 def check_indices(op: CheckedOp, args: Sequence[LazyValue | Number]) -> None:
     """Raise if an index that the client can work out is out of range."""
     evaluator = _Evaluator(_ON_INTEGERS)
-    for slot, length in op.indices:
+    for slot, least, length, ignored in op.indices:
         positions = evaluator.slot(op, args, slot, _MAX_DEPTH)
-        if positions is not None and positions.size:
-            for position in int(positions.min()), int(positions.max()):
-                if not -length <= position < length:
-                    raise IndexOutOfRangeError(
-                        f"{op.composite.name}: index {position} is out of range "
-                        f"for an axis of length {length}"
-                    )
+        if positions is None or not positions.size:
+            continue
+        if least <= int(positions.min()) and int(positions.max()) < length:
+            continue
+        positions = positions.astype(np.int64)
+        wrong = positions[(positions < least) | (positions >= length)]
+        if ignored is not None:
+            wrong = wrong[wrong != evaluator.slot(op, args, ignored, _MAX_DEPTH)]
+        if wrong.size:
+            raise IndexOutOfRangeError(
+                f"{op.composite.name}: index {wrong[0]} is out of range for an axis of length "
+                f"{length}; expected {least} to {length - 1}"
+            )
 
 
 def _is_integral(x: Array | Number) -> bool:
@@ -89,7 +95,9 @@ class _Evaluator:
             return value.make() if value.type.nbytes <= _MAX_GENERATED else None
         return self.slot(op, args, len(op.types) - 1, depth - 1) if op and args and depth else None
 
-    def slot(self, op: CheckedOp, args: Sequence[LazyValue | Number], slot: int, depth: int) -> Any:
+    def slot(self, op: CheckedOp, args: Sequence[Any], slot: int | Constant, depth: int) -> Any:
+        if isinstance(slot, Constant):
+            return slot.number
         if slot < len(args):
             arg = args[slot]
             return self.value(arg, depth) if isinstance(arg, LazyValue) else arg
@@ -104,7 +112,7 @@ class _Evaluator:
             return None
         operands = []
         for x in slots:
-            operand = x.number if isinstance(x, Constant) else self.slot(op, args, x, depth)
+            operand = self.slot(op, args, x, depth)
             if operand is None or not (name in _RELABELS or _is_integral(operand)):
                 return None
             operands.append(operand)

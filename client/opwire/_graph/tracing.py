@@ -38,6 +38,16 @@ class TraceStep(NamedTuple):
     attrs: dict[str, Any]
 
 
+class IndexCheck(NamedTuple):
+    """The indices in a slot must be from `least` to below `length`, or else a step fails."""
+
+    slot: int | Constant
+    least: int
+    length: int
+    ignored: int | Constant | None = None
+    """The slot of a number that they may be too."""
+
+
 class Composite(NamedTuple):
     """An op, apart from its operands. It holds none of their lengths, so it suits any feed."""
 
@@ -87,8 +97,7 @@ class Trace:
         self.operands = [Tracer(self, slot, each) for slot, each in enumerate(operands)]
         self.steps: list[TraceStep] = []
         self.result_types: list[TensorType] = []
-        self.indices: list[tuple[int, int]] = []
-        """The slot of each tensor of indices, with the length of the axis that it indexes."""
+        self.indices: list[IndexCheck] = []
         self.can_fail = False
         """Whether some data would make a step fail."""
 
@@ -120,7 +129,7 @@ class Trace:
                 self.can_fail = True
                 length = types[0].shape[dict(checked)["axis"]]
                 if length > 0 and 0 not in result.shape and isinstance(slots[1], int):
-                    self.indices.append((slots[1], length))
+                    self.indices.append(IndexCheck(slots[1], -length, length))
             elif op in _DIVIDE and not result.dtype.inexact:
                 self.can_fail = True
         self.steps.append(TraceStep(op, tuple(slots), given))

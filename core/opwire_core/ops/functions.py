@@ -79,7 +79,7 @@ class ShiftedExp(RealFunction):
     # A plain one magnifies the rounding of the difference too.
     error_model = ErrorModel(1, 2, growth=lambda x, y: exponent_growth(x - y) + abs(x - y) / 2)
     operands = ("x", "y")
-    example = {"x": [998, 999, 1000], "y": 1000}
+    example = {"x": [998, 999, 1000], "y": [1000]}
 
     def derivative(self, index: int, g: Node, out: Node, /, *args: Node) -> Node:
         g = negative(g) if index else g

@@ -76,8 +76,34 @@ def test_the_second_derivative_keeps_its_digits_however_sure_the_guess(gap):
     np.testing.assert_allclose(curvature[0, ::2], [-a * b, -b * c], 1e-13)
 
 
+USES_OF_IDS = [
+    F.cross_entropy,
+    F.nll_loss,
+    lambda x, ids: F.embedding(ids, x),
+    lambda x, ids: F.one_hot(ids, len(x)),
+]
+
+
 @pytest.mark.parametrize("index", [-1, 2])
-@pytest.mark.parametrize("use", [F.cross_entropy, F.nll_loss, lambda x, ids: F.embedding(ids, x)])
+@pytest.mark.parametrize("use", USES_OF_IDS)
 def test_an_index_out_of_range_is_refused_at_the_op(use, index):
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {index} is out of range.*expected 0 to 1"):
         use(paddle.ones([2, 2]), T([0, index]))
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+@pytest.mark.parametrize("use", USES_OF_IDS)
+def test_one_that_the_server_computes_is_refused_at_the_read(use, index):
+    result = use(paddle.ones([2, 2]), T([0.0, index]).floor().astype("int64"))
+    with pytest.raises(IndexError):
+        result.numpy()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])
+def test_an_ignored_label_hides_no_wrong_one(dtype):
+    logits = paddle.zeros([3, 2])
+    assert F.nll_loss(logits + 1, T([0, 100, 1], dtype), ignore_index=100).item() == -1
+    with pytest.raises(IndexError, match="index 7 is"):
+        F.cross_entropy(logits, T([100, 7, 1], dtype), ignore_index=100)
+    with pytest.raises(IndexError, match="index 100 is"):
+        F.cross_entropy(logits, T([0, 100, 1], dtype), ignore_index=356)

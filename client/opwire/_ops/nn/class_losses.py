@@ -61,7 +61,9 @@ def cross_entropy(
         label = _read_classes("cross_entropy", input, label, axis, ignore_index)
     # Two logits may be twice the greatest float apart. So a loss that has no wider dtype to go to
     # is halved until it has been reduced.
-    is_halved = is_soft or label_smoothing > 0 or (use_softmax and input.dtype == "float64")
+    is_halved = (
+        is_soft or label_smoothing > 0 or (use_softmax and input._type.dtype is dtypes.float64)
+    )
     if is_soft or label_smoothing:
         if is_soft and not fits(tuple(label.shape), tuple(input.shape)):
             raise InvalidShapeError(
@@ -134,14 +136,14 @@ def nll_loss(
     2.0
     """
     axis = normalize_axis(1, checked(input, "input").ndim, "nll_loss: the axis of the classes")
-    label = _read_classes("nll_loss", input, label, axis, ignore_index)
+    label = _read_classes("nll_loss", input, checked(label, "label"), axis, ignore_index)
     losses = (label == _IGNORED).where(0, -call(Composite(_picked, (axis,)), input, label))
     return _reduce("nll_loss", input, losses, label, weight, reduction, axis, False, False, False)
 
 
 def _read_classes(op: str, x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor:
-    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    given = tuple(checked(label, "label").shape)
+    lengths, given = x._type.shape, label._type.shape
+    shape = (*lengths[:axis], 1, *lengths[axis + 1 :])
     if not (fits(given, shape) or fits(given, shape[:axis] + shape[axis + 1 :])):
         raise InvalidShapeError(
             f"{op}: the label has shape {label.shape}; expected one class for each sample of "
@@ -149,15 +151,12 @@ def _read_classes(op: str, x: Tensor, label: Tensor, axis: int, ignore_index: in
         )
     if label._type.dtype.kind is not Kind.INTEGER:
         raise InvalidDTypeError(f"{op}: the label is {label.dtype.name}; expected integers")
-    return call(Composite(_classes, (shape, x.shape[axis]), label=op), label, int(ignore_index))
+    return call(Composite(_classes, (shape, lengths[axis]), label=op), label, int(ignore_index))
 
 
 def _classes(shape: tuple[int, ...], count: int, label: Tracer, ignore_index: Tracer) -> Tracer:
-    labels = label.cast(dtypes.int64)
-    is_ignored = labels.op("equal", ignore_index)
-    # This gather only checks the labels. A negative one must fail, and not count from the end.
-    wanted = where(is_ignored, 0, where(labels < 0, labels - count, labels))
-    classes = gathering.gather((0,), label.trace.arange(count), wanted)
+    classes = gathering.look_up(label.trace.arange(count), label, ignore_index)  # to check them
+    is_ignored = label.cast(dtypes.int64).op("equal", ignore_index)
     return where(is_ignored, _IGNORED, classes).reshape(shape)
 
 

@@ -37,9 +37,8 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: Name = None) -> Ten
 
 
 def _one_hot(count: int, x: Tracer) -> Tracer:
-    classes, labels = x.trace.arange(count), x.cast(dtypes.int64)
-    # This gather only checks the labels. A negative one must fail, and not count from the end.
-    labels = gathering.gather((0,), classes, where(labels < 0, count, labels))
+    classes = x.trace.arange(count)
+    labels = gathering.look_up(classes, x)  # This only checks them.
     return labels.reshape([*x.shape, 1]).op("equal", classes).cast(dtypes.float32)
 
 

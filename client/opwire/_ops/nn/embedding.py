@@ -52,9 +52,7 @@ def embedding(
 
 
 def _embedding(weight: Tracer, x: Tracer, *padding: Tracer) -> Tracer:
-    indices = x.cast(dtypes.int64)
-    # A negative index must fail, and not count from the end.
-    rows = gathering.gather((0,), weight, where(indices < 0, indices - weight.shape[0], indices))
+    rows = gathering.look_up(weight, x)
     for index in padding:
-        rows = where(indices.op("equal", index).reshape([*x.shape, 1]), False, rows)
+        rows = where(x.cast(dtypes.int64).op("equal", index).reshape([*x.shape, 1]), False, rows)
     return rows

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from opwire._graph.tracing import Tracer
+from opwire._graph.tracing import IndexCheck, Tracer, where
 from opwire._graph.value_types import Axes, product
 from opwire._tensor.indexing.slicing import broadcast_value
+from opwire_core import dtypes
 from opwire_core.ops.slices import with_length
 
 
@@ -18,6 +19,23 @@ def gather(axes: Axes, x: Tracer, *indices: Tracer) -> Tracer:
     """`x` indexed by a tensor on each of these axes."""
     flat = _Flattened(axes, x, indices)
     return flat.x.op("gather", flat.index, axis=flat.axis).reshape(flat.picked_shape)
+
+
+def look_up(table: Tracer, ids: Tracer, ignored: Tracer | None = None) -> Tracer:
+    """The rows of `table` at these integers. A negative one fails, and doesn't count from the end.
+
+    One that equals the number `ignored` gives the first row.
+    """
+    wide, checks = ids.cast(dtypes.int64), ids.trace.indices
+    positions = where(wide < 0, wide - table.shape[0], wide)
+    if ignored:
+        positions = where(wide.op("equal", ignored), 0, positions)
+    own = len(checks)
+    rows = gather((0,), table, positions)
+    # The client checks the integers as they were given, so that an error quotes them.
+    given = IndexCheck(ids.slot, 0, table.shape[0], ignored.slot if ignored else None)
+    checks[own:] = [given] * len(checks[own:])
+    return rows
 
 
 def scatter(op: str, axes: Axes, x: Tracer, *operands: Tracer) -> Tracer:
