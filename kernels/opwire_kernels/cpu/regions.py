@@ -33,6 +33,8 @@ ROWS_TILE, ROWS_TILE_PER_STAGE = 4 * TILE, TILE // 2
 """Fused rows keep to the fastest cache in short tiles, but each stage takes a while to start."""
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
+SHORT_ROW = 256
+"""Below this length, the ends of rows take much of the time."""
 USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
 """The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
@@ -278,11 +280,13 @@ class _KernelBuilder:
     def _add_arithmetic(self, region: Region, values: _Values) -> None:
         tiles, formula, places = self.tiles, values.formula, values.places
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
+        is_ragged = region.is_fused and values.width < SHORT_ROW and values.width % (2 * USUAL_LANES)
         for part in _parts(formula, region.is_fused):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages
             # A stage loads before it stores, so its results can take these places, which are warm.
-            for value in part.last_reads:
+            # But the masked store that ends a ragged row would then stall the next row's loads.
+            for value in () if is_ragged else part.last_reads:
                 if value in values.temporaries:
                     values.temporaries.remove(value)
                     tiles.release(places[value])
