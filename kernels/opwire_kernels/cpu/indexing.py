@@ -11,12 +11,14 @@ from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.moves import add_move
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
+    AHEAD,
     WORD,
     ActiveLanes,
     is_index,
     lane_numbers,
     load,
     prefetch,
+    prefetch_ahead,
     store,
 )
 from opwire_kernels.language import (
@@ -25,6 +27,7 @@ from opwire_kernels.language import (
     break_if,
     constant,
     loop,
+    maximum,
     minimum,
     repeat,
     when,
@@ -36,7 +39,7 @@ TILE = 1 << 13
 LONG_PLANE = 1 << 18
 """A scatter with more picks than this in a plane runs on one thread, so it can stop midway."""
 _INDEX = 1
-_UNROLL = 4
+_UNROLL = 8
 _PICKS_AHEAD = 12
 """How many runs ahead to prefetch, since the CPU can't foresee where an index leads."""
 
@@ -101,18 +104,20 @@ def _add_loop(
     # A row is a stretch of runs whose sources lie a fixed step apart, but for their indices.
     row, step = (plane, 0) if inner == run else (inner // run, run * size)
     numbers = [length, inner * size, run, row, step, plane // row]
-    tiles.add((_pick, kind, run > 1), [indexed, indices, values, Pointer(FAULTS)], numbers)
+    tiles.add((_pick, kind, run > 1, inner == 1), [indexed, indices, values, Pointer(FAULTS)], numbers)
     work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
     if not picks.is_checked:
         kernel.errors.append(picks.out_of_range)
 
 
-def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
+def _pick(target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool) -> None:
     """An index that is out of range is reported, and then counts as 0."""
     stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
     picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
     fault, (length, pitch, run, row, step, rows) = stage.pointer(), stage.numbers(6)
+    if is_last_axis:  # As constants, these take no instruction of their own.
+        pitch, step, rows = (constant(each, int64) for each in (size, 0, 1))
     lanes = max(target.vector_bytes // size, 2) if has_runs else 1
     uniform = load(dtype, values) if kind.is_uniform else None
 
@@ -136,13 +141,16 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
         checked: Value = index.value
         return checked
 
-    progress = Variable(constant(0, int64))
+    # Rows may be short, so they are counted, with no division for each.
+    zero, first_line = constant(0, int64), stage.start // row
+    first_plane = picked + first_line // rows * length * pitch
+    progress = Variable((zero, stage.start % row, first_line % rows, first_plane))
     with repeat():
-        done = progress.value
+        done, column, line, plane = progress.value
         break_if(done >= stage.count)
-        line, column = (stage.start + done) // row, (stage.start + done) % row
-        origin = picked + line // rows * length * pitch + (column - done) * step
-        progress.value = stop = minimum(done + row - column, stage.count)
+        origin, stop = plane + (column - done) * step, minimum(done + row - column, stage.count)
+        next_row = where(line + 1 < rows, (line + 1, plane), (zero, plane + length * pitch))
+        progress.value = stop, zero, *next_row
         if has_runs:
             for at in loop(done, stop):
                 place = origin + at * step + index_at(at) * pitch
@@ -152,11 +160,15 @@ def _pick(target: Target, kind: _Variant, has_runs: bool) -> None:
                     prefetch(origin + at * step + later * pitch + part * size)
                     move(place + part * size, own + part * size, ActiveLanes(0, run - part))
             return
+        later_plane = origin + maximum(length * pitch, AHEAD)
         whole = stop - ((stop - done) & (_UNROLL - 1))
         for start, end, count in (done, whole, _UNROLL), (whole, stop, 1):
             for first in loop(start, end, count):
-                # The next plane, in order, since its picks will come in no order.
-                prefetch(origin + length * pitch + (column + first - done) * size)
+                if count > 1:
+                    # A later plane, in order, since its picks will come in no order.
+                    prefetch(later_plane + (column + first - done) * size)
+                    prefetch_ahead(indices + first * WORD, count * WORD)
+                    prefetch_ahead(values + (stage.start + first) * size, count * size)
                 for at in (first + ahead for ahead in range(count)):
                     place = origin + at * step + index_at(at) * pitch
                     move(place, values + (stage.start + at) * size, None)
