@@ -59,6 +59,8 @@ _SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
 _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
+_NARROW = _PANEL // 4
+"""With no more columns than this, a page has several rows."""
 _STREAMED = 2 << 20
 """The elements from which a reduction of columns waits on memory."""
 _PANEL_ROWS = 8
@@ -114,7 +116,14 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
 
 def _is_streamed(layout: AxisLayout) -> bool:
     """Whether columns are read a run of rows at a time, while the next run is prefetched."""
-    return layout.size >= _STREAMED and layout.inner > _PANEL // 4
+    return layout.size >= _STREAMED and layout.inner > _NARROW
+
+
+def _rows_to_prefetch(layout: AxisLayout) -> int | None:
+    """How far ahead to fetch. The CPU can't foresee a way down a few rows that share a page."""
+    if layout.size >= _STREAMED // 4 and _NARROW // 4 < layout.inner <= _NARROW:
+        return _PANEL_ROWS * _PANEL // layout.inner
+    return RUN if _is_streamed(layout) else None
 
 
 def add_reduction(
@@ -138,8 +147,9 @@ def add_reduction(
         open_accumulators = tiles.scratch(columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
         reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
-        spec = _down_columns, kind, known_width, reads_memory and _is_streamed(layout)
-        tiles.add(spec, [*pointers, open_accumulators], numbers)
+        rows_ahead = _rows_to_prefetch(layout) if reads_memory else None
+        spec = _down_columns, kind, known_width, rows_ahead is not None
+        tiles.add(spec, [*pointers, open_accumulators], [*numbers, rows_ahead or 0])
 
 
 class PassIo:
@@ -295,7 +305,7 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
     stage = Stage()
     io = PassIo(stage, kind)
     open_accumulators = stage.pointer()
-    length, inner, band, count = stage.numbers(4)
+    length, inner, band, count, rows_ahead = stage.numbers(5)
     lanes = known_width or target.vector_bytes // 2
     slot = WORD * len(tree_leaves(io.empty))
 
@@ -308,7 +318,7 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
     ) -> None:
         def read(row: Value) -> Item:
             if prefetches:
-                io.prefetch(first + (row + RUN) * inner, lanes)
+                io.prefetch(first + (row + rows_ahead) * inner, lanes)
             return io.read(first + row * inner, lanes, active)
 
         in_runs = height & -RUN
