@@ -286,6 +286,9 @@ HONEST = {
     "softmax with its textbook gradient": Subject(
         softmax, lambda x: normalised(shifted(x).exp()), softmax_backward
     ),
+    "log_softmax through logsumexp": Subject(
+        log_softmax, lambda x: x - x.logsumexp(-1, True), dtype="float16"
+    ),
     "softmax in one pass": Subject(
         softmax, partial(online_softmax, rescales=True), dtype="float64"
     ),

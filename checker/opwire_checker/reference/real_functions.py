@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opwire_checker.case import Case
-from opwire_checker.formats import Format
+from opwire_checker.formats import FLOAT, Format
 from opwire_checker.reference.arithmetic import (
     Exact,
     Value,
@@ -188,7 +188,7 @@ RECORDS = {
     "log2": _function(logarithm, _log2, lambda x: over(1 / mp.ln2, lift(x))),
     "expm1": _function(tails, _expm1, _exp),
     "shifted_exp": Record(
-        Elementwise(_shifted_exp, (_shifted_exp_dx, _shifted_exp_dy)), shifted_exp, REAL
+        Elementwise(_shifted_exp, (_shifted_exp_dx, _shifted_exp_dy)), shifted_exp, (FLOAT,)
     ),
     "sin": _function(angle, _sin, _cos),
     "cos": _function(angle, _cos, lambda x: -_sin(x)),

@@ -17,7 +17,7 @@ def log_of_sum(difference: Tracer, power: Tracer, axes: Axes | None) -> Tracer:
     return (others + (is_top.op("sum", axis=axes, keepdim=True) - 1)).op("log1p")
 
 
-def shifted_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
+def difference_and_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
     """`x - top`, and its `exp`, free of the rounding error that `exp` would magnify."""
     top = top.expand(x.shape)  # So its two gradients are added before they are summed.
     return x - top, x.op("shifted_exp", top)

@@ -46,9 +46,9 @@ def _fitted(sharing: Sharing | None, values: list[Any]) -> Sharing:
     """The sharing itself if these values allow it, or else one that splits those that differ."""
     if sharing is None:
         return Sharing(list(map(exact_bytes, values)))
-    if sharing.is_trivial or exact_bytes(sharing.unpack(sharing.pack(values))) == exact_bytes(
-        values
-    ):
+    if sharing.is_trivial:
+        return sharing
+    if exact_bytes(sharing.unpack(sharing.pack(values))) == exact_bytes(values):
         return sharing
     return Sharing(list(zip(sharing.arguments, map(exact_bytes, values), strict=True)))
 

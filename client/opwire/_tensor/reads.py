@@ -1,8 +1,10 @@
 """Computing tensors, on a read or when too much is pending, and finding the op that failed."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from opwire._captures import TRACING_FOR
+from opwire._graph.on_host import check_indices
 from opwire._graph.static_graph import BUILDING, bind
 from opwire._graph.tape import Handle
 from opwire._graph.traversal import toposort
@@ -46,7 +48,8 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
     faults = _find_faults(values, failure)
     undo.roll_back(lambda written: _with_dependents(_uncomputed(written), faults))
     for value, its_error in faults.items():
-        failure = value.site.locate(its_error) if value.site else its_error
+        failure = _quoting_ids(value) or its_error
+        failure = value.site.locate(failure) if value.site else failure
         break
     raise failure.with_traceback(None)
 
@@ -122,6 +125,19 @@ def _find_faults(values: Sequence[LazyValue], error: OpwireError) -> dict[LazyVa
         except OpwireError:
             break  # The server is gone or slow. The next read looks for the rest.
     return faults
+
+
+def _quoting_ids(fault: LazyValue) -> OpwireError | None:
+    """The client's error for an op that looks up ids. The server's misquotes a negative one."""
+    if fault.op and any(check.least == 0 for check in fault.op.indices):
+        operands = (arg for arg in fault.args if isinstance(arg, LazyValue))
+        with suppress(OpwireError):
+            materialize([each for each in operands if not each.type.dtype.inexact])
+        try:
+            check_indices(fault.op, fault.args)
+        except IndexOutOfRangeError as error:
+            return error
+    return None
 
 
 def _halves(values: list[LazyValue]) -> list[list[LazyValue]]:

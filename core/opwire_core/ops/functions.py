@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.graph import Node
-from opwire_core.ops.arithmetic import add, divide, multiply, multiply_add, negative
+from opwire_core.ops.arithmetic import add, divide, larger_operand, multiply, multiply_add, negative
 from opwire_core.ops.choices import bitwise_or, maximum, minimum, where
 from opwire_core.ops.comparisons import equal, less
 from opwire_core.ops.definition import public
@@ -73,11 +74,16 @@ class Expm1(RealFunction):
         return exp.derivative(index, g, exp(*args), *args)
 
 
-class ShiftedExp(RealFunction):
-    """`exp(x - y)`, broadcast, with the difference not rounded. Integers give float32."""
+def _growth_of_difference(x: Any, y: Any) -> Any:
+    """A plain `exp` magnifies the error of a subtraction, which is relative to its operands too."""
+    return exponent_growth(x - y) + (abs(x - y) + larger_operand(x, y)) / 2
 
-    # A plain one magnifies the rounding of the difference too.
-    error_model = ErrorModel(1, 2, growth=lambda x, y: exponent_growth(x - y) + abs(x - y) / 2)
+
+class ShiftedExp(Transcendental):
+    """`exp(x - y)`, broadcast, with the difference not rounded. Only floats are taken."""
+
+    error_model = ErrorModel(1, 2, growth=_growth_of_difference)
+    accepts = dtypes.FLOATS
     operands = ("x", "y")
     example = {"x": [998, 999, 1000], "y": [1000]}
 

@@ -104,7 +104,8 @@ def _add_loop(
     # A row is a stretch of runs whose sources lie a fixed step apart, but for their indices.
     row, step = (plane, 0) if inner == run else (inner // run, run * size)
     numbers = [length, inner * size, run, row, step, plane // row]
-    tiles.add((_pick, kind, run > 1, inner == 1), [indexed, indices, values, Pointer(FAULTS)], numbers)
+    pointers = [indexed, indices, values, Pointer(FAULTS)]
+    tiles.add((_pick, kind, run > 1, inner == 1), pointers, numbers)
     work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
     if not picks.is_checked:
@@ -149,8 +150,8 @@ def _pick(target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool) ->
         done, column, line, plane = progress.value
         break_if(done >= stage.count)
         origin, stop = plane + (column - done) * step, minimum(done + row - column, stage.count)
-        next_row = where(line + 1 < rows, (line + 1, plane), (zero, plane + length * pitch))
-        progress.value = stop, zero, *next_row
+        line, plane = where(line + 1 < rows, (line + 1, plane), (zero, plane + length * pitch))
+        progress.value = stop, zero, line, plane
         if has_runs:
             for at in loop(done, stop):
                 place = origin + at * step + index_at(at) * pitch

@@ -59,10 +59,10 @@ _SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
 _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
-_NARROW = _PANEL // 4
-"""With no more columns than this, a page has several rows."""
 _STREAMED = 2 << 20
 """The elements from which a reduction of columns waits on memory."""
+_NARROW, _VERY_NARROW, _NARROW_STREAMED = 256, 64, 1 << 19
+"""Between these widths it waits from this size on, since the CPU's prefetcher loses its way."""
 _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
 
@@ -120,8 +120,8 @@ def _is_streamed(layout: AxisLayout) -> bool:
 
 
 def _rows_to_prefetch(layout: AxisLayout) -> int | None:
-    """How far ahead to fetch. The CPU can't foresee a way down a few rows that share a page."""
-    if layout.size >= _STREAMED // 4 and _NARROW // 4 < layout.inner <= _NARROW:
+    """How far ahead a reduction of columns fetches, if at all."""
+    if layout.size >= _NARROW_STREAMED and _VERY_NARROW < layout.inner <= _NARROW:
         return _PANEL_ROWS * _PANEL // layout.inner
     return RUN if _is_streamed(layout) else None
 

@@ -30,11 +30,16 @@ LONG_TILE = 8 * TILE
 COLUMNS_TILE = 4 * TILE
 """Columns' accumulators are saved and loaded once for each tile, so it needs several rows."""
 ROWS_TILE, ROWS_TILE_PER_STAGE = 4 * TILE, TILE // 2
-"""Fused rows keep to the fastest cache in short tiles, but each stage takes a while to start."""
+"""The most elements in a tile of fused rows: in all, and for each stage.
+
+A short tile keeps to the fastest cache, but each stage takes a while to start.
+"""
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
 SHORT_ROW = 256
 """Below this length, the ends of rows take much of the time."""
+WIDEST_VECTOR = 16
+"""The float32s in the widest vector. A row that is no multiple of this is *ragged*."""
 USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
 """The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
@@ -280,7 +285,8 @@ class _KernelBuilder:
     def _add_arithmetic(self, region: Region, values: _Values) -> None:
         tiles, formula, places = self.tiles, values.formula, values.places
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
-        is_ragged = region.is_fused and values.width < SHORT_ROW and values.width % (2 * USUAL_LANES)
+        width = values.width
+        is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_VECTOR > 0
         for part in _parts(formula, region.is_fused):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages
@@ -298,8 +304,8 @@ class _KernelBuilder:
             if part.vectors > 1:
                 self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
             pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
-            numbers = [values.width, *map(values.jumps.__getitem__, part.reads)]
-            most_lanes = lanes_allowed(part.vectors, values.width)
+            numbers = [width, *map(values.jumps.__getitem__, part.reads)]
+            most_lanes = lanes_allowed(part.vectors, width)
             tiles.add((arithmetic, part.formula, part.vectors, most_lanes), pointers, numbers)
             if part.guards:
                 faults = faults.plus(WORD * part.guards)

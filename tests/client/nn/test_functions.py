@@ -95,8 +95,15 @@ def test_an_index_out_of_range_is_refused_at_the_op(use, index):
 @pytest.mark.parametrize("use", USES_OF_IDS)
 def test_one_that_the_server_computes_is_refused_at_the_read(use, index):
     result = use(paddle.ones([2, 2]), T([0.0, index]).floor().astype("int64"))
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {index} is out of range.*expected 0 to 1"):
         result.numpy()
+
+
+def test_the_number_of_classes_must_be_known():
+    with paddle.static.program_guard(paddle.static.Program()):
+        logits, labels = paddle.static.data("x", [2, -1]), paddle.static.data("y", [2], "int64")
+        with pytest.raises(ValueError, match=r"cross_entropy: .* give the number of classes"):
+            F.cross_entropy(logits, labels)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])

@@ -6,7 +6,7 @@ from opwire._graph.composites import primitive
 from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import is_finite, log_of_sum, shifted_exp
+from opwire._ops.stable import difference_and_exp, is_finite, log_of_sum
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -201,5 +201,5 @@ def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
     x = x.cast(dtype or x.dtype)
     wide = x.widen()
     # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
-    difference, power = shifted_exp(wide, wide.op("max", axis=axis, keepdim=True))
+    difference, power = difference_and_exp(wide, wide.op("max", axis=axis, keepdim=True))
     return (difference - log_of_sum(difference, power, (axis,))).cast(x.inexact_dtype)

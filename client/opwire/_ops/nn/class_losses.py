@@ -8,7 +8,7 @@ from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.losses import _read_reduction, _Reduction
 from opwire._ops.signatures import Name, aliases
-from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near, shifted_exp
+from opwire._ops.stable import difference_and_exp, is_finite, log_of_sum, power_of_two_near
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor
@@ -16,7 +16,7 @@ from opwire_core import dtypes
 from opwire_core.attributes import normalize_axis
 from opwire_core.dtypes import DType, Kind
 from opwire_core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
-from opwire_core.ops.partial_shapes import fits
+from opwire_core.ops.partial_shapes import UNKNOWN, fits
 
 _IGNORED = -1
 """What `_classes` puts in place of `ignore_index`."""
@@ -136,13 +136,15 @@ def nll_loss(
     2.0
     """
     axis = normalize_axis(1, checked(input, "input").ndim, "nll_loss: the axis of the classes")
-    label = _read_classes("nll_loss", input, checked(label, "label"), axis, ignore_index)
+    label = _read_classes("nll_loss", input, label, axis, ignore_index)
     losses = (label == _IGNORED).where(0, -call(Composite(_picked, (axis,)), input, label))
     return _reduce("nll_loss", input, losses, label, weight, reduction, axis, False, False, False)
 
 
 def _read_classes(op: str, x: Tensor, label: Tensor, axis: int, ignore_index: int) -> Tensor:
-    lengths, given = x._type.shape, label._type.shape
+    lengths, given = x._type.shape, checked(label, "label")._type.shape
+    if lengths[axis] == UNKNOWN:
+        raise InvalidShapeError(f"{op}: the input has shape {x.shape}; give the number of classes")
     shape = (*lengths[:axis], 1, *lengths[axis + 1 :])
     if not (fits(given, shape) or fits(given, shape[:axis] + shape[axis + 1 :])):
         raise InvalidShapeError(
@@ -229,7 +231,7 @@ def _half_logs(axis: int, use_softmax: bool, x: Tracer) -> Tracer:
         return x.op("log") * 0.5
     # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
     top = x.op("max", axis=axis, keepdim=True)
-    return x * 0.5 - top * 0.5 - log_of_sum(*shifted_exp(x, top), (axis,)) * 0.5
+    return x * 0.5 - top * 0.5 - log_of_sum(*difference_and_exp(x, top), (axis,)) * 0.5
 
 
 def _chances(

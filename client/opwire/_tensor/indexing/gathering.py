@@ -24,17 +24,16 @@ def gather(axes: Axes, x: Tracer, *indices: Tracer) -> Tracer:
 def look_up(table: Tracer, ids: Tracer, ignored: Tracer | None = None) -> Tracer:
     """The rows of `table` at these integers. A negative one fails, and doesn't count from the end.
 
-    One that equals the number `ignored` gives the first row.
+    An integer that equals `ignored` is allowed too, and gives the first row.
     """
     wide, checks = ids.cast(dtypes.int64), ids.trace.indices
     positions = where(wide < 0, wide - table.shape[0], wide)
-    if ignored:
+    if ignored is not None:
         positions = where(wide.op("equal", ignored), 0, positions)
-    own = len(checks)
+    earlier = len(checks)
     rows = gather((0,), table, positions)
-    # The client checks the integers as they were given, so that an error quotes them.
-    given = IndexCheck(ids.slot, 0, table.shape[0], ignored.slot if ignored else None)
-    checks[own:] = [given] * len(checks[own:])
+    if len(checks) > earlier:  # The client checks the integers as given, so an error quotes them.
+        checks[-1] = IndexCheck(ids.slot, 0, table.shape[0], ignored.slot if ignored else None)
     return rows
 
 
