@@ -3,16 +3,18 @@
 A *line* is the elements that go into one result. It is cut into its `Reduce.parts`, and those into
 chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
 those. Within a chunk of a contiguous line, element `i` goes to accumulator `i % LANES` on every
-CPU. Lines that lie side by side, as columns do, are each taken in order.
+CPU. Lines that lie side by side, as columns do, each have one accumulator or a few: see `ways_of`.
 
 `transposed_reductions.py` follows the same orders, and must change with them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from opwire_core.dtypes import DType, int64
+from opwire_core.dtypes import DType, Kind, int64
+from opwire_core.ops.along_axes import prod
+from opwire_core.ops.sums import mean, sum_
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, RUN, Accumulator, accumulator_dtypes
@@ -53,6 +55,8 @@ CHUNK = 1024
 """The elements in a chunk of a contiguous line."""
 BAND = 64
 """The fewest rows in a chunk of lines that lie side by side."""
+WAYS = 8
+"""The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
 _BATCH = 32
 """The chunks whose lanes are folded together."""
 _SPILLED_LANES = LANES // 2
@@ -61,8 +65,6 @@ _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
 _STREAMED = 2 << 20
 """The elements from which a reduction of columns waits on memory."""
-_NARROW, _VERY_NARROW, _NARROW_STREAMED = 256, 64, 1 << 19
-"""Between these widths it waits from this size on, since the CPU's prefetcher loses its way."""
 _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
 
@@ -88,6 +90,16 @@ def chunk_length(layout: AxisLayout) -> int:
     return CHUNK if layout.inner == 1 else max(BAND, 4 * CHUNK // layout.inner)
 
 
+def ways_of(op: str, source: DType, layout: AxisLayout) -> int:
+    """How many accumulators a column of elements has. Row `i` of a chunk goes to `i % ways`.
+
+    One is a little quicker for a row-major operand. So it serves where the order changes no bit,
+    for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.
+    """
+    follows_order = source.kind is Kind.FLOAT and op in (sum_.name, mean.name, prod.name)
+    return WAYS if follows_order and layout.inner > 1 and layout.length > BAND else 1
+
+
 def chunks_of(layout: AxisLayout, parts: int) -> AxisLayout:
     """The layout of a buffer with an element for each chunk.
 
@@ -97,18 +109,19 @@ def chunks_of(layout: AxisLayout, parts: int) -> AxisLayout:
     return AxisLayout(layout.outer // parts, chunks * parts, layout.inner)
 
 
-def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
+def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1) -> Tiling:
     """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`.
 
-    A loop that `only_reduces` has no other stage, so its tiles need not be contiguous.
+    A loop that `only_reduces` has no other stage, so its tiles need not be contiguous. If its
+    columns have several `ways`, a tile is a whole chunk, so that each accumulator gets many rows.
     """
     outer, length, inner = layout
     if (plane := length * inner) <= tile:
         return Tiling(1, outer, plane, tile // plane, plane, tile // plane * plane)
     if inner == 1:
         return Tiling(outer, length, 1, tile, 1, tile)
-    if only_reduces and (inner > _PANEL or _is_streamed(layout)):
-        rows = RUN if _is_streamed(layout) else _PANEL_ROWS
+    if only_reduces and (ways > 1 or inner > _PANEL or _is_streamed(layout)):
+        rows = chunk_length(layout) if ways > 1 else RUN if _is_streamed(layout) else _PANEL_ROWS
         return Tiling(outer, length, inner, chunk_length(layout), min(inner, _PANEL), rows * inner)
     rows = max(tile // inner, 1)
     return Tiling(outer, length, inner, chunk_length(layout), min(inner, tile), rows * inner)
@@ -116,14 +129,7 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool) -> Tiling:
 
 def _is_streamed(layout: AxisLayout) -> bool:
     """Whether columns are read a run of rows at a time, while the next run is prefetched."""
-    return layout.size >= _STREAMED and layout.inner > _NARROW
-
-
-def _rows_to_prefetch(layout: AxisLayout) -> int | None:
-    """How far ahead a reduction of columns fetches, if at all."""
-    if layout.size >= _NARROW_STREAMED and _VERY_NARROW < layout.inner <= _NARROW:
-        return _PANEL_ROWS * _PANEL // layout.inner
-    return RUN if _is_streamed(layout) else None
+    return layout.size >= _STREAMED and layout.inner > _PANEL // 4
 
 
 def add_reduction(
@@ -143,13 +149,15 @@ def add_reduction(
         unfolded = tiles.scratch(_BATCH * _SPILLED_LANES * accumulator_bytes)
         tiles.add((_along_rows, kind), [*pointers, unfolded], numbers)
     else:
-        columns = min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES
-        open_accumulators = tiles.scratch(columns * accumulator_bytes)
+        # With room for a last vector, and so that each way starts a cache line.
+        columns = (min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES) & -LANES
+        ways = 1 if kind.takes_accumulators else ways_of(kind.op, kind.source, layout)
+        open_accumulators = tiles.scratch(ways * columns * accumulator_bytes)
         known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
         reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
-        rows_ahead = _rows_to_prefetch(layout) if reads_memory else None
-        spec = _down_columns, kind, known_width, rows_ahead is not None
-        tiles.add(spec, [*pointers, open_accumulators], [*numbers, rows_ahead or 0])
+        prefetches = reads_memory and ways == 1 and _is_streamed(layout)
+        spec = _down_columns, kind, known_width, ways, prefetches
+        tiles.add(spec, [*pointers, open_accumulators], [*numbers, columns])
 
 
 class PassIo:
@@ -191,9 +199,20 @@ class PassIo:
             return reduce(self.reducer.combine, [*start, *items])
         return self.reducer.run(items, at, *start)
 
-    def in_order(self, start: Accumulator, items: Sequence[Item], first: Value) -> Accumulator:
-        """Take up to `RUN` consecutive items, of which the first is at position `first`."""
-        return self.reducer.settle(self.run(items, [first + k for k in range(len(items))], start))
+    def in_order(
+        self, start: Accumulator, items: Sequence[Item], first: Value, step: int = 1
+    ) -> Accumulator:
+        """Take up to `RUN` items, whose positions are `step` apart, from `first` on."""
+        positions = [first + k * step for k in range(len(items))]
+        return self.reducer.settle(self.run(items, positions, start))
+
+    def fold_pair(self, first: Accumulator, second: Accumulator, lanes: int) -> Accumulator:
+        """Combine neighbouring lanes. Those of `first` give the lower half of the result."""
+        even, odd = (
+            tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), first, second)
+            for start in (0, 1)
+        )
+        return self.reducer.combine(even, odd)
 
     def write(
         self,
@@ -292,22 +311,31 @@ def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
     for _ in loop(0, constant(lanes.bit_length() - 1, int64)):
         for first in loop(0, left.value, 2):
             second = minimum(first + 1, left.value - 1)
-            pair = [reload(address + each * slot, io.empty, lanes) for each in (first, second)]
-            even, odd = (
-                tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), *pair) for start in (0, 1)
-            )
-            spill(address + first * (slot // 2), io.reducer.combine(even, odd), lanes)
+            low, high = (reload(address + each * slot, io.empty, lanes) for each in (first, second))
+            spill(address + first * (slot // 2), io.fold_pair(low, high, lanes), lanes)
         left.value = (left.value + 1) >> 1
 
 
-def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetches: bool) -> None:
+def in_pairs(combine: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
+    """Combine neighbours, again and again, until one item is left of a power of two."""
+    while len(items) > 1:
+        items = list(map(combine, items[::2], items[1::2]))
+    return items[0]
+
+
+def _down_columns(
+    target: Target, kind: Pass, known_width: int | None, ways: int, prefetches: bool
+) -> None:
     """Each column has a lane. Rows of a known width are each one vector, and need no mask."""
     stage = Stage()
     io = PassIo(stage, kind)
     open_accumulators = stage.pointer()
-    length, inner, band, count, rows_ahead = stage.numbers(5)
+    length, inner, band, count, most_columns = stage.numbers(5)
     lanes = known_width or target.vector_bytes // 2
     slot = WORD * len(tree_leaves(io.empty))
+
+    def place(way: Value | int, column: Value) -> Value:
+        return open_accumulators + (way * most_columns + column) * slot
 
     def take_rows(
         into: Variable[Accumulator],
@@ -316,18 +344,24 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
         height: Value,
         active: ActiveLanes | None,
     ) -> None:
-        def read(row: Value) -> Item:
-            if prefetches:
-                io.prefetch(first + (row + rows_ahead) * inner, lanes)
-            return io.read(first + row * inner, lanes, active)
+        """Take one in every `ways` of so many rows. A tile may end at any, so they go in order."""
 
-        in_runs = height & -RUN
-        for row in loop(0, in_runs, RUN):  # in order, since a tile may end at any row
-            into.value = io.in_order(
-                into.value, [read(row + k) for k in range(RUN)], position + row
-            )
-        for row in loop(in_runs, height):
-            into.value = io.in_order(into.value, [read(row)], position + row)
+        def take(row: Value, run: int) -> None:
+            rows = [row + k * ways for k in range(run)]
+            for each in rows if prefetches else ():
+                io.prefetch(first + (each + RUN) * inner, lanes)
+            items = [io.read(first + each * inner, lanes, active) for each in rows]
+            into.value = io.in_order(into.value, items, position + row, ways)
+
+        in_runs = (height + (ways - 1)) & (-RUN * ways)
+        for row in loop(0, in_runs, RUN * ways):
+            take(row, RUN)
+        for row in loop(in_runs, height, ways):
+            take(row, 1)
+
+    def write(chunk: Value, column: Value, total: Accumulator) -> None:
+        active = ActiveLanes(0, columns - column)
+        io.write(chunk * inner + first_column + column, total, count, lanes, active)
 
     line, first_column, rows, columns = stage.rectangle(inner)
     first = line % length
@@ -338,19 +372,28 @@ def _down_columns(target: Target, kind: Pass, known_width: int | None, prefetche
         break_if(done >= rows)
         due = minimum(band - taken, length - position)
         height = minimum(rows - done, due)
-        for column in loop(0, columns, lanes):
-            active, accumulator = ActiveLanes(0, columns - column), Variable(io.empty, lanes)
-            with when(taken > 0):
-                accumulator.value = reload(open_accumulators + column * slot, io.empty, lanes)
-            is_whole = active.high >= lanes
-            for applies, mask in (is_whole, None), (~is_whole, active._replace(is_partial=True)):
-                with when(applies):
-                    take_rows(accumulator, done * inner + column, position, height, mask)
+        for top in loop(0, minimum(height, ways) if ways > 1 else constant(1, int64)):
+            way = (taken + top) & (ways - 1)
+            for column in loop(0, columns, lanes):
+                total, left = Variable(io.empty, lanes), columns - column
+                with when(taken + top >= ways):
+                    total.value = reload(place(way, column), io.empty, lanes)
+                start, ragged = (done + top) * inner + column, ActiveLanes(0, left, is_partial=True)
+                for applies, mask in (left >= lanes, None), (left < lanes, ragged):
+                    with when(applies):
+                        take_rows(total, start, position + top, height - top, mask)
+                is_complete = (height == due) & (ways == 1)
+                with when(is_complete):
+                    write(chunk, column, total.value)
+                with when(~is_complete):
+                    spill(place(way, column), total.value, lanes)
+        if ways > 1:
             with when(height == due):
-                io.write(
-                    chunk * inner + first_column + column, accumulator.value, count, lanes, active
-                )
-            with when(height < due):
-                spill(open_accumulators + column * slot, accumulator.value, lanes)
+                for way in loop(taken + height, constant(ways, int64)):  # in a very short chunk
+                    for column in loop(0, columns, lanes):
+                        spill(place(way, column), io.empty, lanes)
+                for column in loop(0, columns, lanes):
+                    totals = [reload(place(k, column), io.empty, lanes) for k in range(ways)]
+                    write(chunk, column, in_pairs(io.reducer.combine, totals))
         following = where(position + height == length, 0, position + height)
         progress.value = done + height, following, constant(0, int64), chunk + 1

@@ -93,7 +93,10 @@ def region_kernel(region: Region) -> Kernel:
         region, tiling = replace(region, accesses=(Access.flat(region.size),)), transposed.tiling
     elif layout:
         is_dense = all(access and access.is_contiguous for access in region.accesses)
-        tiling = reductions.tiling_for(layout, tile, is_dense and not region.formula.instructions)
+        only_reduces = is_dense and not region.formula.instructions
+        first, source = region.reductions[0], region.formula.inputs[0].dtype
+        ways = reductions.ways_of(first.op, source, layout) if only_reduces and first else 1
+        tiling = reductions.tiling_for(layout, tile, only_reduces, ways)
     else:
         tiling = Tiling.flat(region.size, tile)
     builder = _KernelBuilder(len(region.accesses), tiling, transposed=transposed)

@@ -5,24 +5,29 @@ that those of `reductions.py` would, if the operand were row-major.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 from opwire_core.dtypes import Kind, int64
 from opwire_kernels.access import Access
-from opwire_kernels.arithmetic.reductions import RUN, Accumulator, accumulator_dtypes
+from opwire_kernels.arithmetic.reductions import (
+    REDUCERS,
+    RUN,
+    Accumulator,
+    Extremum,
+    accumulator_dtypes,
+)
 from opwire_kernels.cpu import reductions
-from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.reductions import CHUNK, LANES, Pass, PassIo, chunk_length
+from opwire_kernels.cpu.reductions import CHUNK, LANES, WAYS, Pass, PassIo, chunk_length
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
-    load,
+    active_mask,
+    lane_numbers,
     reload,
     spill,
-    store,
-    transposed,
 )
 from opwire_kernels.language import (
     Value,
@@ -31,7 +36,6 @@ from opwire_kernels.language import (
     loop,
     minimum,
     tree_leaves,
-    when,
     where,
 )
 from opwire_kernels.tasks import AxisLayout, Region
@@ -42,8 +46,6 @@ _PANEL = 512
 """The most rows whose accumulators `_along_rows` keeps at once."""
 _MAX_ROWS_IN_VECTOR = 32
 """A matrix with fewer rows than a vector takes gets a kernel for just that many."""
-_SQUARE = 8
-"""The columns that are read together. More would compete for the ways of the fastest cache."""
 
 
 class TransposedLines(NamedTuple):
@@ -71,7 +73,10 @@ class TransposedLines(NamedTuple):
             return None
         if layout == (matrices * rows, columns, 1):
             return cls(layout, AxisLayout(matrices, columns, rows))
-        if layout == (matrices, rows, columns):
+        # Columns that must be taken in order can be read as they lie only if they are short.
+        may_interleave = reductions.ways_of(reduction.op, input.dtype, layout) > 1
+        may_interleave |= isinstance(REDUCERS[reduction.op], Extremum)
+        if layout == (matrices, rows, columns) and (may_interleave or rows < LANES):
             return cls(layout, AxisLayout(matrices * columns, rows, 1))
         return None
 
@@ -89,8 +94,8 @@ class TransposedLines(NamedTuple):
             matrices, length, rows = self.in_memory
             return Tiling(matrices, length, rows, CHUNK, min(rows, _PANEL), CHUNK * rows)
         (matrices, length, columns), band = self.layout, chunk_length(self.layout)
-        height = min(length, max(_UNIT // _SQUARE // band, 1) * band)
-        width = max(_UNIT // _SQUARE // height, 1) * _SQUARE
+        height = min(length, max(_UNIT // WAYS // band, 1) * band)
+        width = max(_UNIT // WAYS // height, 1) * WAYS
         return Tiling(matrices, columns, length, width, height, width * length)
 
     def add_reduction(
@@ -107,8 +112,7 @@ class TransposedLines(NamedTuple):
             tiles.add(spec, [*pointers, accumulators], [length, rows, count])
         else:
             numbers = [length, columns, chunk_length(self.layout), count]
-            last_square = tiles.scratch(_SQUARE * CACHE_LINE)
-            tiles.add((_down_columns, kind), [*pointers, last_square], numbers)
+            tiles.add((_down_columns, kind), pointers, numbers)
 
 
 def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
@@ -172,34 +176,34 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
 
 
 def _down_columns(target: Target, kind: Pass) -> None:
-    """Each column is contiguous. Squares are transposed in registers, to give each a lane."""
+    """Each column is contiguous, and its accumulators are a vector. `WAYS` are folded together."""
     stage = Stage()
     io = PassIo(stage, kind)
-    last_square = stage.pointer()
     length, inner, band, count = stage.numbers(4)
-    dtype, side = kind.source, _SQUARE
     # Each row of memory is one of the operand's columns.
     memory_row, first_row, columns, rows = stage.rectangle(length)
     matrix, first_column = memory_row // inner, memory_row % inner
     first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+    positions = first_row + lane_numbers(WAYS, int64)
 
-    for column in loop(0, columns, side):
-        starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
+    for column in loop(0, columns, WAYS):
+        starts = [minimum(column + k, columns - 1) * length for k in range(WAYS)]
         result = Variable(first_chunk * inner + first_column + column)
         for top in loop(0, rows, band):
-            total, bottom = Variable(io.empty, side), minimum(top + band, rows)
-            for next_row in loop(top, bottom, side):
-                row = minimum(next_row, length - side - first_row)  # to stay within the column
-                square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
-                position = first_row + row
-                with when(next_row + side <= bottom):
-                    for k in range(0, side, RUN):
-                        total.value = io.in_order(total.value, square[k : k + RUN], position + k)
-                with when(next_row + side > bottom):
-                    for k, each in enumerate(square):
-                        store(last_square + k * CACHE_LINE, each, side)
-                    for due in loop(next_row - row, bottom - row):
-                        item = load(dtype, last_square + due * CACHE_LINE, side)
-                        total.value = io.in_order(total.value, [item], position + due)
-            io.write(result.value, total.value, count, side, ActiveLanes(0, columns - column))
+            totals, bottom = [Variable(io.empty, WAYS) for _ in starts], minimum(top + band, rows)
+            in_runs = top + ((bottom - top) & (-RUN * WAYS))
+            for row in loop(top, in_runs, RUN * WAYS):
+                for total, start in zip(totals, starts, strict=True):
+                    items = [io.read(start + row + k * WAYS, WAYS) for k in range(RUN)]
+                    total.value = io.in_order(total.value, items, positions + row, WAYS)
+            for row in loop(in_runs, bottom, WAYS):
+                active = ActiveLanes(0, bottom - row, is_partial=True)
+                for total, start in zip(totals, starts, strict=True):
+                    item = io.read(start + row, WAYS, active)
+                    longer = io.in_order(total.value, [item], positions + row)
+                    total.value = where(active_mask(active, WAYS), longer, total.value)
+            folded = reductions.in_pairs(
+                partial(io.fold_pair, lanes=WAYS), [total.value for total in totals]
+            )
+            io.write(result.value, folded, count, WAYS, ActiveLanes(0, columns - column))
             result.value += inner

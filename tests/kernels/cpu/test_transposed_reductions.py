@@ -116,3 +116,22 @@ def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
     assert any(isinstance(task, Rows) for task in tasks_of(steps, {"x": x}, ["y", "max"]))
     got, mean = cpu.execute(steps, {"x": x}, ["y", "max"]), cpu.run("mean", x * x, axis=[1, 2])
     assert_same_bits(got, {"y": x / mean[:, None, None], "max": (x * x).max((1, 2))})
+
+
+@pytest.mark.parametrize(
+    "shape", [(64, 1100), (65, 1100), (131, 700), (70, 3000), (67, 9000), (1001, 100), (30001, 3)]
+)
+def test_a_sum_of_columns_has_the_same_bits_wherever_its_tiles_end(rng, shape):
+    x = rng.normal(size=shape)
+    centred = x - cpu.run("mean", x, axis=1, keepdim=True)
+    expected = cpu.run("sum", centred, axis=0)
+    np.testing.assert_allclose(expected, centred.sum(0), rtol=0, atol=1e-10)
+    assert_same_bits(cpu.run("sum", np.asfortranarray(centred), axis=0), expected)
+    steps = [
+        step("mean", "x", out="mean", axis=1, keepdim=True),
+        step("subtract", "x", "mean", out="centred"),
+        step("sum", "centred", out="y", axis=0),
+    ]
+    assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], expected)
+    given = {"x": x, "mean": cpu.run("mean", x, axis=1, keepdim=True)}
+    assert_same_bits(cpu.execute(steps[1:], given, ["y"])["y"], expected)
