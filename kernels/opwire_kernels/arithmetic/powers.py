@@ -145,7 +145,9 @@ def _any_reciprocal_root(x: Value) -> Element:
 def _newton_step(x: Value, rough: Value) -> Value:
     """Its residual is exact, so the result is all but rounded to nearest."""
     root = exact_product(x, rough)
-    return fma(rough * 0.5, fma(-root.low, rough, fma(-root.high, rough, 1)), rough)
+    # The multipliers are busy, so `rough` is halved through its exponent.
+    half = (bits_of(rough) - (1 << format_of(x).fraction_bits)).view(x.dtype)
+    return fma(half, fma(-root.low, rough, fma(-root.high, rough, 1)), rough)
 
 
 def _complex_square(z: Complex) -> Complex:
