@@ -11,13 +11,12 @@ from typing import NamedTuple, Self
 from opwire_core.dtypes import Kind, int64
 from opwire_kernels.access import Access
 from opwire_kernels.arithmetic.reductions import (
-    REDUCERS,
     RUN,
     Accumulator,
-    Extremum,
     accumulator_dtypes,
 )
 from opwire_kernels.cpu import reductions
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.reductions import CHUNK, LANES, WAYS, Pass, PassIo, chunk_length
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop, Tiling
@@ -26,8 +25,11 @@ from opwire_kernels.cpu.vectors import (
     ActiveLanes,
     active_mask,
     lane_numbers,
+    load,
     reload,
     spill,
+    store,
+    transposed,
 )
 from opwire_kernels.language import (
     Value,
@@ -36,6 +38,7 @@ from opwire_kernels.language import (
     loop,
     minimum,
     tree_leaves,
+    when,
     where,
 )
 from opwire_kernels.tasks import AxisLayout, Region
@@ -73,10 +76,7 @@ class TransposedLines(NamedTuple):
             return None
         if layout == (matrices * rows, columns, 1):
             return cls(layout, AxisLayout(matrices, columns, rows))
-        # Columns that must be taken in order can be read as they lie only if they are short.
-        may_interleave = reductions.ways_of(reduction.op, input.dtype, layout) > 1
-        may_interleave |= isinstance(REDUCERS[reduction.op], Extremum)
-        if layout == (matrices, rows, columns) and (may_interleave or rows < LANES):
+        if layout == (matrices, rows, columns):
             return cls(layout, AxisLayout(matrices * columns, rows, 1))
         return None
 
@@ -112,7 +112,11 @@ class TransposedLines(NamedTuple):
             tiles.add(spec, [*pointers, accumulators], [length, rows, count])
         else:
             numbers = [length, columns, chunk_length(self.layout), count]
-            tiles.add((_down_columns, kind), pointers, numbers)
+            if reductions.ways_of(kind.op, kind.source, self.layout) > 1:
+                tiles.add((_down_columns, kind), pointers, numbers)
+            else:
+                last_square = tiles.scratch(WAYS * CACHE_LINE)
+                tiles.add((_down_columns_in_order, kind), [*pointers, last_square], numbers)
 
 
 def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
@@ -176,7 +180,7 @@ def _along_rows(target: Target, kind: Pass, most_lanes: int) -> None:
 
 
 def _down_columns(target: Target, kind: Pass) -> None:
-    """Each column is contiguous, and its accumulators are a vector. `WAYS` are folded together."""
+    """Each column's accumulators are one vector. `WAYS` columns are read and folded together."""
     stage = Stage()
     io = PassIo(stage, kind)
     length, inner, band, count = stage.numbers(4)
@@ -206,4 +210,38 @@ def _down_columns(target: Target, kind: Pass) -> None:
                 partial(io.fold_pair, lanes=WAYS), [total.value for total in totals]
             )
             io.write(result.value, folded, count, WAYS, ActiveLanes(0, columns - column))
+            result.value += inner
+
+
+def _down_columns_in_order(target: Target, kind: Pass) -> None:
+    """Each column has one accumulator. Squares are transposed in registers, to give each a lane."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    last_square = stage.pointer()
+    length, inner, band, count = stage.numbers(4)
+    dtype, side = kind.source, WAYS
+    # Each row of memory is one of the operand's columns.
+    memory_row, first_row, columns, rows = stage.rectangle(length)
+    matrix, first_column = memory_row // inner, memory_row % inner
+    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+
+    for column in loop(0, columns, side):
+        starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
+        result = Variable(first_chunk * inner + first_column + column)
+        for top in loop(0, rows, band):
+            total, bottom = Variable(io.empty, side), minimum(top + band, rows)
+            for next_row in loop(top, bottom, side):
+                row = minimum(next_row, length - side - first_row)  # to stay within the column
+                square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
+                position = first_row + row
+                with when(next_row + side <= bottom):
+                    for k in range(0, side, RUN):
+                        total.value = io.in_order(total.value, square[k : k + RUN], position + k)
+                with when(next_row + side > bottom):
+                    for k, each in enumerate(square):
+                        store(last_square + k * CACHE_LINE, each, side)
+                    for due in loop(next_row - row, bottom - row):
+                        item = load(dtype, last_square + due * CACHE_LINE, side)
+                        total.value = io.in_order(total.value, [item], position + due)
+            io.write(result.value, total.value, count, side, ActiveLanes(0, columns - column))
             result.value += inner
