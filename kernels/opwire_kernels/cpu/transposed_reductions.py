@@ -10,11 +10,7 @@ from typing import NamedTuple, Self
 
 from opwire_core.dtypes import Kind, int64
 from opwire_kernels.access import Access
-from opwire_kernels.arithmetic.reductions import (
-    RUN,
-    Accumulator,
-    accumulator_dtypes,
-)
+from opwire_kernels.arithmetic.reductions import RUN, Accumulator, accumulator_dtypes
 from opwire_kernels.cpu import reductions
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
