@@ -145,13 +145,17 @@ def test_a_compressed_request_is_inflated(remote, rng, algorithm, binary):
 
 
 TEXT = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [2]}]})
-ZIPPED = gzip.compress(TEXT.encode())
+ZIPPED = gzip.compress(TEXT.encode(), mtime=0)  # The bytes go into the IDs of tests.
 
 
 @pytest.mark.parametrize(
     ("encoding", "body", "status"),
     [
-        ("GZIP", gzip.compress(TEXT[:9].encode()) + gzip.compress(TEXT[9:].encode()), 200),
+        (
+            "GZIP",
+            gzip.compress(TEXT[:9].encode(), mtime=0) + gzip.compress(TEXT[9:].encode(), mtime=0),
+            200,
+        ),
         ("gzip", ZIPPED[:-1], 400),
         ("gzip", ZIPPED[:-8] + bytes(8), 400),
         ("gzip", ZIPPED + b"more", 400),
