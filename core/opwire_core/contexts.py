@@ -9,7 +9,7 @@ T = TypeVar("T")
 class assigned(Generic[T]):
     """Give the variable this value, for the length of a `with` block.
 
-    Every read enters one or two, and a class takes a third of the time that a generator does.
+    Every read enters one or two, so it is a class, which is lighter than a generator.
     """
 
     __slots__ = ("_token", "_value", "_variable")

@@ -45,7 +45,7 @@ class IndexCheck(NamedTuple):
     least: int
     length: int
     ignored: int | Constant | None = None
-    """The slot of a number that they may be too."""
+    """The slot of one more value that is allowed, such as a loss's `ignore_index`."""
 
 
 class Composite(NamedTuple):

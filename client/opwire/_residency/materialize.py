@@ -73,10 +73,12 @@ def compute_pending() -> None:
 def _read(wanted: set[LazyValue]) -> None:
     """Compute `wanted` with the other pending values, or if that fails, without them."""
     backlog = this_thread.backlog
-    if needed := _uncomputed(wanted) if backlog.abandoned or backlog.skipped else []:
+    needed = _uncomputed(wanted) if backlog.abandoned or backlog.skipped else []
+    if needed:
         backlog.abandoned.difference_update(needed)
     others = [value for value in list(backlog.pending) if value not in wanted]
-    others = others and _worth_computing(others)
+    if others:
+        others = _worth_computing(others)
     failure = _try_once(wanted, others, release=True) if others else None
     if others and failure is None:
         return

@@ -48,7 +48,10 @@ def exp_gradient(plain: Element, g: Element, x: Element) -> Element:
 
 
 def _is_in_exp_tail(x: Value) -> Value:
-    """An attention mask makes many elements that are past the tail, so those are left out."""
+    """Whether `exp(x)` is out of the normal range, but a seed times it may not be.
+
+    An attention mask makes many elements that no seed could rescue, and those are left out.
+    """
     return ~exp_is_normal(x) & (x > -_tail_end(x))
 
 

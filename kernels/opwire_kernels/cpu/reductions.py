@@ -317,7 +317,7 @@ def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
 
 
 def in_pairs(combine: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
-    """Combine neighbours, again and again, until one item is left of a power of two."""
+    """Combine neighbours, again and again, until one is left. Their count is a power of two."""
     while len(items) > 1:
         items = list(map(combine, items[::2], items[1::2]))
     return items[0]
