@@ -1,6 +1,7 @@
 """Reading the calls that a client sends as the plain programs that they stand for."""
 
-from opwire._residency.connection import Connection
+from opwire._repeats import Repeats
+from opwire._residency.connection import Connection, current
 from opwire._residency.structures import structure_of
 
 
@@ -25,13 +26,24 @@ class Templates(dict):
 
 def intercept(monkeypatch, look):
     """Call `look(program)` before each call of a template is sent. It may raise."""
-    templates, send = Templates(), Connection.call
+    templates, send, sender_of = Templates(), Connection.call, Connection.repeat
     structure_of.cache_clear()  # so that each template crosses whole at first
+    monkeypatch.setattr(current(), "repeats", Repeats())
 
-    def call(connection, body, may_repeat=False):
+    def call(connection, body):
         look(templates.program(body))
-        reply = send(connection, body, may_repeat)
+        reply = send(connection, body)
         templates.learn(body, reply)
         return reply
 
+    def repeat(connection, pattern):
+        send = sender_of(connection, pattern)
+
+        def send_again(values):
+            look(templates.program(pattern.body(values)))
+            return send(values)
+
+        return send_again
+
     monkeypatch.setattr(Connection, "call", call)
+    monkeypatch.setattr(Connection, "repeat", repeat)

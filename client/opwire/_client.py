@@ -13,7 +13,7 @@ from opwire._arrays import as_array, as_dense, as_json
 from opwire._installation import require_full_package
 from opwire._lists import as_number
 from opwire._refs import Ref
-from opwire._repeats import Repeats, form_of
+from opwire._repeats import Repeats, form_of, may_repeat
 from opwire._transport import calls
 from opwire._transport.calls import Clock, Deadline, Pattern, Route, Topic, Transport
 from opwire._transport.retries import DEFAULT_RETRIES
@@ -114,7 +114,7 @@ class Client:
             from opwire._transport.embedded import Embedded
 
             self._transport = Embedded()
-        self._repeats = Repeats(self._transport, device)
+        self._repeats = Repeats[calls.Repeat]()
 
     def divide(
         self, x: ArrayOperand, y: ArrayOperand, *, rounding_mode: RoundingMode | None = None
@@ -293,6 +293,12 @@ class Client:
         except OpwireError as error:  # The message has the cause, so our frames are noise.
             raise error.with_traceback(None) from None
 
+    def _repeat(self, pattern: Pattern) -> calls.Repeat:
+        """As `_send`, a function for all the calls of one pattern."""
+        if self._device is not None:
+            pattern = pattern._replace(fixed={"device": self._device, **pattern.fixed})
+        return self._transport.repeat(pattern)
+
     def _call_op(
         self, op: str, is_backward: bool, operands: Sequence[ArrayOperand], named: Document
     ) -> Document:
@@ -301,11 +307,11 @@ class Client:
         if not (repeat := self._repeats.get(form)):
             route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
             body = _body(fields, op)
-            if not self._repeats.should_learn(form, fields, body):
+            if not (self._repeats.comes_again(form) and may_repeat(fields, body)):
                 return self._call(route, fields, body)
             # A caller may give a tuple for a list.
             lists = {name: value for name, value in body.items() if type(value) is list}
-            repeat = self._repeats.learn(form, Pattern(route, tuple(body), lists))
+            repeat = self._repeats.learn(form, self._repeat(Pattern(route, tuple(body), lists)))
         try:
             return repeat(values, self._deadline())
         except OpwireError as error:

@@ -6,12 +6,13 @@ only on a call's *form*: its names, its numbers, and the dtypes and layouts of i
 
 import marshal
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from opwire._transport.calls import Pattern, Repeat, Transport
 from opwire_core.requests import Document
+
+T = TypeVar("T")
 
 MAX_FORMS = 64
 """The most that a client remembers. Embedded, each keeps its small plan alive."""
@@ -52,34 +53,32 @@ def form_of(values: Iterable[Any]) -> list[Hashable]:
     return form
 
 
-class Repeats(dict[Hashable, Repeat]):
-    """How to send the calls that one client has lately made more than once, by form."""
+class Repeats(dict[Hashable, T]):
+    """How to send what has lately come more than once, by form."""
 
-    def __init__(self, transport: Transport, device: str | None) -> None:
-        self._transport, self._device = transport, device
+    def __init__(self) -> None:
         self._seen: set[Hashable] = set()
         """Many forms come only once. They wait here, where they push out none that repeats."""
 
-    def should_learn(self, form: Hashable, fields: Document, body: Document) -> bool:
-        """Note a call whose `fields` have been converted to `body`.
-
-        It is learnt when it comes again, and only if the conversion changed none of them.
-        """
+    def comes_again(self, form: Hashable) -> bool:
+        """Note a form, and tell whether it has been noted before."""
         if form in self._seen:
-            return all(map(_is_unchanged, fields.values(), body.values()))
+            return True
         if len(self._seen) >= MAX_FORMS:
             self._seen.clear()
-        if len(body) <= MAX_VALUES:
-            self._seen.add(form)
+        self._seen.add(form)
         return False
 
-    def learn(self, form: Hashable, pattern: Pattern) -> Repeat:
+    def learn(self, form: Hashable, repeat: T) -> T:
         if len(self) >= MAX_FORMS:
             self.clear()
-        if self._device is not None:
-            pattern = pattern._replace(fixed={"device": self._device, **pattern.fixed})
-        repeat = self[form] = self._transport.repeat(pattern)
+        self[form] = repeat
         return repeat
+
+
+def may_repeat(fields: Document, body: Document) -> bool:
+    """Whether a call is small, and converting its `fields` to `body` changed none of them."""
+    return len(body) <= MAX_VALUES and all(map(_is_unchanged, fields.values(), body.values()))
 
 
 def _are_scalars(values: Iterable[Any]) -> bool:

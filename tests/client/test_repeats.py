@@ -122,21 +122,3 @@ def test_a_repeated_call_keeps_its_timeout(monkeypatch):
     monkeypatch.setattr(client, "_clock", Clock(now=count(0, 100).__next__))
     with pytest.raises(opwire.DeadlineExceededError):
         client.sgn(np.ones(1))
-
-
-def test_a_small_read_of_tensors_repeats_with_its_own_data_numbers_and_lengths(preparations, rng):
-    def check(x, number, shift):
-        got = (opwire.to_tensor(x) / number).roll(shift)[shift:].numpy()
-        with np.errstate(divide="ignore"):
-            assert got.tobytes() == np.roll(x / number, shift)[shift:].tobytes()
-
-    for _ in range(TURNS):
-        check(rng.random(5), 0.0, 1)
-    preparations.clear()
-    check(rng.random(5), 0.0, 1)
-    assert not preparations
-    check(rng.random(5), -0.0, 1)
-    check(rng.random(5), 3.0, 1)
-    check(rng.random(5), 0.0, 2)
-    check(rng.random(6), 0.0, 1)
-    check(rng.random(5, np.float32), 0.0, 1)

@@ -15,12 +15,14 @@ from opwire._graph import composites
 from opwire._graph.inference import CheckedOp, check_op
 from opwire._graph.tape import GradFn, Handle, TapeEntry, record
 from opwire._graph.tracing import Composite
-from opwire._graph.traversal import toposort
+from opwire._graph.traversal import by_serial, toposort
 from opwire._graph.value_types import ValueType
 from opwire._graph.values import LazyValue
 from opwire_core.dtypes import Kind
 from opwire_core.errors import InvalidDTypeError, InvalidShapeError
 from opwire_core.ops.partial_shapes import UNKNOWN, fits
+
+_parents_of = attrgetter("parents")
 
 
 class SparseGradient(NamedTuple):
@@ -38,7 +40,7 @@ def tape_behind(
 ) -> list[GradFn]:
     """The tape behind the outputs, oldest first, back to the serial number `since`."""
     include = (lambda x: x.serial >= since and x not in blocked) if since or blocked else None
-    return toposort([handle.grad_fn for handle in outputs], attrgetter("parents"), include)
+    return toposort([handle.grad_fn for handle in outputs], _parents_of, include)
 
 
 def downstream(tape: Iterable[GradFn], sources: Iterable[GradFn | None]) -> set[GradFn]:
@@ -71,7 +73,7 @@ def gradients(
                 f"a tensor of {dtype} has no gradient; cast it to a float or complex dtype first"
             )
     asked = {handle.grad_fn for handle in inputs if handle.grad_fn}
-    tape = tape or tape_behind(outputs, min((node.serial for node in asked), default=0), blocked)
+    tape = tape or tape_behind(outputs, min(map(by_serial, asked), default=0), blocked)
     varying = downstream(tape, [*asked, *(x for x in tape if x.hooks)] if fills_grads else asked)
     found: dict[GradFn | None, Handle] = {}
     sparse: dict[GradFn | None, list[SparseGradient]] = {}

@@ -29,6 +29,8 @@ def gradient(composite: Composite, index: int, *operands: Tracer) -> Tracer:
 
     The operand passes through an identity, so that the engine differentiates this one use of it.
     """
+    if composite.gradient:
+        return composite.gradient(*composite.parameters, index, *operands)
     *args, seed = operands
     args[index] = args[index].identity()
     return composite(*args).op(GRAD, args[index], seed)

@@ -59,11 +59,16 @@ class Composite(NamedTuple):
     They are a cache key, in which 0.0 equals -0.0, so pass any other number as an operand.
     """
     vjp: Callable[..., Iterable[Any]] | None = None
-    """A custom gradient, in place of `backward.autodiff_vjp` and with the same signature."""
+    """Records its gradients, in place of `backward.autodiff_vjp` and with the same signature."""
     device: str | None = None
     """Where it runs, if not where its operands are."""
     label: str = ""
     """Its public name, if that is not the name of `function`."""
+    gradient: Callable[..., Tracer] | None = None
+    """A better formula than autodiff finds for the gradient in one operand.
+
+    It takes the parameters, that operand's index, a tracer for each operand, and the seed.
+    """
 
     @property
     def name(self) -> str:

@@ -71,8 +71,9 @@ def grad(
     starts = _handles(inputs, "inputs")
     if not ends or not starts:
         raise InvalidArgumentError("grad: give at least one output and one input")
-    constants = [] if no_grad_vars is None else _handles(no_grad_vars, "no_grad_vars")
-    blocked = {handle.grad_fn for handle in constants}
+    blocked = set()
+    if no_grad_vars is not None:
+        blocked = {handle.grad_fn for handle in _handles(no_grad_vars, "no_grad_vars")}
     found = backward.gradients(ends, seeds, starts, blocked, create_graph)
     if None in found and not allow_unused:
         index = found.index(None)
@@ -98,6 +99,8 @@ def _ends_and_seeds(
 
 
 def _listed(given: object) -> list[Any]:
+    if type(given) is list:
+        return given
     is_one = isinstance(given, Tensor) or hasattr(given, "shape")
     return [given] if is_one or not isinstance(given, Iterable) else list(given)
 

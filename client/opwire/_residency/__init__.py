@@ -4,6 +4,7 @@
 attempt takes a `snapshot` of the graph, and `scheduling` cuts that into `programs`, which are
 recognised by their `structures`. `placement` decides where a program's inputs come from and where
 its results go, `uploads` sends large inputs ahead, and `connection` sends the program as a call of
-a template. The call then stands in `history` for the ops that it ran, and `checkpoints` bound that
-history. `hand_over` lets a cheap result rely on it, and so saves a copy.
+a template. `results` commits what comes back. The call then stands in `history` for the ops that it
+ran, and `checkpoints` bound that history. `hand_over` lets a cheap result rely on it, and so saves
+a copy. `small_reads` sends an earlier call again where nothing would be decided otherwise.
 """

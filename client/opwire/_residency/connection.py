@@ -5,7 +5,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Unpack
 
 from opwire._client import Client, ClientOptions
 from opwire._graph.server_copies import Ledger, ledger_of
-from opwire._repeats import form_of
+from opwire._repeats import Repeats
 from opwire._transport import calls
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -67,6 +67,8 @@ class Connection:
         """The bytes that the current read has sent, and that had been sent before."""
         self.vain_questions = 0
         """How many times in a row the server has had none of the hashes that it was asked about."""
+        self.repeats = Repeats[Any]()
+        """Its `small_reads` that have come more than once."""
         self._reads_resending, self._has_warned = 0, False
 
     @property
@@ -94,19 +96,14 @@ class Connection:
         """Whether that device computes on this process's own arrays."""
         return not self.is_remote and (device or self.default_device) == "cpu"
 
-    def call(self, body: Document, may_repeat: bool = False) -> Document:
-        """Send a call of a template. One that `may_repeat` is small, and doesn't use the store."""
-        if self.is_remote or not may_repeat:
-            return self._send(calls.CALLS, body)
-        repeats, inputs, lengths = self.client._repeats, body["inputs"], body["parameters"].values()
-        values = list(inputs.values())
-        form = body["template"], body.get("device"), *lengths, *inputs, *form_of(values)
-        if not (repeat := repeats.get(form)):
-            if not repeats.should_learn(form, inputs, inputs):
-                return self._send(calls.CALLS, body)
-            fixed = {name: value for name, value in body.items() if name != "inputs"}
-            repeat = repeats.learn(form, calls.Pattern(calls.CALLS, tuple(inputs), fixed, "inputs"))
-        return repeat(values, self._deadline(IS_OPTIONAL.get()))
+    def call(self, body: Document) -> Document:
+        """Send a call of a template."""
+        return self._send(calls.CALLS, body)
+
+    def repeat(self, pattern: calls.Pattern) -> Callable[[Sequence[Any]], Document]:
+        """A function that sends calls of this pattern, given their values."""
+        send, deadline = self.client._repeat(pattern), self._deadline
+        return lambda values: send(values, deadline(IS_OPTIONAL.get()))
 
     def store(self, arrays: Mapping[str, Array], device: str | None) -> None:
         """Store arrays under these IDs."""

@@ -5,12 +5,11 @@ of the time. So such a value keeps only its history, as a lost one does. If it i
 its call is replayed, and that program's results are copied from then on.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
 
 from opwire._graph.values import LazyValue
-from opwire._residency.checkpoints import size_of
-from opwire._residency.programs import Program
+from opwire._residency.programs import Recipe
 from opwire_core.dtypes import Array
 
 MIN_BYTES = 1 << 20
@@ -31,14 +30,22 @@ def may_hand_over(value: LazyValue) -> bool:
 
 
 def hand_over(
-    program: Program, fetched: Mapping[LazyValue, Array], seconds: float
+    recipe: Recipe, inputs: Sequence[LazyValue], fetched: Mapping[LazyValue, Array], seconds: float
 ) -> Collection[LazyValue]:
     """Hand over what is likely to pay, of the results of a call that stored nothing."""
-    if not (for_caller := FOR_CALLER.get()) or program.structure.was_replayed:
+    if not (for_caller := FOR_CALLER.get()) or recipe.structure.was_replayed:
         return ()
-    least = size_of(program.inputs) / MAX_INPUT_RATIO
-    arrays = {x: fetched[x] for x in for_caller if x in fetched and x.type.nbytes >= least}
-    if size_of(arrays) < seconds * MIN_RATE or any(x.array is None for x in program.inputs):
+    input_bytes = handed_bytes = 0
+    for value in inputs:
+        if (array := value.array) is None:
+            return ()
+        input_bytes += array.nbytes
+    arrays = {}
+    for value, array in fetched.items():
+        if value in for_caller and array.nbytes * MAX_INPUT_RATIO >= input_bytes:
+            arrays[value] = array
+            handed_bytes += array.nbytes
+    if handed_bytes < seconds * MIN_RATE:
         return ()
     for_caller.update(arrays)
     return arrays

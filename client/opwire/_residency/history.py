@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import heapq
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import attrgetter
 
 from opwire._graph.values import Generated, LazyValue, next_serial
 from opwire._residency.connection import Connection
-from opwire._residency.programs import Program
+from opwire._residency.programs import Recipe
 from opwire_core.dtypes import Number
 
 CALL_BYTES, RESULT_BYTES, OP_BYTES = 768, 320, 64
 """The memory of a call, of each result, and of each op if its types differ from the last call's."""
 
+_origin_of = attrgetter("origin")
 _calls: dict[int, weakref.ref[Call]] = {}
 
 
@@ -27,12 +29,8 @@ class Call:
 
     __slots__ = (
         "__weakref__",
-        "_generated",
-        "_numbers",
-        "_ops",
+        "_recipe",
         "_results",
-        "_sharing",
-        "_structure",
         "due_at",
         "inputs",
         "nbytes",
@@ -43,32 +41,33 @@ class Call:
 
     def __init__(
         self,
-        program: Program,
-        results: Collection[LazyValue],
+        recipe: Recipe,
+        inputs: Sequence[LazyValue],
+        results: Mapping[LazyValue, int],
         seconds: float,
         pinned_to: Connection | None,
     ) -> None:
+        """`results` has the slot of each."""
+        self._recipe, self.inputs = recipe, inputs
+        self._results = dict(zip(results.values(), map(weakref.ref, results), strict=False))
         self.pinned_to = pinned_to
         """If the user has seen a result, where to replay it. Elsewhere its bits might differ."""
-        self._structure, self._ops = program.structure, program.ops
-        self._sharing, self._numbers = program.number_sharing, program.numbers
-        self._results = {program.slots[value]: weakref.ref(value) for value in results}
-        self._generated = program.generated
-        self.inputs = program.inputs
-        parents = self.parents
-        self.work: float = seconds + max([each.work for each in parents], default=0)
+        self.work = seconds
         """The seconds that the longest chain of calls up to this one took."""
-        self.due_at: float = max([each.due_at for each in parents], default=0)
+        self.due_at = 0.0
         """The `work` below which a checkpoint has been found not to pay."""
-        own_ops = 0 if program.repeats_types else OP_BYTES * len(self._ops)
-        self.nbytes = CALL_BYTES + RESULT_BYTES * len(results) + 8 * len(self.inputs) + own_ops
+        for parent in self.parents:
+            self.work = max(self.work, seconds + parent.work)
+            self.due_at = max(self.due_at, parent.due_at)
+        own_ops = 0 if recipe.shares_ops else OP_BYTES * len(recipe.ops)
+        self.nbytes = CALL_BYTES + RESULT_BYTES * len(results) + 8 * len(inputs) + own_ops
         """Its memory, without the data of its inputs."""
         self.serial = serial = next_serial()
         _calls[serial] = weakref.ref(self, lambda _, forget=_calls.pop: forget(serial))  # type: ignore[misc]
 
     @property
     def parents(self) -> set[Call]:
-        return {value.origin for value in self.inputs} - {None}
+        return set(filter(None, map(_origin_of, self.inputs)))
 
     def results(self) -> dict[int, LazyValue]:
         """Those of its results that still live, by slot."""
@@ -81,35 +80,35 @@ class Call:
 
         Where another of its results still has its data, the ops start from that.
         """
-        self._structure.was_replayed = True
+        structure, ops, _, generated, sharing, packed = self._recipe
+        structure.was_replayed = True
         results = self.results()
-        values: dict[int, LazyValue] = dict(enumerate(self.inputs, len(self._ops)))
-        wiring = iter(self._structure.wiring)
-        numbers: Iterator[Number] = iter(self._sharing.unpack(self._numbers))
-        for slot, op in enumerate(self._ops):
+        values: dict[int, LazyValue] = dict(enumerate(self.inputs, len(ops)))
+        wiring = iter(structure.wiring)
+        numbers: Iterator[Number] = iter(sharing.unpack(packed))
+        for slot, op in enumerate(ops):
             given = islice(wiring, op.form.skeleton.operands)
             args = tuple([next(numbers) if each is None else values[each] for each in given])
             if slot in results and has_data(results[slot]):
                 values[slot] = results[slot]
             else:
-                values[slot] = (Generated if slot < self._generated else LazyValue)(
-                    op.type, op, args
-                )
+                values[slot] = (Generated if slot < generated else LazyValue)(op.type, op, args)
         return {value: values[slot] for slot, value in results.items() if value in lost}
 
     def inputs_behind(
         self, lost: Collection[LazyValue], has_data: Callable[[LazyValue], bool]
     ) -> list[LazyValue]:
         """The inputs that `record_again` would make these results from."""
-        results, wiring = self.results(), self._structure.wiring
+        structure, ops, *_ = self._recipe
+        results, wiring = self.results(), structure.wiring
         needed: set[int | None] = {slot for slot, value in results.items() if value in lost}
         stop = len(wiring)
-        for slot, skeleton in reversed(list(enumerate(self._structure.skeletons))):
+        for slot, skeleton in reversed(list(enumerate(structure.skeletons))):
             start = stop - skeleton.operands
             if slot in needed and not (slot in results and has_data(results[slot])):
                 needed.update(wiring[start:stop])
             stop = start
-        return [value for slot, value in enumerate(self.inputs, len(self._ops)) if slot in needed]
+        return [value for slot, value in enumerate(self.inputs, len(ops)) if slot in needed]
 
 
 def live_calls() -> list[Call]:

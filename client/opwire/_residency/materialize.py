@@ -12,7 +12,6 @@ from opwire._graph.values import Generated, LazyValue, this_thread
 from opwire._residency.connection import IS_OPTIONAL, current
 from opwire._residency.hand_over import handed_over
 from opwire._residency.recovery import compute_despite_losses
-from opwire_core.collector import fewer_collections
 from opwire_core.contexts import assigned
 from opwire_core.dtypes import Array
 from opwire_core.errors import (
@@ -39,24 +38,28 @@ def materialize(values: Sequence[LazyValue]) -> list[Array]:
     Whatever else this thread has recorded and still holds is computed along with them. Otherwise
     the state of a loop would drag an ever longer history behind it.
     """
-    if any(value.type.is_variable for value in values):
-        raise InvalidArgumentError(
-            "this tensor is a variable of a static graph, and has no data; "
-            "get it with Executor().run(feed={...}, fetch_list=[tensor])"
-        )
+    wanted = set()
     for value in values:
-        _compute_on_host(value)
+        if value.type.is_variable:
+            raise InvalidArgumentError(
+                "this tensor is a variable of a static graph, and has no data; "
+                "get it with Executor().run(feed={...}, fetch_list=[tensor])"
+            )
+        if value.array is None and not isinstance(value, _LOCAL):
+            if (view := host_array(value)) is None:
+                wanted.add(value)
+            else:  # A view of data that the client has needs no request.
+                value.set_array(np.array(view, order="C"))
     try:
-        if wanted := {v for v in values if v.array is None and not isinstance(v, _LOCAL)}:
-            with fewer_collections():
-                _read(wanted)
+        if wanted:
+            _read(wanted)
     except OpwireError as error:
         raise error.with_traceback(None) from None
     except KeyboardInterrupt as interrupt:
         # A notebook keeps the traceback, and with it every tensor of the interrupted cell.
         _abandon([*values, *this_thread.backlog.pending])
         raise interrupt.with_traceback(None) from None
-    return [_data(value) for value in values]
+    return list(map(_data, values))
 
 
 def compute(values: Sequence[LazyValue]) -> None:
@@ -100,13 +103,6 @@ def _read(wanted: set[LazyValue]) -> None:
         backlog.skipped.difference_update(needed)
     if others and not isinstance(failure, _TRANSIENT):
         _compute_all_that_succeed(others)
-
-
-def _compute_on_host(wanted: LazyValue) -> None:
-    """If a value is a view of data that the client has, compute it in NumPy, with no request."""
-    is_lazy = wanted.args and not isinstance(wanted, Generated)
-    if is_lazy and (array := host_array(wanted)) is not None:
-        wanted.set_array(np.array(array, order="C"))
 
 
 def _data(value: LazyValue) -> Array:

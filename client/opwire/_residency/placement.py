@@ -10,12 +10,13 @@ from opwire._graph.server_copies import INLINE_BYTES, ServerCopy
 from opwire._graph.values import LazyValue, this_thread
 from opwire._refs import new_id
 from opwire._residency import uploads
-from opwire._residency.checkpoints import MEMORY_BOUND, size_of
+from opwire._residency.checkpoints import size_of
 from opwire._residency.connection import HASHES_UPLOADS, Connection, Limits
-from opwire._residency.hand_over import hand_over
 from opwire._residency.history import Call
 from opwire._residency.programs import FEW_TASKS, Program
+from opwire._residency.results import commit, note_sent
 from opwire._residency.snapshot import Snapshot
+from opwire_core.dtypes import Array
 from opwire_core.errors import LimitExceededError
 
 # Upper estimates of the JSON of a step, an input and a release, with their `fetch` and `keep`.
@@ -41,16 +42,17 @@ class Placement:
     def send(self, program: Program, steps: int, stop: int, device: str | None) -> None:
         """Run a program that ends before the task at `stop`, and commit its results."""
         snapshot, limits, connection = self._snapshot, self._limits, self._connection
-        entries = len(program.inputs) + len(program.numbers)
+        entries = len(program.inputs) + len(program.recipe.numbers)
         if entries > limits.max_steps:
             raise LimitExceededError.past("max_steps", f"{entries} inputs are past the limit")
         spare = limits.max_body - STEP_BYTES * steps - INPUT_BYTES * entries
         sent = self._inputs_to_send(program, spare, device)
         spare -= size_of(sent)
-        if spare < 0 and len(program.values) - program.generated > 1:
+        computed = program.values[program.recipe.generated :]
+        if spare < 0 and len(computed) > 1:
             raise LimitExceededError.past("max_body", "the program is past the limit")
 
-        results = self._outlasting(program.values[program.generated :], stop, snapshot.wanted)
+        results = self._outlasting(computed, stop, snapshot.wanted)
         fetch, keep = self._choose_outputs(program, sent, results, stop, device)
         donate = self._choose_donations(program, stop) if snapshot.dropped else []
         if not (fetch or keep):
@@ -82,11 +84,12 @@ class Placement:
         snapshot.arrays.update(fetched)
         for value, copy in keep.items():
             self._note_stored(value, copy)
-        handed = hand_over(program, fetched, seconds) if is_embedded and not keep else ()
-        fetch = [value for value in fetch if value not in handed]
-        self._commit(program, results, fetch, seconds, pinned_to=connection if handed else None)
+        embedded = connection if is_embedded and not keep else None
+        self._commit(program, results, fetched, seconds, embedded)
         if stop < len(snapshot.tasks):
             self._forget([*program.inputs, *results], stop)
+        elif embedded and snapshot.small:
+            snapshot.small.learn(connection, program, fetch, device)
 
     def _inputs_to_send(self, program: Program, spare: int, device: str | None) -> list[LazyValue]:
         """The inputs that go in the call's own body. The other local ones are stored first."""
@@ -200,8 +203,7 @@ class Placement:
     def _note_sent(self, sent: Sequence[LazyValue], crosses: bool) -> None:
         for value in sent:
             if not value.was_sent:
-                value.was_sent = True
-                MEMORY_BOUND.add(0 if value.array is None else value.type.nbytes)
+                note_sent(value)
             elif crosses and value.type.nbytes >= HASHED_BYTES:
                 self._connection.resent += value.type.nbytes
 
@@ -219,28 +221,22 @@ class Placement:
         self,
         program: Program,
         results: list[LazyValue],
-        fetch: list[LazyValue],
+        fetched: dict[LazyValue, Array],
         seconds: float,
-        pinned_to: Connection | None,
+        embedded: Connection | None,
     ) -> None:
-        """Give the values their data, or else the call as their history."""
-        snapshot, backlog = self._snapshot, this_thread.backlog
-        for value in fetch:
-            if value.handles or value in snapshot.wanted or value.type.nbytes <= INLINE_BYTES:
-                value.set_array(snapshot.arrays[value])
-        call = None
+        snapshot = self._snapshot
+        lasting = {
+            value: array
+            for value, array in fetched.items()
+            if value.handles or value in snapshot.wanted or array.nbytes <= INLINE_BYTES
+        }
+        slots = {value: program.slots[value] for value in results}
+        call = commit(program.recipe, program.inputs, slots, lasting, seconds, embedded)
+        self.newest = call or self.newest
         for value in results:
-            if value.args:  # Unless it has its data, or another thread has computed it meanwhile.
-                call = call or Call(program, results, seconds, pinned_to)
-                value.origin = call
-                value.args = ()
             if value.handles and value in snapshot.stored:
                 value.stored = snapshot.stored[value]
-            value.backlog.pending.pop(value, None)
-            value.backlog = backlog
-        if call:
-            self.newest = call
-            MEMORY_BOUND.add(call.nbytes)
 
     def _forget(self, values: Sequence[LazyValue], stop: int) -> None:
         """Free what the programs of a split read have passed on, once no later task needs it."""

@@ -6,13 +6,21 @@ Every read comes through here, so the passes over its ops are left to `map` and 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwire._graph.inference import CheckedOp
 from opwire._graph.server_copies import ServerCopy
 from opwire._graph.values import LazyValue
 from opwire._residency.connection import Connection
-from opwire._residency.structures import length_name, number_name, structure_of, value_name
+from opwire._residency.structures import (
+    Sharing,
+    Structure,
+    length_name,
+    number_name,
+    structure_of,
+    value_name,
+)
+from opwire._transport.calls import CALLS, Pattern
 from opwire_core.dtypes import Array, Number
 from opwire_core.errors import TemplateNotFoundError
 from opwire_core.requests import Document
@@ -29,6 +37,19 @@ Source = tuple[int | None, str] | None
 """Where an input is: the number of its ID's prefix, if it has one, and the rest. None if sent."""
 
 
+class Recipe(NamedTuple):
+    """All of a program but its values. With its inputs, it is enough to record its ops again."""
+
+    structure: Structure
+    ops: tuple[CheckedOp, ...]
+    shares_ops: bool
+    """Whether an earlier program had these `ops`, so that they take no more memory."""
+    generated: int
+    """How many of the first ops make constants and ranges."""
+    sharing: Sharing
+    numbers: list[Number]
+
+
 class Program:
     """Computes `generated` and `values` from their `args`. It can fetch `downloads` too."""
 
@@ -40,7 +61,6 @@ class Program:
         downloads: Sequence[LazyValue],
     ) -> None:
         self.values = values = [*generated, *values]
-        self.generated = len(generated)
         operands = list(chain.from_iterable(map(args.__getitem__, values)))
         slots: dict[Any, int] = dict(zip(values, count()))
         self.inputs = [
@@ -55,15 +75,17 @@ class Program:
         ops: tuple[CheckedOp, ...] = tuple(map(_op_of, values))
         forms = list(map(_form_of, ops))
         structure = self.structure = structure_of(tuple(map(_skeleton_of, forms)), wiring)
-        self.repeats_types = ops == (last_ops := structure.last_ops)
+        shares_ops = ops == (last_ops := structure.last_ops)
         self.is_new = not last_ops
-        self.ops = structure.last_ops = last_ops if self.repeats_types else ops
+        ops = structure.last_ops = last_ops if shares_ops else ops
 
         numbers = [each for each, slot in zip(operands, wiring, strict=True) if slot is None]
         numbers += chain.from_iterable(map(_constants_of, forms))
         lengths = list(chain.from_iterable(map(_lengths_of, forms)))
-        self.number_sharing, self._length_sharing = structure.share(numbers, lengths)
-        self.numbers: list[Number] = self.number_sharing.pack(numbers)
+        sharing, self._length_sharing = structure.share(numbers, lengths)
+        self.recipe = Recipe(
+            structure, ops, shares_ops, len(generated), sharing, sharing.pack(numbers)
+        )
         self._lengths: list[int] = self._length_sharing.pack(lengths)
 
     def call(
@@ -92,18 +114,16 @@ class Program:
         placement = sources, tuple(map(slot_of, fetch)), kept, tuple(map(slot_of, donate))
         body = fields | {
             "inputs": {value_name(slot_of(value)): array for value, array in arrays.items()}
-            | dict(zip(map(number_name, count()), self.numbers, strict=False)),
-            "parameters": dict(zip(map(length_name, count()), self._lengths, strict=False))
+            | dict(zip(map(number_name, count()), self.recipe.numbers, strict=False)),
+            "parameters": self._named_lengths()
             | {f"p{number}": prefix for prefix, number in prefixes.items()},
         }
 
         names, reply = self.structure.names, None
-        key = connection.ledger, self.number_sharing, self._length_sharing, placement
+        key = connection.ledger, self.recipe.sharing, self._length_sharing, placement
         if name := names.get(key):
-            uses_store = any(sources) or keep or "release" in fields
-            may_repeat = len(self.values) <= FEW_TASKS and not uses_store
             try:
-                reply = connection.call(body | {"template": name}, may_repeat)
+                reply = connection.call(body | {"template": name})
             except TemplateNotFoundError:
                 names.pop(key, None)
         if reply is None:
@@ -112,6 +132,17 @@ class Program:
                 names.clear()
             names[key] = reply["template"]
         return {value: reply["outputs"][value_name(slot_of(value))] for value in fetch}
+
+    def pattern(self, fetch: Sequence[LazyValue], device: str | None) -> Pattern:
+        """Its calls that don't use the store. Their values are its inputs, and then its numbers."""
+        inputs = map(value_name, range(len(self.values), len(self.slots)))
+        names = *inputs, *map(number_name, range(len(self.recipe.numbers)))
+        template = self._template((), [self.slots[value] for value in fetch], (), ())
+        fixed: Document = {"template": template, "parameters": self._named_lengths()}
+        return Pattern(CALLS, names, fixed | {"device": device} if device else fixed, "inputs")
+
+    def _named_lengths(self) -> dict[str, object]:
+        return dict(zip(map(length_name, count()), self._lengths, strict=False))
 
     def _template(
         self,
@@ -123,7 +154,7 @@ class Program:
         refs = [(slot, each) for slot, each in enumerate(sources, len(self.values)) if each]
         return {
             "inputs": {value_name(slot): {"ref": _id(*each)} for slot, each in refs},
-            "steps": self.structure.steps(self.number_sharing, self._length_sharing),
+            "steps": self.structure.steps(self.recipe.sharing, self._length_sharing),
             "fetch": list(map(value_name, fetch)),
             "keep": {value_name(slot): _id(*each) for slot, each in keep if each},
             "donate": list(map(value_name, donate)),

@@ -12,7 +12,9 @@ from opwire._progress import progress
 from opwire._residency import checkpoints, history, uploads
 from opwire._residency.connection import IS_OPTIONAL, LOG, Connection
 from opwire._residency.scheduling import Schedule
+from opwire._residency.small_reads import SmallRead
 from opwire._residency.snapshot import Snapshot, has_data
+from opwire_core.collector import fewer_collections
 from opwire_core.contexts import assigned
 from opwire_core.errors import NotFoundError, OpwireError, TensorNotFoundError, UnknownOpError
 
@@ -31,6 +33,25 @@ def compute_despite_losses(
     `release` frees the dropped values too. That is safe only if these are all the pending values,
     since another one might still need what is freed.
     """
+    small = SmallRead.of(connection, wanted, others)
+    if small and small.repeat(connection):
+        due = checkpoints.MEMORY_BOUND.due()
+    else:
+        due = _compute(connection, wanted, others, release, small)
+    if due:
+        del small
+        _download(connection, list(dict.fromkeys(due)))
+
+
+@fewer_collections()
+def _compute(
+    connection: Connection,
+    wanted: Collection[LazyValue],
+    others: Collection[LazyValue],
+    release: bool,
+    small: SmallRead | None,
+) -> list[LazyValue]:
+    """It gives the values that are then due for a checkpoint."""
     replayed, losses = 0.0, 0
     while True:
         ledger = connection.ledger if losses < TRIES_WITH_STORE else None
@@ -41,6 +62,7 @@ def compute_despite_losses(
                 replayed += time.monotonic() - started if losses else 0
             if release:
                 _release_dropped(snapshot)
+            snapshot.small = small
             newest = Schedule(connection, snapshot).run()
             break
         except TensorNotFoundError as error:
@@ -64,9 +86,7 @@ def compute_despite_losses(
         carried = checkpoints.carried_by(newest) if replayed else []
         if checkpoints.size_of(carried) <= replayed * connection.rate:
             due += carried
-    if due:
-        del snapshot, newest
-        _download(connection, list(dict.fromkeys(due)))
+    return due
 
 
 def _release_dropped(snapshot: Snapshot) -> None:

@@ -7,6 +7,7 @@ from opwire._graph.files import FileValue
 from opwire._graph.server_copies import Ledger, ServerCopy
 from opwire._graph.traversal import by_serial
 from opwire._graph.values import Generated, LazyValue
+from opwire._residency.small_reads import SmallRead
 from opwire_core.dtypes import Array, Number
 
 
@@ -31,6 +32,8 @@ class Snapshot:
         """The values that an earlier call made, and that are nowhere now."""
         self.dropped: set[LazyValue] = set()
         """The stored values that nothing needs after this read."""
+        self.small: SmallRead | None = None
+        """The read, if later ones may repeat it."""
         self._walk([*wanted, *others])
         order = sorted(self.args, key=by_serial)
         self.generated: list[LazyValue] = [each for each in order if isinstance(each, Generated)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 from opwire._captures import TRACING_FOR
 from opwire._graph.on_host import check_indices
@@ -22,6 +23,7 @@ MAX_PENDING_OPS = 1 << 17
 MAX_PENDING_UPLOADS = 64 << 20
 """The most bytes of data that pending work may keep alive after their tensors are gone."""
 
+_is_variable = attrgetter("type.is_variable")
 _BAD_DATA = DivisionByZeroError, IndexOutOfRangeError
 _MAX_FAULTS = 8
 """The most ops that one failed read looks for. Each search takes a few requests."""
@@ -32,7 +34,7 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
 
     If an op fails on its data, the writes in place that depend on it are undone.
     """
-    if any(value.type.is_variable for value in values):
+    if any(map(_is_variable, values)):
         values = bind(values)
     had_data = all(value.array is not None for value in values)
     try:

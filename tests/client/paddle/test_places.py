@@ -24,9 +24,9 @@ def test_each_op_runs_where_its_operands_are(advertise, monkeypatch):
     advertise(device="cuda:1", devices=["cuda:1", "cpu"])
     devices, send = [], Connection.call
 
-    def on_the_cpu(connection, program, may_repeat=False):
+    def on_the_cpu(connection, program):
         devices.append(program.pop("device", None))
-        return send(connection, program, may_repeat)
+        return send(connection, program)
 
     monkeypatch.setattr(Connection, "call", on_the_cpu)
     assert opwire.get_device() == "gpu:0"

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from opwire._graph.composites import primitive
-from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
 from opwire._ops.stable import difference_and_exp, is_finite, log_of_sum
@@ -157,7 +156,7 @@ def softmax(
     [0.5, 0.5, 0.0]
     """
     parameters = read_integer(axis, "softmax: axis"), read_optional_dtype(dtype)
-    return write_out(call(Composite(_softmax, parameters, _softmax_vjp), x), out)
+    return write_out(call(Composite(_softmax, parameters, gradient=_softmax_gradient), x), out)
 
 
 def _softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
@@ -165,13 +164,7 @@ def _softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
     return _probabilities(axis, x.widen()).cast(x.inexact_dtype)
 
 
-def _softmax_vjp(entry: TapeEntry, _: object, seed: Handle, grad_enabled: bool) -> list[Handle]:
-    """A shorter formula than autodiff finds."""
-    gradient = Composite(_softmax_gradient, entry.composite.parameters)
-    return [record(gradient, [*entry.operands(), seed], grad_enabled)]
-
-
-def _softmax_gradient(axis: int, dtype: DType | None, x: Tracer, seed: Tracer) -> Tracer:
+def _softmax_gradient(axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer) -> Tracer:
     p, seed = _probabilities(axis, x.cast(dtype or x.dtype).widen()), seed.widen()
     return (p * (seed - (seed * p).op("sum", axis=axis, keepdim=True))).cast(x.dtype)
 

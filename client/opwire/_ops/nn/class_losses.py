@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.losses import _read_reduction, _Reduction
@@ -74,9 +73,8 @@ def cross_entropy(
         label = call(Composite(_chances, (axis, is_soft)), logs, label, *smoothing)
         losses = call(Composite(_expected_loss, (axis,)), logs, label)
     elif use_softmax:
-        losses = call(
-            Composite(_cross_entropy, (axis, is_halved), _cross_entropy_vjp), input, label
-        )
+        loss = Composite(_cross_entropy, (axis, is_halved), gradient=_cross_entropy_gradient)
+        losses = call(loss, input, label)
     else:
         losses = call(Composite(_picked, (axis,)), input, label).log().neg()
         losses = (label == _IGNORED).where(0, losses)
@@ -205,18 +203,11 @@ def _shifted(axis: int, x: Tracer, classes: Tracer) -> _Shifted:
     return _Shifted(top, picked, powers, others + own)
 
 
-def _cross_entropy_vjp(
-    entry: TapeEntry, _: object, seed: Handle, grad_enabled: bool
-) -> list[Handle]:
-    gradient = Composite(_cross_entropy_gradient, entry.composite.parameters)
-    return [record(gradient, [*entry.operands(), seed], grad_enabled)]
-
-
 def _cross_entropy_gradient(
-    axis: int, is_halved: bool, x: Tracer, classes: Tracer, seed: Tracer
+    axis: int, is_halved: bool, _: int, x: Tracer, classes: Tracer, seed: Tracer
 ) -> Tracer:
     """The softmax, less 1 at the class. `expm1` keeps the digits of that where it is near 0."""
-    _, _, powers, excess = _shifted(axis, x, classes)
+    powers, excess = _shifted(axis, x, classes)[2:]
     seed = seed * 0.5 if is_halved else seed
     at_class = (-_cross_entropy(axis, False, x, classes)).op("expm1") * seed
     others = powers * (seed / (excess + 1)).cast(powers.dtype)

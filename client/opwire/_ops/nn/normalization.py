@@ -5,10 +5,9 @@ mean that is far larger than the spread costs no digits.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import Axes, product
 from opwire._ops.grad_mode import no_grad
@@ -211,7 +210,8 @@ def _record(
         raise InvalidDTypeError(f"{op}: x is {x.dtype.name}; expected a real dtype")
     terms = _given(weight, bias)
     spec = _NormSpec(axes, channels, is_centered, tuple(terms))
-    return call(Composite(_norm, (spec,), _norm_vjp, label=op), x, float(epsilon), *terms.values())
+    norm = Composite(_norm, (spec,), label=op, gradient=_norm_gradient)
+    return call(norm, x, float(epsilon), *terms.values())
 
 
 def _norm(spec: _NormSpec, x: Tracer, epsilon: Tracer, *terms: Tracer) -> Tracer:
@@ -283,18 +283,9 @@ def _weight_and_bias(spec: _NormSpec, x: Tracer, terms: Sequence[Tracer]) -> lis
     return [given.get("weight"), given.get("bias")]
 
 
-def _norm_vjp(
-    entry: TapeEntry, indices: Sequence[int], seed: Handle, grad_enabled: bool
-) -> Iterator[Handle]:
+def _norm_gradient(spec: _NormSpec, index: int, *operands: Tracer) -> Tracer:
     """Autodiff would need one more pass over the data than these formulas."""
-    for index in indices:
-        gradient = Composite(_norm_gradient, (*entry.composite.parameters, index))
-        yield record(gradient, [seed, *entry.operands()], grad_enabled)
-
-
-def _norm_gradient(
-    spec: _NormSpec, index: int, seed: Tracer, x: Tracer, epsilon: Tracer, *terms: Tracer
-) -> Tracer:
+    x, epsilon, *terms, seed = operands
     standard, factor = _standardized(spec, x, epsilon)
     seed = seed.cast(standard.dtype)
     if index:
