@@ -35,8 +35,7 @@ def cross_entropy(library: Any, logits: Any, labels: Any) -> Any:
 
 
 def attention(library: Any, query: Any, key: Any, value: Any) -> Any:
-    turned = key.mT if hasattr(key, "mT") else key.transpose([0, 2, 1])
-    return softmax(library, query @ turned * HEAD**-0.5) @ value
+    return softmax(library, query @ key.mT * HEAD**-0.5) @ value
 
 
 def adam_update(library: Any, weight: Any, grad: Any, mean: Any, square: Any) -> Any:

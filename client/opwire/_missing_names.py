@@ -2,7 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from functools import lru_cache
 
 _LEFT_OUT = {
     "3-d convolution": "conv3d conv3d_transpose Conv3D Conv3DTranspose",
@@ -28,22 +29,24 @@ def left_out(family: str) -> str:
     return f"opwire leaves out {family}"
 
 
-def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
+@lru_cache(maxsize=256)
+def advice_on(owner: str, name: str, known: frozenset[str]) -> str:
+    """The message for a missing attribute. It is cached, since `hasattr` in a loop asks too."""
     message = f"{owner} has no attribute {name!r}"
     if name.startswith("_"):
-        return AttributeError(message)
+        return message
     if owner == "opwire" and name in ("jax", "torch"):
-        return AttributeError(f"{message} until you import opwire.{name}")
+        return f"{message} until you import opwire.{name}"
     if owner == "opwire.jit" and name in ("save", "load"):
-        return AttributeError(f"{message}: {left_out('exported programs')}; {name} a state_dict")
+        return f"{message}: {left_out('exported programs')}; {name} a state_dict"
     if homes := [module for module, names in PUBLISHED.items() if name in names]:
-        return AttributeError(f"{message}; use {min(homes, key=len)}.{name}")
+        return f"{message}; use {min(homes, key=len)}.{name}"
     if owner == "opwire" and hasattr(vars(sys.modules["opwire"]).get("Tensor"), name):
-        return AttributeError(f"{message}; it is an attribute of Tensor")
+        return f"{message}; it is an attribute of Tensor"
     if name in FAMILIES:
-        return AttributeError(f"{message}: {left_out(FAMILIES[name])}")
+        return f"{message}: {left_out(FAMILIES[name])}"
     near = difflib.get_close_matches(name, [each for each in known if each[0] != "_"], 1, 0.8)
-    return AttributeError(
+    return (
         f"{message}{f' (did you mean {near[0]!r}?)' if near else ''}. opwire covers the Paddle "
         "names in its docs/paddle.md, and leaves out the rest"
     )

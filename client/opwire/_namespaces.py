@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from opwire._missing_names import PUBLISHED, missing_name
+from opwire._missing_names import PUBLISHED, advice_on
 from opwire_core.errors import (
     MalformedRequestError,
     MethodNotAllowedError,
@@ -44,10 +44,12 @@ def publish(namespace: dict[str, Any], not_in_all: str = "") -> None:
         for each in sorted(PUBLISHED, key=len) if module == "opwire" else [module]:
             _adopt_members(each)
 
+    known = frozenset(names)
+
     def __getattr__(name: str) -> object:
         if (module, name) == ("opwire", "testing"):  # It loads on first use, since mpmath is slow.
             return import_module("opwire.testing")
-        raise missing_name(module, name, names)
+        raise AttributeError(advice_on(module, name, known))
 
     namespace["__getattr__"] = __getattr__
 

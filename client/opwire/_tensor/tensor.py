@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from opwire._arrays import private_array
@@ -11,7 +12,7 @@ from opwire._graph.tape import Handle, TapeEntry, record
 from opwire._graph.tracing import Composite, Tracer
 from opwire._graph.value_types import product
 from opwire._graph.values import LazyValue, Placeholder
-from opwire._missing_names import missing_name
+from opwire._missing_names import advice_on
 from opwire._residency.connection import current
 from opwire._tensor import layouts
 from opwire._tensor.conversions import Conversions
@@ -25,6 +26,7 @@ from opwire._tensor.reading import elements_as_text
 from opwire._tensor.reads import read_for_caller
 from opwire._tensor.size import Size
 from opwire_core.dtypes import Array, DType, Kind
+from opwire_core.errors import InvalidShapeError
 
 
 class Tensor(Methods, Conversions, Operators, Gradients):
@@ -215,6 +217,13 @@ class Tensor(Methods, Conversions, Operators, Gradients):
         """A view with the axes in reverse order."""
         return self.transpose(range(self.ndim)[::-1])
 
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        if (rank := self.ndim) < 2:
+            raise InvalidShapeError(f"mT: the shape is {self.shape}; expected two axes or more")
+        return self.transpose((*range(rank - 2), rank - 1, rank - 2))
+
     def reshape(self, shape: Any, *more: Any, name: str | None = None) -> Tensor:
         """`opwire.reshape`. The lengths may also be given one by one."""
         return super().reshape([shape, *more] if more else shape)
@@ -222,7 +231,13 @@ class Tensor(Methods, Conversions, Operators, Gradients):
     if not TYPE_CHECKING:  # or a type checker would let every misspelling pass
 
         def __getattr__(self, name):
-            raise missing_name("Tensor", name, dir(Tensor))
+            raise AttributeError(advice_on("Tensor", name, _attributes()))
+
+
+@cache
+def _attributes() -> frozenset[str]:
+    """The methods are added after the class is made, so this waits until it is needed."""
+    return frozenset(dir(Tensor))
 
 
 def _to(dtype: DType, back: str | None, x: Tracer) -> Tracer:

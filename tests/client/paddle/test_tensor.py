@@ -254,6 +254,7 @@ def test_out_joins_the_graph_even_if_it_was_a_leaf():
         (lambda x: paddle.zeros([-1]), ValueError, "from 0 up"),
         (lambda x: paddle.arange(0, 1, 0), ValueError, "step"),
         (lambda x: paddle.rand([1], "int32"), TypeError, "float dtype"),
+        (lambda x: x.mT, ValueError, r"mT: the shape is \[2\]"),
         (lambda x: paddle.fft, AttributeError, "leaves out FFT"),
         (lambda x: paddle.static.nn, AttributeError, "leaves out the rest"),
         (lambda x: x.cumprd, AttributeError, "did you mean 'cumprod'"),

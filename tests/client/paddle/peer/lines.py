@@ -22,7 +22,7 @@ z = x.clone(); z[0, 1] = v; z | z = m.clone(); z[1] = v[None]; z | z = m.clone()
 z = v.clone(); z[b] = s.detach(); z | z = v.clone(); z[T(2)] = s; z | x[:, :1].squeeze()
 x[:1, :1].squeeze(1) | paddle.squeeze(x[:1], axis=[0, 1]) | x[:1].squeeze(dim=0) | x.flatten()
 x.flatten(1) | paddle.flatten(x, start_axis=0, stop_axis=-2) | s.flatten() | x.transpose([2, 0, 1])
-x.transpose(perm=(0, -1, 1)) | x.transpose(0, 2) | m.t() | x.T | v.T | paddle.t(v)
+x.transpose(perm=(0, -1, 1)) | x.transpose(0, 2) | m.t() | x.T | v.T | paddle.t(v) | x.mT
 x.transpose(dim0=1, dim1=2) | m.unsqueeze([0, 2]) | m.reshape(2, 6) | paddle.concat([x, y])
 paddle.concat(x=(x, y[:, :1], x), axis=1) | paddle.concat([v, w[:0]], -1)
 paddle.cat([x, y], dim=T(2)) | paddle.stack([x, y], axis=-1) | paddle.stack((s, s))
