@@ -19,6 +19,8 @@ FUSED_SIZE = 1 << 16
 
 A smaller region runs op by op, since compiling would take longer than fusion saves.
 """
+NARROW, TALL = 128, 1024
+"""The most columns of a narrow matrix, and its fewest rows. They decide the last bits of sums."""
 
 
 class AxisLayout(NamedTuple):
@@ -35,6 +37,11 @@ class AxisLayout(NamedTuple):
     @property
     def size(self) -> int:
         return self.outer * self.length * self.inner
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its lines are the long columns of a narrow matrix."""
+        return 1 < self.inner <= NARROW and self.length >= TALL
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +67,15 @@ class Reduce:
     dtype: DType
     parts: int = 1
     """How many equal parts each line is cut into, which a back end may reduce apart at first."""
+    is_interleaved: bool = False
+    """Whether the parts take turns, as the columns of a matrix do, and don't follow each other."""
 
     @property
     def layout_of_parts(self) -> AxisLayout:
         """The layout in which each part is a line."""
         outer, length, inner = self.layout
+        if self.is_interleaved:
+            return AxisLayout(outer, length // self.parts, self.parts * inner)
         return AxisLayout(outer * self.parts, length // self.parts, inner)
 
 
@@ -88,7 +99,7 @@ class Region:
     accesses: tuple[Access | None, ...]
     """A coalesced access for each input. None marks a number, which comes as a 0-d array."""
     reductions: tuple[Reduce | None, ...]
-    """The reduction of each output, or None if it is stored. They agree in `layout` and `parts`.
+    """The reduction of each output, or None if it is stored. They agree in both their layouts.
 
     A stored output is always the result of an instruction, never an input.
     """

@@ -149,11 +149,12 @@ class Product(Reducer):
         return self.combine(a, b) if is_complex else a * b
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
-        return (
-            accumulator.normalize().value(steps=2)
-            if isinstance(accumulator, Scaled)
-            else accumulator
-        )
+        if not isinstance(accumulator, Scaled):
+            return accumulator
+        if isinstance(accumulator.mantissa, Complex):
+            return _unscaled(accumulator)
+        is_scaled = accumulator.exponent != 0
+        return rarely(is_scaled, _unscaled, accumulator, otherwise=accumulator.mantissa)
 
     def settle(self, x: Accumulator) -> Accumulator:
         """The same number with a near mantissa, unless it is 0 or not finite."""
@@ -168,6 +169,10 @@ class Product(Reducer):
         with when(any_lane(is_far), is_rare=True):
             settled.value = x.normalize()  # in all lanes, which puts off the next time
         return settled.value
+
+
+def _unscaled(x: Scaled) -> Element:
+    return x.normalize().value(steps=2)
 
 
 def _drift(x: Element, exponent_bits: int) -> Value:

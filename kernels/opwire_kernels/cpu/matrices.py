@@ -9,10 +9,13 @@ import math
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops.sums import sum_
-from opwire_kernels.cpu import gemm, gemv, reductions
+from opwire_kernels.cpu import gemm, gemv
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
+from opwire_kernels.cpu.reductions.orders import CHUNK
+from opwire_kernels.cpu.reductions.passes import Pass
+from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
 from opwire_kernels.tasks import AxisLayout, Matmul
 
@@ -130,9 +133,9 @@ def _kernel(
     parts = kernel.allocate(dtype, results.size, is_output=cut.parts == 1)
     if cut.parts > 1:
         total = Pointer(kernel.allocate(dtype, results.size // cut.parts, is_output=True))
-        tiles = TileLoop(reductions.tiling_for(results, 4 * reductions.CHUNK, only_reduces=True))
-        adding = reductions.Pass(sum_.name, dtype, dtype, False, False)
-        reductions.add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total])
+        tiles = TileLoop(tiling_for(results, 4 * CHUNK, only_reduces=True))
+        adding = Pass(sum_.name, dtype, dtype, False, False)
+        add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total])
         kernel.loops.append(tiles.finish(results.size * dtype.itemsize))
     return kernel
 

@@ -14,16 +14,19 @@ from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic import cost_of, partition
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
-from opwire_kernels.cpu import copies, moves, reductions
+from opwire_kernels.cpu import copies, moves
 from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
+from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, ways_of
+from opwire_kernels.cpu.reductions.passes import Pass
+from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
+from opwire_kernels.cpu.reductions.transposed import TransposedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
-from opwire_kernels.cpu.transposed_reductions import TransposedLines
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula
-from opwire_kernels.tasks import FUSED_SIZE, Copy, Guard, Reduce, Region, Rows
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Guard, Reduce, Region, Rows
 
-TILE = 2 * reductions.CHUNK
+TILE = 2 * CHUNK
 """The elements of a tile, where tiles pass through scratch memory."""
 LONG_TILE = 8 * TILE
 """The elements of a tile, where a region has one stage and so needs no scratch memory."""
@@ -95,8 +98,8 @@ def region_kernel(region: Region) -> Kernel:
         is_dense = all(access and access.is_contiguous for access in region.accesses)
         only_reduces = is_dense and not region.formula.instructions
         first, source = region.reductions[0], region.formula.inputs[0].dtype
-        ways = reductions.ways_of(first.op, source, layout) if only_reduces and first else 1
-        tiling = reductions.tiling_for(layout, tile, only_reduces, ways)
+        ways = ways_of(first.op, source, layout) if only_reduces and first else 1
+        tiling = tiling_for(layout, tile, only_reduces, ways)
     else:
         tiling = Tiling.flat(region.size, tile)
     builder = _KernelBuilder(len(region.accesses), tiling, transposed=transposed)
@@ -132,7 +135,8 @@ def _rows_tiling(task: Rows) -> Tiling:
     for own, _ in task.stages:
         for reduce in own.reductions if isinstance(own, Region) else ():
             if reduce and reduce.layout.inner > 1:
-                band = reductions.chunk_length(reduce.layout)
+                band = chunk_length(reduce.layout)
+                span = in_whole_runs(span) if reduce.layout.is_narrow else span
     return Tiling(1, task.rows, 1, band, 1, min(span, band))
 
 
@@ -327,19 +331,21 @@ class _KernelBuilder:
         is_local = self._rows is not None and layout.inner == 1
         self._work += 2 * layout.size
         while True:
-            chunks = reductions.chunks_of(layout, reduce.parts if is_first else 1)
+            chunks = chunks_of(reduce.op, layout)
+            if is_first and reduce.parts > 1:  # The chunks of a line's parts make one line again.
+                chunks = AxisLayout(reduce.layout.outer, chunks.size // reduce.layout.outer, 1)
             if chunks.length == 1:
                 targets = [result]
             elif is_local:
                 targets = [tiles.temporary(leaf.itemsize, chunks.length) for leaf in leaves]
             else:
                 targets = [self._allocate(leaf, chunks.size, is_output=False) for leaf in leaves]
-            kind = reductions.Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
+            kind = Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
             count, pointers = reduce.layout.length, sources + targets
             if is_first and self._transposed:
                 self._transposed.add_reduction(tiles, kind, count, pointers)
             else:
-                reductions.add_reduction(tiles, kind, layout, count, pointers)
+                add_reduction(tiles, kind, layout, count, pointers)
             if tiles is not self.tiles:
                 self._later_loops.append(tiles.finish(layout.size * WORD * len(leaves)))
             if chunks.length == 1:
@@ -348,7 +354,7 @@ class _KernelBuilder:
             if is_local:
                 tiles.scale = chunks.length
             else:
-                tiles = TileLoop(reductions.tiling_for(layout, TILE, only_reduces=True))
+                tiles = TileLoop(tiling_for(layout, TILE, only_reduces=True))
 
 
 def _division_by_zero(guard: Guard, fault: int) -> Exception:
@@ -401,6 +407,6 @@ def _tile(region: Region) -> int:
         for value, access in enumerate(region.accesses)
         if value not in in_place
     )
-    if any(each and each.layout.inner > 1 for each in region.reductions):
+    if any(each and each.layout_of_parts.inner > 1 for each in region.reductions):
         return COLUMNS_TILE
     return LONG_TILE if stages == 1 else TILE

@@ -54,7 +54,7 @@ class _Group:
         if ready and any(_is_row_result(x, ready[0].args[0].size) for x in self.inputs):
             ready = []  # so that row fusion can take the group, as from a loss to its gradient
         # A reduction of rows is preferred, since row fusion starts from one.
-        lines = {node: (node.attrs.layout, node.attrs.parts) for node in ready}
+        lines = {node: (node.attrs.layout, node.attrs.layout_of_parts) for node in ready}
         chosen = min(lines.values(), key=lambda own: own[0].inner > 1, default=None)
         joined = [node for node in ready if lines[node] == chosen]
         return [self.nodes + joined, *([node] for node in self.followers if node not in joined)]

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from opwire_core import dtypes
 from opwire_core.dtypes import Kind
@@ -20,7 +21,7 @@ from opwire_kernels.planning.memory_orders import MemoryOrders
 from opwire_kernels.planning.padded_sums import PaddedSums
 from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Order, Supports
-from opwire_kernels.tasks import AxisLayout, Matmul, Reduce
+from opwire_kernels.tasks import NARROW, AxisLayout, Matmul, Reduce
 
 
 class Empty(Op):
@@ -30,8 +31,8 @@ class Empty(Op):
 
 
 empty = Empty()
-MIN_PART, MIN_PARTED_LINE = 256, 1 << 16
-"""The least lengths at which a line is reduced in parts. They decide the last bits of sums."""
+MIN_PARTED_LINE = 1 << 16
+"""The least length at which a line is reduced in parts. It decides the last bits of sums."""
 _RULES = lowering_rules.RULES | window_rules.RULES
 
 
@@ -149,19 +150,25 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     outer = [axis for axis in range(last) if axis not in reduced]
     groups = outer, reduced, range(last + 1, len(x.shape))
     layout = AxisLayout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
-    parts = _parts_of(layout, x.shape[last]) if len(reduced) > 1 and not is_exact else 1
-    task = Reduce(op.name, layout, node.dtype, parts)
+    task = Reduce(op.name, layout, node.dtype)
+    if len(reduced) > 1 and not is_exact:
+        task = _in_parts(task, x.shape[last], is_matrix=len(reduced) == 2)
     x = views.permuted(x, [axis for group in groups for axis in group])
     return Node(op, (storage(x) if views.is_dense(x) else x,), task, node.dtype, node.shape)
 
 
-def _parts_of(layout: AxisLayout, last_axis: int) -> int:
-    """A long line of several axes is reduced along its last axis first, whatever its strides.
+def _in_parts(task: Reduce, last_axis: int, is_matrix: bool) -> Reduce:
+    """A long line of several axes is reduced by rows first, and a narrow matrix by columns.
 
-    Unlike the flat order, that one can be followed quickly in a transposed operand too.
+    Unlike the flat order, those can be followed quickly in a transposed operand too.
     """
-    is_parted = layout.inner == 1 and last_axis >= MIN_PART and layout.length >= MIN_PARTED_LINE
-    return layout.length // last_axis if is_parted else 1
+    outer, length, inner = task.layout
+    if inner > 1 or length < MIN_PARTED_LINE:
+        return task
+    if last_axis >= NARROW:
+        return replace(task, parts=length // last_axis)
+    by_columns = replace(task, parts=last_axis, is_interleaved=True)
+    return by_columns if is_matrix and outer == 1 and by_columns.layout_of_parts.is_narrow else task
 
 
 def _is_cast_from_float32(x: Node) -> bool:

@@ -5,7 +5,8 @@ import pytest
 
 from opwire_checker.case import Case
 from opwire_checker.samples import scattered
-from opwire_kernels.cpu import CpuBackend, reductions, regions
+from opwire_kernels.cpu import CpuBackend, regions
+from opwire_kernels.cpu.reductions.orders import BAND, CHUNK
 from opwire_kernels.tasks import FUSED_SIZE
 from tests.ops.expectations import assert_within_bound
 from tests.programs import assert_same_bits, step
@@ -13,8 +14,6 @@ from tests.targets import EngineTarget
 
 cpu = EngineTarget(CpuBackend(threads=3))
 rng = np.random.default_rng
-
-CHUNK, BAND = reductions.CHUNK, reductions.BAND
 
 
 @pytest.mark.parametrize(
@@ -105,7 +104,7 @@ def test_wide_columns_are_reduced_in_panels(op, layout):
     assert_same_bits(cpu.run(op, x, axis=1), getattr(np, op)(x, 1))
 
 
-@pytest.mark.parametrize("layout", [(2, 3503, 301), (1, 1027, 2085)], ids=str)
+@pytest.mark.parametrize("layout", [(2, 2703, 401), (1, 1027, 2085)], ids=str)
 def test_columns_that_are_streamed_from_memory_give_the_bits_of_a_few(layout):
     x = rng(0).normal(size=layout)
     few = [cpu.run("sum", part, axis=1) for part in np.array_split(x, 3, axis=2)]

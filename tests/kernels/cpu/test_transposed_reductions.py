@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cpu.transposed_reductions import TransposedLines
+from opwire_kernels.cpu.reductions.transposed import TransposedLines
 from opwire_kernels.tasks import Rows
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
@@ -22,6 +22,10 @@ SHAPES = [
     (5003, 17),
     (3, 30001),
     (30001, 3),
+    (1024, 127),
+    (1100, 128),
+    (129, 1100),
+    (100, 700),
     (3, 263, 300),
     (2, 4100, 16),
     (2, 16, 4100),
@@ -76,7 +80,8 @@ def test_the_extremes_of_a_part_of_a_transposed_matrix(rng, op, dtype):
             step("slice", "x", out="part", axes=1, starts=0, stops=-1),
             step(op, "part", out="y", axis=axis),
         ]
-        assert any(map(TransposedLines.of, tasks_of(steps, {"x": x}, ["y"])))
+        reads_in_place = any(map(TransposedLines.of, tasks_of(steps, {"x": x}, ["y"])))
+        assert reads_in_place == (op in ("max", "min"))
         assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x[:, :-1], axis))
 
 
@@ -98,9 +103,10 @@ def test_a_transposed_sum_overflows_only_if_its_answer_does():
         assert cpu.run("sum", np.asfortranarray(x), axis=axis).flat[0] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("shape", [(300, 400), (30000, 3), (3, 30000), (1100, 100), (600, 128)])
 @pytest.mark.parametrize("axis", [0, 1, None])
-def test_it_needs_no_transposed_tiles(axis):
-    x = np.ones((300, 400), np.float32, "F")
+def test_it_needs_no_transposed_tiles(shape, axis):
+    x = np.ones(shape, np.float32, "F")
     (task,) = tasks_of([step("sum", "x", out="y", axis=axis)], {"x": x}, ["y"])
     assert TransposedLines.of(task)
 
@@ -119,7 +125,11 @@ def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
 
 
 @pytest.mark.parametrize(
-    "shape", [(64, 1100), (65, 1100), (131, 700), (70, 3000), (67, 9000), (1001, 100), (30001, 3)]
+    "shape",
+    [
+        *[(64, 1100), (65, 1100), (131, 700), (70, 3000), (67, 9000), (1001, 100)],
+        *[(30001, 3), (1024, 64), (1091, 100), (4200, 17), (1345, 128)],  # narrow
+    ],
 )
 def test_a_sum_of_columns_has_the_same_bits_wherever_its_tiles_end(rng, shape):
     x = rng.normal(size=shape)
@@ -135,3 +145,29 @@ def test_a_sum_of_columns_has_the_same_bits_wherever_its_tiles_end(rng, shape):
     assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], expected)
     given = {"x": x, "mean": cpu.run("mean", x, axis=1, keepdim=True)}
     assert_same_bits(cpu.execute(steps[1:], given, ["y"])["y"], expected)
+
+
+@pytest.mark.parametrize("shape", [(40001, 2), (4099, 33), (1100, 127)])
+def test_a_sum_of_a_whole_narrow_matrix_has_the_same_bits_fused_or_not(rng, shape):
+    x = rng.normal(size=shape)
+    steps = [
+        step("multiply", "x", "x", out="squares"),
+        step("mean", "squares", out="mean"),
+        step("max", "squares", out="max"),
+        step("sum", "squares", out="columns", axis=0),
+    ]
+    got = cpu.execute(steps, {"x": x}, ["mean", "max", "columns"])
+    alone = {"mean": cpu.run("mean", x * x), "columns": cpu.run("sum", x * x, axis=0)}
+    assert_same_bits(got, alone | {"max": np.asarray((x * x).max())})
+    np.testing.assert_allclose(got["mean"], (x * x).mean(), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", sampled(["int8", "complex64", "float32", "bool", "int64"], 3))
+@pytest.mark.parametrize("shape", [(1024, 2), (2, 1301, 65), (3, 8200, 3)])
+def test_every_reduction_of_narrow_columns(rng, shape, dtype):
+    """The numbers are small integers, so every order gives the same sums and products."""
+    x = rng.choice([1, -1, 2], shape, p=[0.5, 0.498, 0.002]).astype(dtype)
+    x = x * 1j if x.dtype.kind == "c" else x ^ (rng.random(shape) < 1e-3) if dtype == "bool" else x
+    orderings = [] if x.dtype.kind == "c" else ["max", "min", "argmax", "argmin"]
+    for op in "sum", "prod", *orderings:
+        np.testing.assert_array_equal(cpu.run(op, x, axis=-2), getattr(np, op)(x, -2))

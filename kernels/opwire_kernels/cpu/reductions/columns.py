@@ -1,0 +1,176 @@
+"""The kernels that reduce lines in the order of columns: of a matrix, and of a transposed one."""
+
+from functools import partial
+
+from opwire_core.dtypes import int64
+from opwire_kernels.arithmetic.reductions import RUN, Accumulator
+from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.reductions.orders import WAYS
+from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
+from opwire_kernels.cpu.tiles import Stage
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    ActiveLanes,
+    active_mask,
+    lane_numbers,
+    load,
+    reload,
+    spill,
+    store,
+    transposed,
+)
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    break_if,
+    constant,
+    loop,
+    minimum,
+    repeat,
+    tree_leaves,
+    when,
+    where,
+)
+
+
+def down_columns(
+    target: Target, kind: Pass, known_width: int | None, ways: int, prefetches: bool
+) -> None:
+    """Each column has a lane. Rows of a known width are each one vector, and need no mask."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    open_accumulators = stage.pointer()
+    length, inner, band, count, most_columns = stage.numbers(5)
+    lanes = known_width or target.vector_bytes // 2
+    slot = WORD * len(tree_leaves(io.empty))
+
+    def place(way: Value | int, column: Value) -> Value:
+        return open_accumulators + (way * most_columns + column) * slot
+
+    def take_rows(
+        into: Variable[Accumulator],
+        first: Value,
+        position: Value,
+        height: Value,
+        active: ActiveLanes | None,
+    ) -> None:
+        """Take one in every `ways` of so many rows. A tile may end at any, so they go in order."""
+
+        def take(row: Value, run: int) -> None:
+            rows = [row + k * ways for k in range(run)]
+            for each in rows if prefetches else ():
+                io.prefetch(first + (each + RUN) * inner, lanes)
+            items = [io.read(first + each * inner, lanes, active) for each in rows]
+            into.value = io.in_order(into.value, items, position + row, ways)
+
+        in_runs = (height + (ways - 1)) & (-RUN * ways)
+        for row in loop(0, in_runs, RUN * ways):
+            take(row, RUN)
+        for row in loop(in_runs, height, ways):
+            take(row, 1)
+
+    def write(chunk: Value, column: Value, total: Accumulator) -> None:
+        active = ActiveLanes(0, columns - column)
+        io.write(chunk * inner + first_column + column, total, count, lanes, active)
+
+    line, first_column, rows, columns = stage.rectangle(inner)
+    first = line % length
+    chunk = line // length * ((length + band - 1) // band) + first // band
+    progress = Variable((constant(0, int64), first, first % band, chunk))
+    with repeat():
+        done, position, taken, chunk = progress.value
+        break_if(done >= rows)
+        due = minimum(band - taken, length - position)
+        height = minimum(rows - done, due)
+        for top in loop(0, minimum(height, ways) if ways > 1 else constant(1, int64)):
+            way = (taken + top) & (ways - 1)
+            for column in loop(0, columns, lanes):
+                total, left = Variable(io.empty, lanes), columns - column
+                with when(taken + top >= ways):
+                    total.value = reload(place(way, column), io.empty, lanes)
+                start, ragged = (done + top) * inner + column, ActiveLanes(0, left, is_partial=True)
+                for applies, mask in (left >= lanes, None), (left < lanes, ragged):
+                    with when(applies):
+                        take_rows(total, start, position + top, height - top, mask)
+                is_complete = (height == due) & (ways == 1)
+                with when(is_complete):
+                    write(chunk, column, total.value)
+                with when(~is_complete):
+                    spill(place(way, column), total.value, lanes)
+        if ways > 1:
+            with when(height == due):
+                for way in loop(taken + height, constant(ways, int64)):  # in a very short chunk
+                    for column in loop(0, columns, lanes):
+                        spill(place(way, column), io.empty, lanes)
+                for column in loop(0, columns, lanes):
+                    totals = [reload(place(k, column), io.empty, lanes) for k in range(ways)]
+                    write(chunk, column, in_pairs(io.reducer.combine, totals))
+        following = where(position + height == length, 0, position + height)
+        progress.value = done + height, following, constant(0, int64), chunk + 1
+
+
+def down_transposed_columns(target: Target, kind: Pass) -> None:
+    """Each column's accumulators are one vector. `WAYS` columns are read and folded together."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    length, inner, band, count = stage.numbers(4)
+    # Each row of memory is one of the operand's columns.
+    memory_row, first_row, columns, rows = stage.rectangle(length)
+    matrix, first_column = memory_row // inner, memory_row % inner
+    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+    positions = first_row + lane_numbers(WAYS, int64)
+
+    for column in loop(0, columns, WAYS):
+        starts = [minimum(column + k, columns - 1) * length for k in range(WAYS)]
+        result = Variable(first_chunk * inner + first_column + column)
+        for top in loop(0, rows, band):
+            totals, bottom = [Variable(io.empty, WAYS) for _ in starts], minimum(top + band, rows)
+            in_runs = top + ((bottom - top) & (-RUN * WAYS))
+            for row in loop(top, in_runs, RUN * WAYS):
+                for total, start in zip(totals, starts, strict=True):
+                    items = [io.read(start + row + k * WAYS, WAYS) for k in range(RUN)]
+                    total.value = io.in_order(total.value, items, positions + row, WAYS)
+            for row in loop(in_runs, bottom, WAYS):
+                active = ActiveLanes(0, bottom - row, is_partial=True)
+                for total, start in zip(totals, starts, strict=True):
+                    item = io.read(start + row, WAYS, active)
+                    longer = io.in_order(total.value, [item], positions + row)
+                    total.value = where(active_mask(active, WAYS), longer, total.value)
+            folded = in_pairs(partial(io.fold_pair, lanes=WAYS), [total.value for total in totals])
+            io.write(result.value, folded, count, WAYS, ActiveLanes(0, columns - column))
+            result.value += inner
+
+
+def down_transposed_columns_in_order(target: Target, kind: Pass) -> None:
+    """Each column has one accumulator. Squares are transposed in registers, to give each a lane."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    last_square = stage.pointer()
+    length, inner, band, count = stage.numbers(4)
+    dtype, side = kind.source, WAYS
+    # Each row of memory is one of the operand's columns.
+    memory_row, first_row, columns, rows = stage.rectangle(length)
+    matrix, first_column = memory_row // inner, memory_row % inner
+    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+
+    for column in loop(0, columns, side):
+        starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
+        result = Variable(first_chunk * inner + first_column + column)
+        for top in loop(0, rows, band):
+            total, bottom = Variable(io.empty, side), minimum(top + band, rows)
+            for next_row in loop(top, bottom, side):
+                row = minimum(next_row, length - side - first_row)  # to stay within the column
+                square = transposed([load(dtype, at + row * dtype.itemsize, side) for at in starts])
+                position = first_row + row
+                with when(next_row + side <= bottom):
+                    for k in range(0, side, RUN):
+                        total.value = io.in_order(total.value, square[k : k + RUN], position + k)
+                with when(next_row + side > bottom):
+                    for k, each in enumerate(square):
+                        store(last_square + k * CACHE_LINE, each, side)
+                    for due in loop(next_row - row, bottom - row):
+                        item = load(dtype, last_square + due * CACHE_LINE, side)
+                        total.value = io.in_order(total.value, [item], position + due)
+            io.write(result.value, total.value, count, side, ActiveLanes(0, columns - column))
+            result.value += inner

@@ -1,0 +1,59 @@
+"""The order in which a reduction combines elements.
+
+A *line* is the elements that go into one result. It is cut into its `Reduce.parts`, and those into
+chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
+those. Within a chunk of a row, element `i` goes to accumulator `i % LANES` on every CPU. The
+columns of a narrow matrix are taken in that order too. Other columns have fewer: see `ways_of`.
+"""
+
+from opwire_core.dtypes import DType, Kind
+from opwire_core.ops.along_axes import argmax, argmin, prod
+from opwire_core.ops.sums import mean, sum_
+from opwire_kernels.tasks import AxisLayout
+
+LANES = 16
+CHUNK = 1024
+"""The elements in a chunk of a row."""
+BAND = 64
+"""The fewest rows in a chunk of columns."""
+WAYS = 8
+"""The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
+_NARROW_BANDS, _NARROW_CHUNK = (256, 512, 1024, 2048, 4096, 8192), 16 * CHUNK
+"""The rows that a chunk of a narrow matrix may have, and the fewest elements."""
+
+
+def chunk_length(layout: AxisLayout) -> int:
+    if layout.is_narrow:
+        return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= _NARROW_CHUNK)
+    if layout.inner == 1:
+        return CHUNK
+    band = max(BAND, 4 * CHUNK // layout.inner)
+    return 2 * band if layout.length < 2 * band else band  # Two chunks aren't worth a second pass.
+
+
+def needs_positions(op: str) -> bool:
+    return op in (argmax.name, argmin.name)
+
+
+def goes_as_rows(op: str, layout: AxisLayout) -> bool:
+    """Whether its lines are taken in the order of rows."""
+    return layout.inner == 1 or (layout.is_narrow and not needs_positions(op))
+
+
+def ways_of(op: str, source: DType, layout: AxisLayout) -> int:
+    """How many accumulators any other line has. Row `i` of a chunk goes to `i % ways`.
+
+    One is a little quicker for a row-major operand. So it serves where the order changes no bit,
+    for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.
+    """
+    follows_order = source.kind is Kind.FLOAT and op in (sum_.name, mean.name, prod.name)
+    return WAYS if follows_order and layout.inner > 1 and layout.length > BAND else 1
+
+
+def chunks_of(op: str, layout: AxisLayout) -> AxisLayout:
+    """The layout of a buffer with an element for each chunk."""
+    outer, length, inner = layout
+    chunks = -(-length // chunk_length(layout))
+    if goes_as_rows(op, layout):
+        return AxisLayout(outer * inner, chunks, 1)
+    return AxisLayout(outer, chunks, inner)

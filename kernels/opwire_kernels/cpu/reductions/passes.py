@@ -1,0 +1,118 @@
+"""One pass of a reduction: what it reads and writes, and the loads and stores that do so."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from opwire_core.dtypes import DType
+from opwire_kernels.arithmetic.complexes import Element
+from opwire_kernels.arithmetic.conversions import convert
+from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator
+from opwire_kernels.cpu.tiles import Stage
+from opwire_kernels.cpu.vectors import (
+    ActiveLanes,
+    load,
+    pick,
+    prefetch_ahead,
+    shuffle,
+    store,
+)
+from opwire_kernels.language import (
+    Value,
+    tree_leaves,
+    tree_map,
+)
+
+Item = Element | Accumulator
+"""What a pass reads."""
+
+
+class Pass(NamedTuple):
+    """One pass of a reduction.
+
+    It reads elements or accumulators, and writes results or accumulators.
+    """
+
+    op: str
+    source: DType
+    dtype: DType
+    takes_accumulators: bool
+    gives_accumulators: bool
+
+
+class PassIo:
+    """Records the loads and stores of a pass."""
+
+    def __init__(self, stage: Stage, kind: Pass) -> None:
+        self.reducer, self._kind = REDUCERS[kind.op], kind
+        self.empty = self.reducer.empty(kind.source)
+        leaves = [leaf.dtype for leaf in tree_leaves(self.empty)]
+        parts, read = len(leaves), leaves if kind.takes_accumulators else [kind.source]
+        self._sources = [stage.tile(dtype.itemsize) for dtype in read]
+        self._targets = [stage.pointer() for _ in range(parts if kind.gives_accumulators else 1)]
+
+    def read(
+        self, index: Value, lanes: int, active: ActiveLanes | None = None, step: int = 1
+    ) -> Item:
+        """Lanes that are not active get 1, since 0 would send a product down its rare path."""
+        sources, source = iter(self._sources), self._kind.source
+
+        def next_part(dtype: DType) -> Any:
+            span = (lanes - 1) * step + 1
+            line = load(dtype, next(sources) + index * dtype.itemsize, span, active, fill=1)
+            return shuffle(line, range(0, span, step)) if span > lanes else line
+
+        if self._kind.takes_accumulators:
+            return tree_map(lambda part: next_part(part.dtype), self.empty)
+        return next_part(source)
+
+    def address(self, index: Value) -> Value:
+        """Where an element of the tile is, in a pass that reads elements."""
+        return self._sources[0] + index * self._kind.source.itemsize
+
+    def prefetch(self, index: Value, lanes: int) -> None:
+        prefetch_ahead(self.address(index), lanes * self._kind.source.itemsize, ahead=0)
+
+    def run(self, items: Sequence[Item], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        """As `Reducer.run`. The result has yet to be settled."""
+        if self._kind.takes_accumulators:
+            return reduce(self.reducer.combine, [*start, *items])
+        return self.reducer.run(items, at, *start)
+
+    def in_order(
+        self, start: Accumulator, items: Sequence[Item], first: Value, step: int = 1
+    ) -> Accumulator:
+        """Take up to `RUN` items, whose positions are `step` apart, from `first` on."""
+        positions = [first + k * step for k in range(len(items))]
+        return self.reducer.settle(self.run(items, positions, start))
+
+    def fold_pair(self, first: Accumulator, second: Accumulator, lanes: int) -> Accumulator:
+        """Combine neighbouring lanes. Those of `first` give the lower half of the result."""
+        even, odd = (
+            tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), first, second)
+            for start in (0, 1)
+        )
+        return self.reducer.combine(even, odd)
+
+    def write(
+        self,
+        index: Value,
+        accumulator: Accumulator,
+        count: Value,
+        lanes: int = 1,
+        active: ActiveLanes | None = None,
+    ) -> None:
+        dtype = self._kind.dtype
+        if self._kind.gives_accumulators:
+            parts = [(part, part.dtype) for part in tree_leaves(accumulator)]
+        else:
+            parts = [(convert(self.reducer.result(accumulator, count), dtype), dtype)]
+        for target, (part, own) in zip(self._targets, parts, strict=True):
+            store(target + index * own.itemsize, part, lanes, active)
+
+
+def in_pairs(combine: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
+    """Combine neighbours, again and again, until one is left. Their count is a power of two."""
+    while len(items) > 1:
+        items = list(map(combine, items[::2], items[1::2]))
+    return items[0]

@@ -1,0 +1,221 @@
+"""The kernels that reduce lines in the order of rows: contiguous ones, and ones side by side."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from opwire_core.dtypes import int64
+from opwire_kernels.arithmetic.reductions import RUN, Accumulator
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.reductions.orders import LANES
+from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
+from opwire_kernels.cpu.tiles import Stage
+from opwire_kernels.cpu.vectors import (
+    WORD,
+    ActiveLanes,
+    active_mask,
+    lane_numbers,
+    load,
+    reload,
+    shuffle,
+    spill,
+    store,
+)
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    tree_leaves,
+    tree_map,
+    when,
+    where,
+)
+from opwire_kernels.tasks import NARROW
+
+BATCH = 32
+"""The chunks whose lanes are folded together."""
+SPILLED_LANES = LANES // 2
+"""The lanes that a chunk has left when it joins a batch."""
+PANEL = 512
+"""The most lines that `side_by_side` takes at once."""
+PLANE_BYTES = (LANES * PANEL + LANES) * WORD
+"""The memory in which it keeps one leaf of all their accumulators."""
+_LEAD = 512
+"""The fewest elements that it prefetches ahead."""
+
+
+def along_short_rows(target: Target, kind: Pass, known_length: int | None) -> None:
+    """Each row is taken in order. Rows of a known length go side by side, one to each lane."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    count, length = stage.numbers(2)
+    rows, first = stage.count // length, stage.start // length
+    wide = target.vector_bytes // WORD
+    whole = rows & -wide if known_length else 0
+    for lanes, start, stop in [(wide, 0, whole), (1, whole, rows)][not known_length :]:
+        assert isinstance(stop, Value)
+        for row in loop(start, stop, lanes):
+            accumulator = Variable(io.empty, lanes)
+            for at in loop(0, length):
+                item = io.read(row * length + at, lanes, step=known_length or 1)
+                accumulator.value = io.in_order(accumulator.value, [item], at)
+            io.write(first + row, accumulator.value, count, lanes)
+
+
+def along_rows(target: Target, kind: Pass) -> None:
+    """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
+    stage = Stage()
+    io = PassIo(stage, kind)
+    unfolded = stage.pointer()
+    length, chunk_length, count = stage.numbers(3)
+    reducer, numbers = io.reducer, lane_numbers(LANES, int64)
+    slot = SPILLED_LANES * WORD * len(tree_leaves(io.empty))
+    # Only a line's last chunk can end within a vector, so one mask serves them all.
+    ragged = ActiveLanes(0, length & (LANES - 1), is_partial=True)
+    is_in_row = active_mask(ragged, LANES)
+
+    def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
+        def run(at: Value, vectors: int, active: ActiveLanes | None = None) -> Accumulator:
+            starts = [at + k * LANES for k in range(vectors)]
+            items = [io.read(first + each, LANES, active) for each in starts]
+            return io.run(items, [position + each + numbers for each in starts])
+
+        lanes = Variable(io.empty, LANES)
+        in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
+        for at in loop(0, in_runs, RUN * LANES):
+            lanes.value = reducer.combine(lanes.value, run(at, RUN))
+        with when(in_runs < size):
+            for at in loop(in_runs, in_vectors, LANES):
+                lanes.value = reducer.extend(lanes.value, run(at, 1))
+            with when(in_vectors < size):
+                last = where(is_in_row, run(in_vectors, 1, ragged), io.empty)
+                lanes.value = reducer.extend(lanes.value, last)
+            lanes.value = reducer.settle(lanes.value)
+        halves = range(SPILLED_LANES), range(SPILLED_LANES, LANES)
+        return reducer.combine(*(shuffle(lanes.value, half) for half in halves))
+
+    def chunks_before(element: Value) -> Value:
+        in_line = (length + chunk_length - 1) // chunk_length
+        return element // length * in_line + element % length // chunk_length
+
+    progress = Variable((constant(0, int64), stage.start % length))
+    stop = chunks_before(stage.start + stage.count)
+    for batch in loop(chunks_before(stage.start), stop, BATCH):
+        chunks = minimum(stop - batch, BATCH)
+        for chunk in loop(0, chunks):
+            done, position = progress.value
+            if kind.gives_accumulators:
+                size = minimum(length - position, chunk_length)
+            else:  # Each chunk is a whole line, so its bounds are worked out only once.
+                position, size = constant(0, int64), length
+            spill(unfolded + chunk * slot, accumulate(done, position, size), SPILLED_LANES)
+            progress.value = done + size, where(position + size == length, 0, position + size)
+        _fold_together(io, unfolded, slot, chunks)
+        for chunk in loop(0, chunks, SPILLED_LANES):
+            folded = reload(unfolded + chunk * (slot // SPILLED_LANES), io.empty, SPILLED_LANES)
+            io.write(batch + chunk, folded, count, SPILLED_LANES, ActiveLanes(0, chunks - chunk))
+
+
+def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
+    """Fold each of these spilled vectors into one lane, and leave those side by side at the start.
+
+    Each round combines neighbouring lanes, of two vectors at once, so that no lane is idle.
+    """
+    lanes, left = SPILLED_LANES, Variable(count)
+    for _ in loop(0, constant(lanes.bit_length() - 1, int64)):
+        for first in loop(0, left.value, 2):
+            second = minimum(first + 1, left.value - 1)
+            low, high = (reload(address + each * slot, io.empty, lanes) for each in (first, second))
+            spill(address + first * (slot // 2), io.fold_pair(low, high, lanes), lanes)
+        left.value = (left.value + 1) >> 1
+
+
+def side_by_side(target: Target, kind: Pass) -> None:
+    """The lines are a matrix's columns. A tile starts at a whole run, and stays in one chunk.
+
+    Each element of the first `LANES` rows starts an accumulator. Those rows are cut into *strips*,
+    and the tile is read a strip at a time, from top to bottom. A strip is the tile's part of one
+    row; or if rows are short, it runs on through several, so that no lane is idle.
+    """
+    stage = Stage()
+    io = PassIo(stage, kind)
+    accumulators = _Planes(stage.pointer(), io.empty)
+    length, inner, chunk_length, count = stage.numbers(4)
+    memory_row, first_column, rows, columns = stage.rectangle(inner)
+    matrix, first_row = memory_row // length, memory_row % length
+    reducer, step, in_runs = io.reducer, LANES * inner, (rows & (-RUN * LANES)) * inner
+    # How far apart strips are in the matrix, how wide, and how far apart rows are in the planes.
+    gap, widest, pitch = where(inner <= NARROW, (PANEL, PANEL, inner), (inner, columns, PANEL))
+
+    def run(starts: Sequence[Value], active: ActiveLanes | None = None) -> Accumulator:
+        return io.run([io.read(start, LANES, active) for start in starts], starts)
+
+    def vectors(strip: Value, is_open: Value) -> Iterator[tuple[Value, Variable[Accumulator]]]:
+        """The last overlaps the one before it, which is quicker than a mask."""
+        width = minimum(widest, step - strip * gap)
+        for column in loop(0, width, LANES):
+            total = Variable(io.empty, LANES)
+            with when(is_open):
+                total.value = accumulators.load(strip * PANEL + column)
+            yield minimum(column, width - LANES), total
+            accumulators.store(strip * PANEL + column, total.value)
+
+    was_open = first_row % chunk_length > 0
+    for strip in loop(0, (step + gap - 1) // gap):
+        top = strip * gap
+        following = where(top + gap < step, top + gap, rows * inner)
+        for at in loop(top, in_runs, RUN * step):
+            ahead = where(at + RUN * step < in_runs, maximum(RUN * step, _LEAD), following - at)
+            for column, total in vectors(strip, was_open | (at > top)):
+                starts = [at + k * step + column for k in range(RUN)]
+                for start in starts:
+                    io.prefetch(start + ahead, LANES)
+                total.value = reducer.combine(total.value, run(starts))
+        with when(in_runs < stage.count):
+            for column, total in vectors(strip, was_open | (in_runs > 0)):
+                for start in loop(in_runs + top + column, stage.count, step):
+                    io.prefetch(start + gap, LANES)
+                    ragged = ActiveLanes(0, stage.count - start, is_partial=True)
+                    with when(ragged.high >= LANES):
+                        total.value = reducer.extend(total.value, run([start]))
+                    with when(ragged.high < LANES):
+                        last = where(active_mask(ragged, LANES), run([start], ragged), io.empty)
+                        total.value = reducer.extend(total.value, last)
+                total.value = reducer.settle(total.value)
+
+    bottom, chunks = first_row + rows, (length + chunk_length - 1) // chunk_length
+    with when((bottom == length) | (bottom % chunk_length == 0)):
+        for column in loop(0, columns, LANES):
+            totals = [accumulators.load(k * pitch + column) for k in range(LANES)]
+            halves = map(reducer.combine, totals[:SPILLED_LANES], totals[SPILLED_LANES:])
+            folded, start = in_pairs(reducer.combine, list(halves)), minimum(column, widest - LANES)
+            line = matrix * inner + first_column + start
+            low, high = column - start, minimum(columns - start, LANES)
+            if kind.gives_accumulators:
+                accumulators.store(spare := constant(LANES * PANEL, int64), folded)
+                for lane in loop(low, high):
+                    chunk = (line + lane) * chunks + first_row // chunk_length
+                    io.write(chunk, accumulators.load(spare + lane, lanes=1), count)
+            else:
+                io.write(line, folded, count, LANES, ActiveLanes(low, high))
+
+
+class _Planes(NamedTuple):
+    """Accumulators in memory, each leaf in an array of its own, so a vector may start anywhere."""
+
+    address: Value
+    like: Accumulator
+
+    def load(self, index: Value, lanes: int = LANES) -> Accumulator:
+        places = self._places(index)
+        return tree_map(lambda leaf: load(leaf.dtype, next(places), lanes), self.like)
+
+    def store(self, index: Value, accumulator: Accumulator) -> None:
+        for place, leaf in zip(self._places(index), tree_leaves(accumulator), strict=True):
+            store(place, leaf, LANES)
+
+    def _places(self, index: Value) -> Iterator[Value]:
+        for number, leaf in enumerate(tree_leaves(self.like)):
+            yield self.address + number * PLANE_BYTES + index * leaf.dtype.itemsize
