@@ -28,7 +28,7 @@ def _loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
     size = move.source.size
     is_direct = move.source.is_contiguous or move.target.is_contiguous
     tile = DIRECT_TILE_BYTES // dtype.itemsize if is_direct else TILE
-    span = min(max(tile, elements_to_transpose(move.source, dtype)), size)
+    span = min(elements_to_transpose(move.source, dtype) or tile, size)
     tiles = TileLoop(Tiling.flat(size, span))
     add_copy(tiles, dtype, move, Pointer(input), Pointer(out))
     return tiles.finish(2 * size * dtype.itemsize)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -15,6 +15,7 @@ from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
 from opwire_kernels.cpu.vectors import (
     WORD,
     copy_bytes,
+    join,
     load,
     prefetch,
     shuffle,
@@ -40,10 +41,12 @@ _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128
 _LONG_ROW = 8
 _LONG_RUN_BYTES = 2048
 _SHORT_STEPS = 2, 3, 4
-_SQUARE = 16
-"""The most rows that are transposed together."""
-_TALL_TILE, _TALL_TILE_BYTES = 32, 512 << 10
-"""The rows that a transposed tile wants at least, and the most bytes that stay in the cache."""
+_SIDES = 16, 8, 4
+"""The rows that may be transposed together."""
+_TALL_TILE, _SHORT_TILE = 32, 16 << 10
+"""The rows and the elements that a transposed tile wants at least."""
+_CACHED_BYTES, _LONGEST_TILE = 512 << 10, 1 << 19
+"""Past these bytes, it makes do with one square's rows. Past these elements, with fewer."""
 
 
 class _Block(NamedTuple):
@@ -83,11 +86,14 @@ def add_move(
 
 
 def elements_to_transpose(access: Access, dtype: DType) -> int:
-    """The elements that a tile needs to use whole cache lines of a transposed view; else 0."""
+    """The elements of a tile that has whole rows and cache lines of a transposed view; else 0."""
     if _mover(access, dtype, False) is not _squares:
         return 0
-    rows = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize)
-    return min(rows * access.axes[-1].length, _TALL_TILE_BYTES // dtype.itemsize)
+    width, side = access.axes[-1].length, _SIDES[0]
+    wanted = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize, _SHORT_TILE // width)
+    cached = min(wanted, _CACHED_BYTES // (width * dtype.itemsize)) // side * side
+    fitting = (rows * width for rows in (cached, *_SIDES) if 0 < rows * width <= _LONGEST_TILE)
+    return next(fitting, _SHORT_TILE)
 
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
@@ -98,10 +104,12 @@ def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
         return _flips
     if not writes and columns.length >= _LONG_ROW and columns.stride in _SHORT_STEPS:
         return _every(columns.stride)
-    is_short = not writes and columns.length < _LONG_ROW <= rows.length
-    if is_short and access.size >= FUSED_SIZE and {rows.stride, columns.stride} == {0, 1}:
-        return _broadcasts(columns.length, along_rows=not columns.stride)
-    is_square = min(rows.length, columns.length) >= _SQUARE and dtype.itemsize <= WORD
+    if not writes and columns.length < _LONG_ROW <= rows.length and access.size >= FUSED_SIZE:
+        if {rows.stride, columns.stride} == {0, 1}:
+            return _short_rows(columns.length, "rows" if columns.stride else "elements")
+        if rows.stride == 1 and columns.length < _SIDES[-1]:
+            return _short_rows(columns.length, None)
+    is_square = min(rows.length, columns.length) >= _SIDES[-1] and dtype.itemsize <= WORD
     return _squares if is_square and rows.stride == 1 and not writes else _elements
 
 
@@ -224,20 +232,24 @@ def _every(step: int) -> _Mover:
 
 
 @cache
-def _broadcasts(width: int, along_rows: bool) -> _Mover:
-    """A mover for short broadcast rows, which shuffles one vector into many.
+def _short_rows(width: int, repeats: Literal["rows", "elements"] | None) -> _Mover:
+    """A mover that shuffles a few vectors into many short rows.
 
-    With `along_rows` each row repeats one element. Without it, all rows are alike.
+    Either all "rows" are alike, or each row's "elements" are, or else each column is contiguous.
     """
 
     def move(
         target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
     ) -> None:
         lanes = max(target.vector_bytes // dtype.itemsize, 2)
-        picks = [n // width if along_rows else n % width for n in range(lanes * width)]
+        row_step, column_step = {"rows": (0, 1), "elements": (1, 0), None: (1, lanes)}[repeats]
+        picks = [n // width * row_step + n % width * column_step for n in range(lanes * width)]
         whole = where(columns == width, rows & -lanes, 0)
         for row in loop(0, whole, lanes):
-            line = load(dtype, source.at(row), lanes if along_rows else width)
+            if repeats:
+                line = load(dtype, source.at(row), width if repeats == "rows" else lanes)
+            else:
+                line = join([load(dtype, source.at(row, k), lanes) for k in range(width)])
             for at in range(0, len(picks), lanes):
                 store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
         source, to = (side._replace(address=side.at(whole)) for side in (source, to))
@@ -266,21 +278,22 @@ def _elements(
 def _squares(
     target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
 ) -> None:
-    """Transpose in registers. At an edge, the last square overlaps the one before it.
+    """Transpose in registers, in the largest squares that fit. At an edge, the last two overlap.
 
     Narrow squares go in pairs, to fill more of each cache line before another row evicts it.
     """
-    side = min(target.vector_bytes // dtype.itemsize, _SQUARE)
-    width = side if side * dtype.itemsize >= CACHE_LINE else 2 * side
-    fits = (rows >= side) & (columns >= side)
-    with when(~fits):
+    largest, shorter = target.vector_bytes // dtype.itemsize, minimum(rows, columns)
+    sides = [side for side in _SIDES if side <= largest] or [largest]
+    with when(shorter < sides[-1]):
         _elements(target, dtype, source, to, rows, columns)
-    with when(fits):
-        for next_column in loop(0, columns, width):
-            for next_row in loop(0, rows, side):
-                row = minimum(next_row, rows - side)
-                for beside in range(0, width, side):
-                    column = minimum(next_column + beside, columns - side)
-                    lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
-                    for k, line in enumerate(transposed(lines)):
-                        store(to.at(row + k, column), line, side)
+    for side in sides:
+        width = side if side * dtype.itemsize >= CACHE_LINE else 2 * side
+        with when((shorter >= side) & ((shorter < 2 * side) | (side == sides[0]))):
+            for next_column in loop(0, columns, width):
+                for next_row in loop(0, rows, side):
+                    row = minimum(next_row, rows - side)
+                    for beside in range(0, width, side):
+                        column = minimum(next_column + beside, columns - side)
+                        lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
+                        for k, line in enumerate(transposed(lines)):
+                            store(to.at(row + k, column), line, side)

@@ -396,8 +396,8 @@ def _transposed_tile(task: Region | Copy) -> int:
 
 
 def _tile(region: Region) -> int:
-    if tile := _transposed_tile(region):  # A tile's partial rows are slow, so it needs many rows.
-        return max(tile, LONG_TILE) // TILE * TILE
+    if tile := _transposed_tile(region):  # Partial rows are slow, but reductions need whole chunks.
+        return max(tile // TILE, 1) * TILE if any(region.reductions) else tile
     if not region.is_fused:
         return TILE
     in_place = _matrices(region)[1]

@@ -19,9 +19,9 @@ from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, Elements, ScanR
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
+    join,
     lane_numbers,
     load,
-    pack,
     pick,
     shuffle,
     store,
@@ -130,7 +130,7 @@ class Line:
             # Most CPUs multiply vectors of these slowly, and any order gives the same integers.
             factors = [shuffle(step[0], [lane]) for lane in range(LANES)][:: -1 if descends else 1]
             products = [shuffle(state, [0]) * each for each in accumulate(factors, operator.mul)]
-            return pack(products[:: -1 if descends else 1]), products[-1].splat(LANES)
+            return join(products[:: -1 if descends else 1]), products[-1].splat(LANES)
 
         def earlier(tree: Elements, distance: int, first: Elements) -> State:
             sources = (lane + (distance if descends else -distance) for lane in range(LANES))

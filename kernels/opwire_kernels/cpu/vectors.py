@@ -63,12 +63,12 @@ def pick(x: Value, y: Value, picks: Sequence[int]) -> Value:
     return add("shuffle", x.dtype, len(picks), x, _vector(y, x.lanes), attr=picks)
 
 
-def pack(trees: Sequence[Any]) -> Any:
-    """Gather single values, a power of two of them, into the lanes of one vector."""
-    if (half := len(trees) // 2) == 0:
-        return trees[0]
-    low, high = pack(trees[:half]), pack(trees[half:])
-    return tree_map(lambda x, y: pick(x, y, range(2 * half)), low, high)
+def join(trees: Sequence[Any]) -> Any:
+    """One vector with the lanes of all these, in order. Any lanes after those are repeats."""
+    while len(trees) > 1:
+        both = partial(pick, picks=range(2 * tree_leaves(trees[0])[0].lanes))
+        trees = list(map(partial(tree_map, both), trees[::2], [*trees[1::2], trees[-1]]))
+    return trees[0]
 
 
 def load(

@@ -21,13 +21,23 @@ def in_order(x, order):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
-@pytest.mark.parametrize(
-    "shape", [(16, 16), (17, 35), (300, 301), (3, 40_000), (40_000, 3)], ids=str
-)
-def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype, shape):
-    x = scattered(rng, dtype, shape)
-    out = cpu.run("reshape", x.T, shape=-1)
-    assert_same_bits(out, x.T.ravel())
+def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype):
+    small = [(4, 4), (5, 7), (9, 33), (16, 16), (17, 35), (300, 301)]
+    narrow = [(2, 40_001), (3, 40_000), (7, 10_001), (40_000, 3), (7001, 13)]
+    for shape in *small, *narrow, (9001, 37), (70_001, 9), (140_000, 5):
+        x = scattered(rng, dtype, shape)
+        assert_same_bits(cpu.run("reshape", x.T, shape=-1), x.T.ravel())
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 40_001), (3, 5001, 7), (1, 9001, 37)], ids=str)
+def test_a_transposed_operand_is_read_beside_a_row_major_one(cpu, rng, shape):
+    x = rng.integers(-99, 99, shape, np.int32).mT
+    y = rng.integers(-99, 99, x.shape, np.int32)
+    steps = [step("add", "x", "y", out="sum"), step("roll", "x", out="rolled", shifts=1, axis=2)]
+    steps += [step("multiply", "rolled", "y", out="product")]
+    steps += [step("sum", "product", out="total", axis=2)]
+    got = cpu.execute(steps, {"x": x, "y": y}, ["sum", "total"])
+    assert_same_bits(got, {"sum": x + y, "total": (np.roll(x, 1, 2) * y).sum(2)})
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "complex128"])
