@@ -40,6 +40,8 @@ LONG_PLANE = 1 << 18
 """A scatter with more picks than this in a plane runs on one thread, so it can stop midway."""
 _INDEX = 1
 _UNROLL = 8
+_SHORT_ROW = 3 * _UNROLL
+"""Along the last axis, rows with fewer picks are not worth a loop each."""
 _PICKS_AHEAD = 12
 """How many runs ahead to prefetch, since the CPU can't foresee where an index leads."""
 
@@ -105,14 +107,18 @@ def _add_loop(
     row, step = (plane, 0) if inner == run else (inner // run, run * size)
     numbers = [length, inner * size, run, row, step, plane // row]
     pointers = [indexed, indices, values, Pointer(FAULTS)]
-    tiles.add((_pick, kind, run > 1, inner == 1), pointers, numbers)
+    tiles.add(
+        (_pick, kind, run > 1, inner == 1, inner == 1 and row < _SHORT_ROW), pointers, numbers
+    )
     work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
     if not picks.is_checked:
         kernel.errors.append(picks.out_of_range)
 
 
-def _pick(target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool) -> None:
+def _pick(
+    target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool, has_short_rows: bool
+) -> None:
     """An index that is out of range is reported, and then counts as 0."""
     stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
     picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
@@ -144,12 +150,15 @@ def _pick(target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool) ->
 
     # Rows may be short, so they are counted, with no division for each.
     zero, first_line = constant(0, int64), stage.start // row
+    reciprocal = ((1 << 32) + row - 1) // row
     first_plane = picked + first_line // rows * length * pitch
     progress = Variable((zero, stage.start % row, first_line % rows, first_plane))
     with repeat():
         done, column, line, plane = progress.value
         break_if(done >= stage.count)
         origin, stop = plane + (column - done) * step, minimum(done + row - column, stage.count)
+        if has_short_rows:
+            stop = stage.count
         line, plane = where(line + 1 < rows, (line + 1, plane), (zero, plane + length * pitch))
         progress.value = stop, zero, line, plane
         if has_runs:
@@ -172,4 +181,6 @@ def _pick(target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool) ->
                     prefetch_ahead(values + (stage.start + first) * size, count * size)
                 for at in (first + ahead for ahead in range(count)):
                     place = origin + at * step + index_at(at) * pitch
+                    if has_short_rows:  # This product is `(column + at) // row`, within a tile.
+                        place += ((column + at) * reciprocal >> 32) * (length * pitch)
                     move(place, values + (stage.start + at) * size, None)

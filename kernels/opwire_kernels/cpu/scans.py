@@ -100,11 +100,12 @@ def scan_kernel(task: Scan) -> Kernel:
 class _Units:
     """The arguments of a scan that is being recorded, and the loops that all scans have."""
 
-    def __init__(self, kind: _Variant, operands: int) -> None:
+    def __init__(self, target: Target, kind: _Variant, operands: int) -> None:
         table, frame, self.scratch, self._first, self._stop = (parameter(int64) for _ in range(5))
         self.length, self._lines, self._direction, self.row_bytes = words(table, 4)
         """`row_bytes` is the size of the states of all the lines in a unit."""
         self._kind, self.block = kind, STEPS * kind.stride
+        self._transpose = partial(transpose_rows, target, kind.dtype)
         self.is_one_block = kind.lines == "rows" and bool(kind.known_size)
         if self.is_one_block:
             self.length = constant(kind.known_size, int64)
@@ -119,7 +120,7 @@ class _Units:
         for unit in loop(self._first, self._stop):
             if self._kind.lines == "rows":
                 for buffer, copy in zip(self._buffers, self.inputs, strict=False):
-                    transpose_rows(self._kind.dtype, self._rows(unit, buffer), copy, self.length)
+                    self._transpose(self._rows(unit, buffer), copy, self.length)
             yield unit
 
     @contextmanager
@@ -132,7 +133,7 @@ class _Units:
         lowest = where(self._direction < 0, self.length - first - count, first)
         yield self._out - lowest * self._pitch
         rows = self._rows(unit, self._buffers[-1] + lowest * self._kind.dtype.itemsize)
-        transpose_rows(self._kind.dtype, rows, self._out, count, back=True)
+        self._transpose(rows, self._out, count, back=True)
 
     def _rows(self, unit: Value, buffer: Value) -> list[Value]:
         """The addresses of a unit's rows. If the scan has too few, the last is repeated.
@@ -185,7 +186,7 @@ class _Units:
 
 def _sweep(target: Target, kind: _Variant) -> None:
     rule, dtype = SCAN_RULES[kind.op], kind.dtype
-    units = _Units(kind, len(rule.roles))
+    units = _Units(target, kind, len(rule.roles))
 
     def read(traversal: Traversal, x: Value, at: Value) -> Element:
         # The first factor of a recurrence has no part in it, even if it is NaN.
@@ -218,7 +219,7 @@ def _gradient(target: Target, kind: _Variant) -> None:
 
     The exclusive gradient is the inclusive one of `x[:-1]` and `g[1:]`, and then a zero.
     """
-    units, dtype = _Units(kind, 2), kind.dtype
+    units, dtype = _Units(target, kind, 2), kind.dtype
     (x, g), length = units.inputs, units.length
     products, sums = units.scratch, units.scratch + STEPS * LANES * kind.state_bytes
     slot = LANES * kind.state_bytes // kind.stride

@@ -5,10 +5,13 @@ Positions count in the direction of the scan. The layout and the dtype choose th
 order of the arithmetic is the same on every CPU.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate, product
+
+import numpy as np
 
 from opwire_core.dtypes import INTEGERS, DType, int64
 from opwire_kernels.arithmetic.complexes import Element
@@ -16,6 +19,7 @@ from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.arithmetic.floats import is_finite
 from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.arithmetic.scans import PRODUCT, RECURRENCE, Elements, ScanRule, State
+from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.vectors import (
     WORD,
     ActiveLanes,
@@ -161,12 +165,28 @@ Traversal = Columns | Line
 
 
 def transpose_rows(
-    dtype: DType, rows: Sequence[Value], columns: Value, length: Value, back: bool = False
+    target: Target,
+    dtype: DType,
+    rows: Sequence[Value],
+    columns: Value,
+    length: Value,
+    back: bool = False,
 ) -> None:
-    """Copy the `LANES` rows at these addresses so that they lie side by side, or `back`."""
+    """Copy the `LANES` rows at these addresses so that they lie side by side, or `back`.
+
+    Rows of a known length must follow each other in memory.
+    """
     size = dtype.itemsize
     word = next(each for each in INTEGERS if each.itemsize == min(size, WORD))
-    side, parts = LANES if size < WORD else LANES // 2, size // word.itemsize
+    is_whole = size < WORD or size * LANES <= target.vector_bytes
+    side, parts = LANES if is_whole else LANES // 2, size // word.itemsize
+
+    if (known := length.known) is not None and known < side:  # Shuffle them all as one vector.
+        shape = (known, LANES, parts) if back else (LANES, known, parts)
+        picks = np.arange(math.prod(shape)).reshape(shape).swapaxes(0, 1).ravel().tolist()
+        source, to = (columns, rows[0]) if back else (rows[0], columns)
+        store(to, shuffle(load(word, source, len(picks)), picks), len(picks))
+        return
 
     def move_square(top: int, at: Value, side: int) -> None:
         if side > 1 and parts > 1:  # such an element fills a vector by itself

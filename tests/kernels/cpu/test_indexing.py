@@ -20,6 +20,8 @@ several = EngineTarget(CpuBackend(threads=3))
         ((60, 9000, 1), (60, 9000, 1)),
         ((2, 9000, 37), (1, 9000, 1)),
         ((40, 500, 21), (40, 500, 21)),
+        ((9001, 3, 1), (9001, 3, 1)),
+        ((2001, 23, 1), (1, 23, 1)),
     ],
 )
 def test_terms_that_meet_are_added_in_the_order_of_their_indices(picked, index_shape):
@@ -31,6 +33,13 @@ def test_terms_that_meet_are_added_in_the_order_of_their_indices(picked, index_s
     outer, _, inner = np.indices(picked, sparse=True)
     np.add.at(totals, (outer, index, inner), terms)
     assert_same_bits(got, totals)
+
+
+@pytest.mark.parametrize("picks", [1, 2, 3, 7, 23, 24])
+def test_a_gather_from_many_short_rows(picks):
+    rng = np.random.default_rng(picks)
+    x, index = rng.random((20_001, 5), np.float32), rng.integers(-5, 5, (20_001, picks))
+    assert_same_bits(several.run("gather", x, index, axis=1), np.take_along_axis(x, index, 1))
 
 
 @pytest.mark.parametrize("wrong", [7, -8, 2**61, 2**63 - 1, -(2**63)])

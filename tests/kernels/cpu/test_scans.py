@@ -12,7 +12,7 @@ from opwire_kernels.cpu import CpuBackend, _sized_kernel, scans, traversals
 from opwire_kernels.tasks import FUSED_SIZE
 from tests.ops.expectations import assert_within_bound
 from tests.programs import assert_same_bits
-from tests.sweep import swept
+from tests.sweep import sampled, swept
 from tests.targets import EngineTarget
 
 rng = np.random.default_rng
@@ -112,3 +112,18 @@ def test_a_rows_bits_do_not_depend_on_the_rows_beside_it(cpu, dtype):
     whole = cpu.run("cumsum", x, axis=1)
     for rows in slice(0, 1), slice(3, 10), slice(10, 19):
         assert_same_bits(cpu.run("cumsum", x[rows], axis=1), whole[rows])
+
+
+@pytest.mark.parametrize(
+    "dtype", sampled(["float32", "float16", "complex128", "float64", "int64"], 3)
+)
+@pytest.mark.parametrize("length", sampled([3, 2, 4, 7, 8], 5))
+def test_very_short_rows_scan_to_the_same_bits_in_a_large_array(cpu, length, dtype):
+    x = ordinary(rng(0), dtype, (FUSED_SIZE // length + 3, length))
+
+    def scans_of(x):
+        found = [cpu.run("cumprod", x, dim=1), cpu.run("cumsum", x, axis=1, reverse=True)]
+        return found if dtype == "int64" else [*found, cpu.backward("cumprod", x, dim=1)["x"]]
+
+    for whole, *halves in zip(*map(scans_of, (x, *np.array_split(x, 2))), strict=True):
+        assert_same_bits(whole, np.concatenate(halves))
