@@ -53,8 +53,11 @@ def _tail_coefficients(far: int, degree: int) -> tuple[float, ...]:
     return tuple(map(float, total))
 
 
-def _tail(x: Value, is_weighted: bool = False) -> Value:
-    """The chance of a normal value above `abs(x)`; if weighted, times `abs(x)`."""
+def _lifted_tail(x: Value, is_weighted: bool = False) -> Value:
+    """The chance of a normal value above `abs(x)`, lifted; if weighted, times `abs(x)`.
+
+    Its callers undo the `LIFT` in an `fma`. On a Zen 5, a plain product is slow to underflow.
+    """
     far, degree = (15, 10) if x.dtype is float32 else (39, 23)
     a = minimum(abs(x), far)
     square = exact_product(a * -0.5, a)
@@ -63,17 +66,19 @@ def _tail(x: Value, is_weighted: bool = False) -> Value:
     even, odd = (polynomial(t * t, coefficients[first::2]) for first in (0, 1))  # side by side
     bulge = fma(odd, t, even)
     share = (a * lifted if is_weighted else lifted) / (a + 1)
-    return fma(share, fma(bulge, excess, bulge) + excess, share) * 2.0**-LIFT
+    return fma(share, fma(bulge, excess, bulge) + excess, share)
 
 
 @arithmetic_of(functions.normal_cdf)
 def normal_cdf(x: Value) -> Element:
-    return where(x < 0, _tail(x), 1 - _tail(x))
+    tail = fma(_lifted_tail(x), 2.0**-LIFT, 0)
+    return where(x < 0, tail, 1 - tail)
 
 
 @arithmetic_of(functions.gelu)
 def gelu(x: Value) -> Element:
-    return where(x < 0, constant(-0.0, x.dtype), x) - _tail(x, is_weighted=True)
+    rectified = where(x < 0, constant(-0.0, x.dtype), x)
+    return fma(_lifted_tail(x, is_weighted=True), -(2.0**-LIFT), rectified)
 
 
 def _erf_term(k: int) -> Fraction:
@@ -84,5 +89,5 @@ def _erf_term(k: int) -> Fraction:
 @arithmetic_of(functions.erf)
 def erf(x: Value) -> Element:
     series = polynomial(x * x, economized(_erf_term, 0, 1, 6 if x.dtype is float32 else 12))
-    far = fma(_tail(minimum(abs(x), 6) * math.sqrt(2)), -2, 1)
+    far = fma(_lifted_tail(minimum(abs(x), 6) * math.sqrt(2)), -2 * 2.0**-LIFT, 1)
     return copysign(where(abs(x) < 1, fma(x, series, x), far), x)
