@@ -37,6 +37,14 @@ def test_kernels_are_charged_to_the_line_that_recorded_them(connected, rng):
     assert f"test_profile.py:{heavy[1]}  large, heavy = x @ x" in str(report)
 
 
+def test_every_line_is_the_users_own_and_a_read_has_one(connected):
+    with opwire.profile() as report:
+        y = opwire.to_tensor([1.0]) * 2
+        _, reading = y.numpy(), here()
+    assert reading in report.lines
+    assert {file for file, _ in report.lines} == {reading[0]}
+
+
 def test_the_parts_add_up_to_the_time_of_the_block(connected, rng):
     x = opwire.to_tensor(rng.random(70_001))
     started = time.perf_counter()

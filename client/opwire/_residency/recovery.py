@@ -37,13 +37,13 @@ def compute_despite_losses(
     if small and small.repeat(connection):
         due = checkpoints.MEMORY_BOUND.due()
     else:
-        due = _compute(connection, wanted, others, release, small)
+        with fewer_collections():
+            due = _compute(connection, wanted, others, release, small)
     if due:
-        del small
+        del small  # It would keep alive the values that the checkpoint is to free.
         _download(connection, list(dict.fromkeys(due)))
 
 
-@fewer_collections()
 def _compute(
     connection: Connection,
     wanted: Collection[LazyValue],
@@ -51,7 +51,7 @@ def _compute(
     release: bool,
     small: SmallRead | None,
 ) -> list[LazyValue]:
-    """It gives the values that are then due for a checkpoint."""
+    """Schedule the read, again after each loss. It gives the values then due for a checkpoint."""
     replayed, losses = 0.0, 0
     while True:
         ledger = connection.ledger if losses < TRIES_WITH_STORE else None

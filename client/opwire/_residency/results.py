@@ -1,4 +1,4 @@
-"""Committing the results of a call that has run."""
+"""What a call that has run leaves behind: data or history, and the memory that history takes."""
 
 from collections.abc import Mapping, Sequence
 

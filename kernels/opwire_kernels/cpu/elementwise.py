@@ -22,6 +22,7 @@ from opwire_kernels.language import (
     repeat,
     tree_map,
     when,
+    where,
 )
 
 CHEAP = 40
@@ -54,13 +55,19 @@ def lanes_allowed(vectors: int, width: int) -> int:
 
 
 def arithmetic(
-    target: Target, formula: Formula, vectors: int, most_lanes: int, *stream_itemsizes: int
+    target: Target,
+    formula: Formula,
+    vectors: int,
+    most_lanes: int,
+    stacks: Sequence[int],
+    *stream_itemsizes: int,
 ) -> None:
     """Takes pointers to the inputs, the outputs and the faults; a row's width; and some jumps.
 
     The elements are seen as rows of that width. At the end of each row, an input's address moves
     on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input that
-    is uniform is read once for each row.
+    is uniform is read once for each row. The inputs that are `stacks` of such matrices each take
+    two more numbers: a matrix's height, and a further jump for its end.
 
     A turn of the loop takes so many `vectors`, but no more elements than `most_lanes`.
 
@@ -75,6 +82,7 @@ def arithmetic(
     origins = [stage.pointer() for _ in formula.inputs]
     targets = [stage.pointer() for _ in formula.outputs]
     faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
+    ends = {input: stage.numbers(2) for input in stacks}
     streams = [stage.pointer() for _ in stream_itemsizes]
     # A core fetches a cheap loop's inputs best when left alone, and with AVX-512 its outputs too.
     prefetches_outputs = not is_cheap or target.vector_bytes < CACHE_LINE
@@ -107,12 +115,22 @@ def arithmetic(
             with when(any_lane(fault), is_rare=True):
                 store(faults + index * WORD, constant(1, int64))
 
-    end, progress = stage.start + stage.count, Variable((stage.start, stage.start // width))
+    end, top = stage.start + stage.count, stage.start // width
+    progress = Variable((stage.start, top))
+    # For each stack: the row after the current matrix, and the origin with the jumps so far.
+    matrices = {
+        input: Variable(((top // height + 1) * height, origins[input] + top // height * jump))
+        for input, (height, jump) in ends.items()
+    }
     with repeat():
         first, row = progress.value
         break_if(first >= end)
         stop = minimum((row + 1) * width, end)
         progress.value = stop, row + 1
+        for input, (height, jump) in ends.items():
+            bottom, origin = now = matrices[input].value
+            matrices[input].value = where(row < bottom, now, (bottom + height, origin + jump))
+            origins[input] = matrices[input].value[1]
         sources = [
             load(each.dtype, origin + row * jump) if each.is_uniform else origin + row * jump
             for origin, jump, each in zip(origins, jumps, formula.inputs, strict=True)

@@ -119,7 +119,10 @@ def _add_loop(
 def _pick(
     target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool, has_short_rows: bool
 ) -> None:
-    """An index that is out of range is reported, and then counts as 0."""
+    """An index that is out of range is reported, and then counts as 0.
+
+    The tile is taken a row at a time. If it `has_short_rows`, it is taken in one go.
+    """
     stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
     picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
     fault, (length, pitch, run, row, step, rows) = stage.pointer(), stage.numbers(6)
@@ -156,9 +159,8 @@ def _pick(
     with repeat():
         done, column, line, plane = progress.value
         break_if(done >= stage.count)
-        origin, stop = plane + (column - done) * step, minimum(done + row - column, stage.count)
-        if has_short_rows:
-            stop = stage.count
+        origin = plane + (column - done) * step
+        stop = stage.count if has_short_rows else minimum(done + row - column, stage.count)
         line, plane = where(line + 1 < rows, (line + 1, plane), (zero, plane + length * pitch))
         progress.value = stop, zero, line, plane
         if has_runs:
@@ -181,6 +183,7 @@ def _pick(
                     prefetch_ahead(values + (stage.start + first) * size, count * size)
                 for at in (first + ahead for ahead in range(count)):
                     place = origin + at * step + index_at(at) * pitch
-                    if has_short_rows:  # This product is `(column + at) // row`, within a tile.
-                        place += ((column + at) * reciprocal >> 32) * (length * pitch)
+                    if has_short_rows:
+                        rows_passed = (column + at) * reciprocal >> 32  # `// row`, within a tile
+                        place += rows_passed * (length * pitch)
                     move(place, values + (stage.start + at) * size, None)

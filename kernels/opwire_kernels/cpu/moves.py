@@ -43,10 +43,13 @@ _LONG_RUN_BYTES = 2048
 _SHORT_STEPS = 2, 3, 4
 _SIDES = 16, 8, 4
 """The rows that may be transposed together."""
-_TALL_TILE, _SHORT_TILE = 32, 16 << 10
-"""The rows and the elements that a transposed tile wants at least."""
-_CACHED_BYTES, _LONGEST_TILE = 512 << 10, 1 << 19
-"""Past these bytes, it makes do with one square's rows. Past these elements, with fewer."""
+_TALL_TILE, _USUAL_TILE = 32, 16 << 10
+"""The rows and the elements that a transposed tile wants, if it then fits in `_CACHED_BYTES`."""
+_CACHED_BYTES = 512 << 10
+_LONGEST_TILE = 1 << 19
+"""The most elements of a transposed tile. Each of its temporaries takes that many."""
+_FEW_TILES = 4
+"""A large view is cut into at least this many, if it can be, for threads to share."""
 
 
 class _Block(NamedTuple):
@@ -90,10 +93,11 @@ def elements_to_transpose(access: Access, dtype: DType) -> int:
     if _mover(access, dtype, False) is not _squares:
         return 0
     width, side = access.axes[-1].length, _SIDES[0]
-    wanted = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize, _SHORT_TILE // width)
+    wanted = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize, _USUAL_TILE // width)
     cached = min(wanted, _CACHED_BYTES // (width * dtype.itemsize)) // side * side
-    fitting = (rows * width for rows in (cached, *_SIDES) if 0 < rows * width <= _LONGEST_TILE)
-    return next(fitting, _SHORT_TILE)
+    share = max(access.size // _FEW_TILES, _USUAL_TILE, _SIDES[-1] * width)
+    tiles = (rows * width for rows in (cached, *_SIDES))
+    return next((tile for tile in tiles if 0 < tile <= min(share, _LONGEST_TILE)), _USUAL_TILE)
 
 
 def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
@@ -106,9 +110,11 @@ def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
         return _every(columns.stride)
     if not writes and columns.length < _LONG_ROW <= rows.length and access.size >= FUSED_SIZE:
         if {rows.stride, columns.stride} == {0, 1}:
-            return _short_rows(columns.length, "rows" if columns.stride else "elements")
+            return _short_rows(columns.length, "same rows" if columns.stride else "same columns")
         if rows.stride == 1 and columns.length < _SIDES[-1]:
-            return _short_rows(columns.length, None)
+            return _short_rows(columns.length, "transposed")
+    if columns.stride == 1 and columns.length > 1 and not columns.shift:
+        return _runs
     is_square = min(rows.length, columns.length) >= _SIDES[-1] and dtype.itemsize <= WORD
     return _squares if is_square and rows.stride == 1 and not writes else _elements
 
@@ -232,24 +238,21 @@ def _every(step: int) -> _Mover:
 
 
 @cache
-def _short_rows(width: int, repeats: Literal["rows", "elements"] | None) -> _Mover:
-    """A mover that shuffles a few vectors into many short rows.
-
-    Either all "rows" are alike, or each row's "elements" are, or else each column is contiguous.
-    """
+def _short_rows(width: int, view: Literal["same rows", "same columns", "transposed"]) -> _Mover:
+    """A mover that shuffles a few vectors into many short rows, of a broadcast or a transpose."""
 
     def move(
         target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
     ) -> None:
         lanes = max(target.vector_bytes // dtype.itemsize, 2)
-        row_step, column_step = {"rows": (0, 1), "elements": (1, 0), None: (1, lanes)}[repeats]
+        row_step, column_step = {"same rows": (0, 1), "same columns": (1, 0)}.get(view, (1, lanes))
         picks = [n // width * row_step + n % width * column_step for n in range(lanes * width)]
         whole = where(columns == width, rows & -lanes, 0)
         for row in loop(0, whole, lanes):
-            if repeats:
-                line = load(dtype, source.at(row), width if repeats == "rows" else lanes)
-            else:
+            if view == "transposed":
                 line = join([load(dtype, source.at(row, k), lanes) for k in range(width)])
+            else:
+                line = load(dtype, source.at(row), lanes if row_step else width)
             for at in range(0, len(picks), lanes):
                 store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
         source, to = (side._replace(address=side.at(whole)) for side in (source, to))

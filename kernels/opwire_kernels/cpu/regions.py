@@ -148,6 +148,8 @@ class _Values:
     width: int
     """The width of the rows, at whose ends some inputs make `jumps`. See `arithmetic`."""
     jumps: defaultdict[int, int] = field(default_factory=partial(defaultdict, int))
+    stacks: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each input that is a stack of matrices: their height, and the jump at the end of one."""
     places: dict[int, Pointer] = field(default_factory=dict)
     temporaries: set[int] = field(default_factory=set)
     """The values in scratch memory that no later region reads."""
@@ -275,7 +277,10 @@ class _KernelBuilder:
             size, is_reduced = input.dtype.itemsize, value in formula.outputs
             values.places[value] = source.plus(access.offset * size)
             if value in matrices:
-                rows, columns = matrices[value]
+                *outer, rows, columns = matrices[value]
+                for stack in outer:
+                    jump = (stack.stride - rows.length * rows.stride) * size
+                    values.stacks[value] = rows.length, jump
                 values.jumps[value] = (rows.stride - width * columns.stride) * size
                 inputs[value] = input._replace(is_uniform=not columns.stride)
             elif not access.is_contiguous and (is_reduced or not input.is_uniform):
@@ -312,8 +317,11 @@ class _KernelBuilder:
                 self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
             pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
             numbers = [width, *map(values.jumps.__getitem__, part.reads)]
+            stacks = tuple(k for k, value in enumerate(part.reads) if value in values.stacks)
+            numbers += [number for k in stacks for number in values.stacks[part.reads[k]]]
             most_lanes = lanes_allowed(part.vectors, width)
-            tiles.add((arithmetic, part.formula, part.vectors, most_lanes), pointers, numbers)
+            spec = arithmetic, part.formula, part.vectors, most_lanes, stacks
+            tiles.add(spec, pointers, numbers)
             if part.guards:
                 faults = faults.plus(WORD * part.guards)
             self._work += region.size * part.cost
@@ -367,15 +375,15 @@ def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
         value: access
         for value, access in enumerate(region.accesses)
         if access
-        and len(access.axes) == 2
+        # Small regions share their kernels, so those serve no stacks and no uniform rows.
+        and len(access.axes) in (2, 3 if region.is_fused else 2)
         and value not in region.formula.outputs
-        and _may_go_by_rows(region, access.axes[1].length)
-        # An input that is uniform along rows would need kernels that small regions don't share.
-        and access.axes[1].stride in (1, 0 if region.is_fused else 1)
+        and _may_go_by_rows(region, access.axes[-1].length)
+        and access.axes[-1].stride in (1, 0 if region.is_fused else 1)
         and not any(axis.shift for axis in access.axes)
     }
-    width = max((access.axes[1].length for access in views.values()), default=region.size)
-    return width, {value: own.axes for value, own in views.items() if own.axes[1].length == width}
+    width = max((access.axes[-1].length for access in views.values()), default=region.size)
+    return width, {value: own.axes for value, own in views.items() if own.axes[-1].length == width}
 
 
 def _may_go_by_rows(region: Region, width: int) -> bool:

@@ -86,6 +86,47 @@ def test_a_sum_over_axes_that_lie_apart_is_one_sum(cpu, rng):
     assert cpu.run("sum", apart, axis=[0, 2]).tolist() == pytest.approx([0.5e308] * 2)
 
 
+@pytest.mark.parametrize("dtype", sampled(["float32", "int8", "float16", "complex64", "bool"], 2))
+def test_a_large_reduction_over_axes_that_lie_apart_loses_nothing_between_them(cpu, rng, dtype):
+    x = rng.integers(-100, 100, (9, 7, 1, 30, 41)).astype(dtype)
+    if x.dtype.kind in "fc":  # The sum of either part has more digits or range than the dtype.
+        x[0] = 2**24 - 1 if x.itemsize > 2 else 60_000
+        x[1] = -x[0]
+        x[0, :, :, 0, 0] -= 32
+    wide = x.astype(np.result_type(x, np.float64 if x.dtype.kind in "fc" else np.int64))
+    for axes in (0, 3, 4), (0, 2, 4), (0, 3):
+        got = cpu.run("sum", x, axis=list(axes))
+        np.testing.assert_array_equal(got, wide.sum(axes).astype(got.dtype))
+        if x.dtype.kind != "c":
+            assert_same_bits(cpu.run("max", x, axis=list(axes)), x.max(axes))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_a_reduction_over_axes_that_lie_apart_has_the_same_bits_fused_or_not(cpu, rng, op):
+    x = (rng.normal(size=(9, 7, 30, 41)) ** 15).astype(np.float32)
+    for first in {"op": "cast", "attrs": {"dtype": "float64"}}, {"op": "abs"}:
+        steps = [first | {"args": ["x"], "out": "y"}, step(op, "y", out="z", axis=[0, 2, 3])]
+        y = cpu.execute(steps[:1], {"x": x}, ["y"])["y"]
+        fused = cpu.execute(steps, {"x": x}, ["z"])["z"]
+        assert_same_bits(fused, cpu.run(op, y, axis=[0, 2, 3]))
+        np.testing.assert_allclose(fused, getattr(y.astype(float), op)((0, 2, 3)), rtol=1e-7)
+
+
+def test_operands_that_are_broadcast_along_any_axes_of_a_large_array(cpu, rng):
+    shape = 3, 7, 50, 67
+    x = rng.uniform(1, 2, (3, 8, 51, 67)).astype(np.float32)
+    for kept in product([False, True], repeat=4):
+        y = rng.uniform(1, 2, np.where(kept, shape, 1)).astype(np.float32)
+        steps = [
+            step("slice", "x", out="part", axes=[1, 2], starts=[1, 1], stops=[8, 51]),
+            step("divide", "part", "y", out="quotient"),
+            step("add", "quotient", "z", out="out"),
+        ]
+        z = y[:, :1] + np.zeros((1, 1, 50, 1), np.float32)
+        out = cpu.execute(steps, {"x": x, "y": y, "z": z}, ["out"])["out"]
+        assert_same_bits(out, x[:, 1:, 1:] / y + z)
+
+
 REDUCTIONS = [
     *product(["sum", "prod", "argmin"], ["float32", "bool", "int8", "float16", "float64"]),
     *[("mean", "complex64"), ("prod", "complex128"), ("max", "bfloat16")],

@@ -3,7 +3,8 @@
 A *line* is the elements that go into one result. It is cut into its `Reduce.parts`, and those into
 chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
 those. Within a chunk of a row, element `i` goes to accumulator `i % LANES` on every CPU. The
-columns of a narrow matrix are taken in that order too. Other columns have fewer: see `ways_of`.
+columns of a narrow matrix are taken in that order too, unless their op needs positions. Other
+columns have fewer accumulators: see `ways_of`.
 """
 
 from opwire_core.dtypes import DType, Kind

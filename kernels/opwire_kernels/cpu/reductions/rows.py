@@ -146,14 +146,19 @@ def side_by_side(target: Target, kind: Pass) -> None:
     memory_row, first_column, rows, columns = stage.rectangle(inner)
     matrix, first_row = memory_row // length, memory_row % length
     reducer, step, in_runs = io.reducer, LANES * inner, (rows & (-RUN * LANES)) * inner
-    # How far apart strips are in the matrix, how wide, and how far apart rows are in the planes.
-    gap, widest, pitch = where(inner <= NARROW, (PANEL, PANEL, inner), (inner, columns, PANEL))
+    has_short_rows = inner <= NARROW
+    gap = where(has_short_rows, PANEL, inner)  # from the start of one strip to that of the next
+    widest = where(has_short_rows, PANEL, columns)
+    pitch = where(has_short_rows, inner, PANEL)  # from one row's accumulators to the next's
 
     def run(starts: Sequence[Value], active: ActiveLanes | None = None) -> Accumulator:
         return io.run([io.read(start, LANES, active) for start in starts], starts)
 
     def vectors(strip: Value, is_open: Value) -> Iterator[tuple[Value, Variable[Accumulator]]]:
-        """The last overlaps the one before it, which is quicker than a mask."""
+        """Each vector's column and total, which starts empty unless earlier rows left it open.
+
+        The last overlaps the one before it, which is quicker than a mask.
+        """
         width = minimum(widest, step - strip * gap)
         for column in loop(0, width, LANES):
             total = Variable(io.empty, LANES)
@@ -187,7 +192,7 @@ def side_by_side(target: Target, kind: Pass) -> None:
 
     bottom, chunks = first_row + rows, (length + chunk_length - 1) // chunk_length
     with when((bottom == length) | (bottom % chunk_length == 0)):
-        for column in loop(0, columns, LANES):
+        for column in loop(0, columns, LANES):  # The lanes past the last column are not written.
             totals = [accumulators.load(k * pitch + column) for k in range(LANES)]
             halves = map(reducer.combine, totals[:SPILLED_LANES], totals[SPILLED_LANES:])
             folded, start = in_pairs(reducer.combine, list(halves)), minimum(column, widest - LANES)

@@ -42,7 +42,7 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1)
 
 
 def in_whole_runs(height: int) -> int:
-    """The rows of a narrow matrix that a tile must have, in place of so many."""
+    """Round down the rows of a narrow matrix's tile, to one or more runs for each accumulator."""
     return max(height // (RUN * LANES), 1) * RUN * LANES
 
 
