@@ -6,6 +6,7 @@ one tile of the result, whose sums are all in registers.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from opwire_core.dtypes import DType, Kind, int64
 from opwire_kernels.arithmetic.complexes import Element
@@ -38,7 +39,7 @@ NARROW_BYTES = 128
 SMALL_BYTES = 128 << 10
 """The most that the three matrices of a unit may take, for it to prefetch the next operands."""
 UNPACKED_BYTES = 32 << 10
-"""A panel of whole strips that spans no more than this is read where it lies."""
+"""A panel of whole vectors that spans no more than this is read where it lies."""
 _BAND = 16 * HEIGHT
 """How many rows of a column-major `x` are packed side by side."""
 _UNROLL = 4
@@ -73,6 +74,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                 columns = minimum(unit.columns - panel, unit.panel)
                 y = unit.y.from_(start, panel)
                 strip_at = _readable_strips(product, unit, y, depth, columns, width, lanes)
+                in_strips = (columns + (lanes - 1)) & -width  # those whose every vector is needed
 
                 for row, is_short in _rows_of_tiles(unit.rows):
                     with when(elements * size <= SMALL_BYTES):
@@ -80,7 +82,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                     # Rows past the end repeat the last row, and are not stored.
                     left = [row_of_x(minimum(row + at, unit.rows - 1)) for at in range(HEIGHT)]
                     following = [row_of_x(row + HEIGHT + at) for at in range(HEIGHT)]
-                    for column in loop(0, columns, width):
+                    for column in loop(0, in_strips, width):
                         # Each tile fetches a part of the rows of `x` that come next.
                         for each in following if product.x_is_row_major else ():
                             prefetch(each.at(0, column))
@@ -89,6 +91,12 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                         for needed, own in (~is_short, left), (is_short, left[:SHORT_HEIGHT]):
                             with when(needed):
                                 _tile(target, own, right, out, extent, start > 0, width)
+                    with when(in_strips < columns):
+                        right, out = strip_at(in_strips), unit.out.from_(row, panel + in_strips)
+                        rows = minimum(unit.rows - row, HEIGHT)
+                        rows = where(is_short, minimum(rows, SHORT_HEIGHT), rows)
+                        extent = rows, columns - in_strips, depth
+                        _narrow_tiles(target, left, right, out, extent, start > 0, width)
 
 
 def _readable_rows(
@@ -127,10 +135,10 @@ def _readable_strips(
     strip = Matrix(dtype, unit.scratch, width * size, size)
     column_bytes = (unit.step + _SLACK) * size
     if not (product.y_is_row_major and product.y is dtype):
-        pack = _pack_rows if product.y_is_row_major else pack_columns
+        pack = _pack_rows if product.y_is_row_major else partial(pack_columns, grain=lanes)
         pack(y, depth, columns, strip, column_bytes, width, lanes)
     else:
-        stays = (depth * y.row_step <= UNPACKED_BYTES) & ((columns & (width - 1)) == 0)
+        stays = (depth * y.row_step <= UNPACKED_BYTES) & ((columns & (lanes - 1)) == 0)
         with when(~stays):
             _pack_rows(y, depth, columns, strip, column_bytes, width, lanes)
         address, row_step, column_bytes = where(
@@ -203,6 +211,25 @@ def _tile(
                 write(row, is_whole=False)
 
 
+def _narrow_tiles(
+    target: Target,
+    x: Sequence[Matrix],
+    y: Matrix,
+    out: Matrix,
+    extent: tuple[Value, Value, Value],
+    adds: Value,
+    width: int,
+) -> None:
+    """As `_tile`, for a strip with vectors to spare: by half a tile, a quarter, or both."""
+    (rows, columns, depth), lanes = extent, lanes_for(target, out.dtype)
+    covered = (columns + (lanes - 1)) & -lanes
+    for part in (width >> k for k in range(1, (width // lanes).bit_length())):
+        with when((covered & part) != 0):
+            at = covered & (-2 * part)
+            own = y.from_(0, at), out.from_(0, at), (rows, columns - at, depth)
+            _tile(target, x, *own, adds, part)
+
+
 def sum_products(
     target: Target,
     rows: Sequence[Value],
@@ -262,11 +289,16 @@ def pack_columns(
     column_bytes: Value,
     width: int,
     lanes: int,
+    grain: int | None = None,
 ) -> None:
-    """As `_pack_rows`, for a column-major block. Columns past the end repeat the last one."""
+    """As `_pack_rows`, for a column-major block.
+
+    The last column is repeated, up to a multiple of `grain` or else to the end of its strip.
+    """
+    grain = grain or width
     dtype, side = strip.dtype, min(lanes, 8)
     source = source._replace(row_step=source.dtype.itemsize)
-    for column in loop(0, (columns + (width - 1)) & -width, side):
+    for column in loop(0, (columns + (grain - 1)) & -grain, side):
         starts = [source.at(0, minimum(column + at, columns - 1)) for at in range(side)]
         target = strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
         for k in loop(0, depth, side):

@@ -30,6 +30,8 @@ SHAPES = [
     (13, 21, 64),  # in these three, `y` is whole strips that need no packing
     (7, 9, 384),
     (9, gemm.DEPTH + 5, 32),
+    *((13, 21, columns) for columns in (17, 33, 48, 49, 80, 96, 100, 112)),  # a narrow last strip
+    (20, 2 * gemm.DEPTH + 5, 100),
 ]
 
 
