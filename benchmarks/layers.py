@@ -21,6 +21,10 @@ def softmax(library: Any, x: Any) -> Any:
     return library.nn.functional.softmax(x, -1)
 
 
+def log_softmax(library: Any, x: Any) -> Any:
+    return library.nn.functional.log_softmax(x, -1)
+
+
 def rms_norm(library: Any, x: Any, weight: Any) -> Any:
     return x * library.rsqrt((x * x).mean(-1, True) + 1e-6) * weight
 
@@ -97,6 +101,7 @@ def layer(
 def contests() -> Iterator[Contest]:
     x, weight = (SHAPE, -4, 4), (SHAPE[1:], 0.5, 2)
     yield layer("softmax", softmax, x)
+    yield layer("log-softmax", log_softmax, x)
     yield layer("RMSNorm", rms_norm, x, weight)
     yield layer("layer norm", layer_norm, x, weight, weight)
     yield layer("cross-entropy", cross_entropy, x, ("int64", SHAPE[:1], 0, SHAPE[1]), constants=1)

@@ -12,9 +12,15 @@ from opwire_core.errors import InvalidArgumentError
 
 def log_of_sum(difference: Tracer, power: Tracer, axes: Axes | None) -> Tracer:
     """`log(sum(power))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
+    return beyond_top(difference, power, axes)[1].op("log1p")
+
+
+def beyond_top(difference: Tracer, power: Tracer, axes: Axes | None) -> tuple[Tracer, Tracer]:
+    """The powers, but 0 for the greatest; and `sum(power) - 1`, with no small term lost."""
     is_top = (~difference).cast(power.dtype)
-    others = (power - is_top).op("sum", axis=axes, keepdim=True)
-    return (others + (is_top.op("sum", axis=axes, keepdim=True) - 1)).op("log1p")
+    lower = power - is_top
+    others, tops = (each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
+    return lower, others + (tops - 1)
 
 
 def difference_and_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:

@@ -72,13 +72,13 @@ _elementary = lru_cache(RECENT_KERNELS)(Formula.elementary)
 
 
 @lru_cache(RECENT_KERNELS)
-def _parts(formula: Formula, is_fused: bool) -> list[_Part]:
+def _parts(formula: Formula, is_fused: bool, is_large: bool) -> list[_Part]:
     subformulas = partition(formula, KERNEL_COST if is_fused else 0)
     last = {value: each for each in subformulas for value in each.reads}
     return [
         _Part(
             each.formula,
-            vectors_for(each.formula) if is_fused else 1,
+            vectors_for(each.formula) if is_large else 1,
             each.reads,
             each.makes,
             tuple(x for x in sorted(each.reads) if last[x] is each and x not in formula.outputs),
@@ -261,6 +261,10 @@ class _KernelBuilder:
             ]
         return kernel
 
+    def _fuses(self, region: Region) -> bool:
+        """Among fused rows even a small region gets a kernel, since it starts anew in each tile."""
+        return region.is_fused or self._rows is not None
+
     def _allocate(self, dtype: DType, size: int, *, is_output: bool = True) -> Pointer:
         self._work += size * dtype.itemsize
         return Pointer(self._kernel.allocate(dtype, size, is_output=is_output))
@@ -269,7 +273,7 @@ class _KernelBuilder:
         self, region: Region, sources: Sequence[Pointer], spent: Collection[Pointer]
     ) -> _Values:
         """Add a stage for each input that the arithmetic can't read where it lies."""
-        formula = region.formula if region.is_fused else _elementary(region.formula)
+        formula = region.formula if self._fuses(region) else _elementary(region.formula)
         width, matrices = _matrices(region)
         values, inputs = _Values(formula, width), list(formula.inputs)
         for value, (source, input) in enumerate(zip(sources, inputs, strict=True)):
@@ -299,7 +303,7 @@ class _KernelBuilder:
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
         width = values.width
         is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_VECTOR > 0
-        for part in _parts(formula, region.is_fused):
+        for part in _parts(formula, self._fuses(region), region.is_fused):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages
             # A stage loads before it stores, so its results can take these places, which are warm.
@@ -390,7 +394,10 @@ def _may_go_by_rows(region: Region, width: int) -> bool:
     """A row that ends within a turn of the loop needs a slow mask, which only a long one repays."""
     if width < LONG_ROW:
         return False
-    vectors = max((part.vectors for part in _parts(region.formula, region.is_fused)), default=1)
+    vectors = max(
+        (part.vectors for part in _parts(region.formula, region.is_fused, region.is_fused)),
+        default=1,
+    )
     turn = USUAL_LANES * vectors
     return not region.is_fused or width % turn == 0 or width >= MIN_RAGGED_TURNS * turn
 
@@ -409,7 +416,7 @@ def _tile(region: Region) -> int:
     if not region.is_fused:
         return TILE
     in_place = _matrices(region)[1]
-    stages = any(region.reductions) + len(_parts(region.formula, True))
+    stages = any(region.reductions) + len(_parts(region.formula, True, True))
     stages += sum(
         bool(access and not access.is_contiguous and not access.is_uniform)
         for value, access in enumerate(region.accesses)

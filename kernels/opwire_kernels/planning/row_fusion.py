@@ -7,6 +7,7 @@ such tasks pass over memory once.
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from itertools import zip_longest
 
 from opwire_core import pacing
 from opwire_core.graph import Node
@@ -62,6 +63,11 @@ class _Chain:
             and len(self.inputs) < MAX_INPUTS
             and all(self._is_local(node, access) for node, access in reads if node in self.made)
         )
+
+    def meets(self, call: TaskCall, following: TaskCall | None) -> bool:
+        """Whether a call's results meet the chain's in the next one, as a sum of seeds does."""
+        read = set(following.inputs if following else ())
+        return not read.isdisjoint(call.outputs) and any(node in self.made for node in read)
 
     def can_postpone(self, call: TaskCall) -> bool:
         """Whether it only reduces a value with one element for each row, as a mean loss does."""
@@ -128,12 +134,13 @@ def fuse_rows(
     done: list[TaskCall] = []
     chain: _Chain | None = None
 
-    for call in calls:
+    for call, following in zip_longest(calls, calls[1:]):
         pacing.check()
         if chain:
             is_related = any(node in chain.made for node in call.inputs)
             must_wait = not chain.awaited.isdisjoint(call.inputs)
-            if is_related and not must_wait and chain.takes(call):
+            belongs = is_related or chain.meets(call, following)
+            if belongs and not must_wait and chain.takes(call):
                 chain.add(call)
                 continue
             if _is_small(call.outputs) and not (is_related or must_wait or _chain_from(call)):

@@ -179,6 +179,24 @@ def test_gradients_at_the_ends_of_the_range(function, x, expected, dtype):
     assert_within(4, paddle.grad(function(x), x)[0], list(map(mpmath.mpf, expected)))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("x", "seed"),
+    [
+        ([0, -12, -14], [3, 2**-14, 0]),  # a softmax near 1, whose seed the sum must cancel
+        ([0, -9, -np.inf], [1, 0, -2]),
+        ([0.5] + [0] * 999, [1] * 999 + [300]),  # seeds whose sum is far larger than most
+        ([2] * 1000, [1] * 999 + [300]),
+    ],
+)
+def test_the_gradient_of_log_softmax_keeps_its_digits(x, seed, dtype):
+    powers = [exp(each) for each in x]
+    share = mpmath.fsum(seed) / mpmath.fsum(powers)
+    x = paddle.to_tensor(x, dtype, stop_gradient=False)
+    (got,) = paddle.grad(F.log_softmax(x), x, paddle.to_tensor(seed, dtype))
+    assert_within(12, got, [g - power * share for g, power in zip(seed, powers, strict=True)])
+
+
 @pytest.mark.parametrize(
     "function",
     [F.softplus, with_logits(0.25), F.softmax, F.log_softmax, F.normalize, lambda x: x.logsumexp()],
@@ -189,7 +207,7 @@ def test_second_derivatives_are_right_at_zeros_and_ties(function):
         total = (function(x) * paddle.to_tensor([1.0, 2.0, 4.0], "float64")).sum()
         return x, paddle.grad(total, x, create_graph=create_graph)[0]
 
-    at, way = np.array([[0.0, 1.0, 1.0]]), np.array([[1.0, -2.0, 0.5]])
+    at, way = np.array([[0.0, 1.0, 1.0], [0.0, 3.0, 1.0]]), np.array([[1.0, -2.0, 0.5]] * 2)
     x, first = slope(at, create_graph=True)
     ahead, behind = (slope(at + step * way)[1].numpy() for step in (1e-5, -1e-5))
     second = paddle.grad(first, x, paddle.to_tensor(way))[0].numpy()

@@ -25,6 +25,15 @@ SOFTMAX = [
     step("divide", "e", "total", out="y"),
     step("grad", "y", "x", "g", out="dx"),
 ]
+LOG_SOFTMAX = [  # Its gradient sums the seed, which nothing before it has read.
+    *SOFTMAX[:4],
+    step("log", "total", out="log_total"),
+    step("subtract", "shifted", "log_total", out="y"),
+    step("sum", "g", out="seeds", **ALONG_ROWS),
+    step("divide", "seeds", "total", out="share"),
+    step("multiply", "e", "share", out="spread"),
+    step("subtract", "g", "spread", out="dx"),
+]
 LAYER_NORM = [
     step("mean", "x", out="mean", **ALONG_ROWS),
     step("subtract", "x", "mean", out="centred"),
@@ -47,7 +56,9 @@ def kinds_of_task(*program):
     return [type(launch.task) for launch in fused.prepare(*program).executable.plan.launches]
 
 
-@pytest.mark.parametrize(("steps", "fetch"), [(SOFTMAX, "y dx"), (LAYER_NORM, "y dx dw")])
+@pytest.mark.parametrize(
+    ("steps", "fetch"), [(SOFTMAX, "y dx"), (LOG_SOFTMAX, "y dx"), (LAYER_NORM, "y dx dw")]
+)
 @pytest.mark.parametrize("shape", [(4, 1025, 17), (301, 300), (260, 2051)], ids=str)
 def test_forward_and_backward_are_one_task_with_the_same_bits(rng, steps, fetch, shape):
     program = steps, inputs_for(rng, shape), fetch.split()

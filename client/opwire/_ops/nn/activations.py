@@ -5,7 +5,7 @@ from typing import Literal
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import difference_and_exp, is_finite, log_of_sum
+from opwire._ops.stable import beyond_top, difference_and_exp, is_finite, log_of_sum
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -184,15 +184,42 @@ def log_softmax(
     >>> log_softmax(opwire.to_tensor([0.0, -1000.0])).tolist()
     [0.0, -1000.0]
     """
-    along = read_integer(axis, "log_softmax: axis")
-    return call(Composite(_log_softmax, (along, read_optional_dtype(dtype))), x)
+    parameters = read_integer(axis, "log_softmax: axis"), read_optional_dtype(dtype)
+    return call(Composite(_log_softmax, parameters, gradient=_log_softmax_gradient), x)
 
 
 def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
     if 0 in x.shape:
         return _softmax(axis, dtype, x)
     x = x.cast(dtype or x.dtype)
-    wide = x.widen()
-    # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
-    difference, power = difference_and_exp(wide, wide.op("max", axis=axis, keepdim=True))
+    difference, power = _below_top(axis, x.widen())
     return (difference - log_of_sum(difference, power, (axis,))).cast(x.inexact_dtype)
+
+
+def _below_top(axis: int, x: Tracer) -> tuple[Tracer, Tracer]:
+    return difference_and_exp(x, x.op("max", axis=axis, keepdim=True).detach())
+
+
+def _log_softmax_gradient(
+    axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer
+) -> Tracer:
+    """`seed - softmax * sum(seed)`, in a form that keeps its digits where the softmax is near 1."""
+
+    def summed(terms: Tracer) -> Tracer:
+        return terms.double().op("sum", axis=axis, keepdim=True)
+
+    if 0 in x.shape:
+        return seed.cast(x.dtype)
+    difference, power = _below_top(axis, x.cast(dtype or x.dtype).widen())
+    lower, excess = beyond_top(difference, power, (axis,))
+    is_top, seed, excess = ~difference, seed.widen(), excess.double()
+    # The seeds' sum, as a part that can cancel the greatest element's seed exactly, and the rest.
+    if seed.dtype is dtypes.float64:
+        main, rest = summed(where(is_top, seed, False)), summed(where(is_top, False, seed))
+    else:
+        main = summed(seed).cast(seed.dtype)
+        rest = summed(seed) - main
+    share, is_peaked = ((main + rest) / (excess + 1)).cast(seed.dtype), excess < 1
+    returned = where(is_peaked, (main * excess - rest) / (excess + 1), False).cast(seed.dtype)
+    at_top = (seed - where(is_peaked, main, share)) + returned
+    return (where(is_top, at_top, seed) - lower * share).cast(x.dtype)
