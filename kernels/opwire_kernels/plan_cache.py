@@ -327,11 +327,11 @@ def _weigh(plan: Plan) -> int:
     return 2560 + sum(map(_weigh_task, tasks)) + 512 * slots + 256 * plan.operations
 
 
-def _weigh_task(task: Task) -> int:
+def _weigh_task(task: Task, is_in_rows: bool = False) -> int:
     if isinstance(task, Rows):
-        return sum(_weigh_task(stage.task) for stage in task.stages)
+        return sum(_weigh_task(stage.task, is_in_rows=True) for stage in task.stages)
     if not isinstance(task, Region):
         return 4096 * (len(task.moves) if isinstance(task, Copy) else 2)
     inputs, instructions, outputs = task.formula
-    own = sum(task.is_fused or sum(each.parameters) > 1 for each in instructions)
+    own = sum(is_in_rows or task.is_fused or sum(each.parameters) > 1 for each in instructions)
     return 1536 * (1 + len(inputs) + len(instructions) + len(outputs)) + _CODE_BYTES * own

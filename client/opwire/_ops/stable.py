@@ -12,15 +12,15 @@ from opwire_core.errors import InvalidArgumentError
 
 def log_of_sum(difference: Tracer, power: Tracer, axes: Axes | None) -> Tracer:
     """`log(sum(power))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
-    return beyond_top(difference, power, axes)[1].op("log1p")
+    _, lower_sum, tops = beside_top(difference, power, axes)
+    return (lower_sum + (tops - 1)).op("log1p")
 
 
-def beyond_top(difference: Tracer, power: Tracer, axes: Axes | None) -> tuple[Tracer, Tracer]:
-    """The powers, but 0 for the greatest; and `sum(power) - 1`, with no small term lost."""
+def beside_top(difference: Tracer, power: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
+    """The powers, but 0 for the greatest; the sum of those; and how many are the greatest."""
     is_top = (~difference).cast(power.dtype)
     lower = power - is_top
-    others, tops = (each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
-    return lower, others + (tops - 1)
+    return lower, *(each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
 
 
 def difference_and_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:

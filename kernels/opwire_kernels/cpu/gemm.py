@@ -74,7 +74,8 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                 columns = minimum(unit.columns - panel, unit.panel)
                 y = unit.y.from_(start, panel)
                 strip_at = _readable_strips(product, unit, y, depth, columns, width, lanes)
-                in_strips = (columns + (lanes - 1)) & -width  # those whose every vector is needed
+                # The columns up to here take whole tiles, and any after that narrower ones.
+                in_strips = (columns + (lanes - 1)) & -width
 
                 for row, is_short in _rows_of_tiles(unit.rows):
                     with when(elements * size <= SMALL_BYTES):

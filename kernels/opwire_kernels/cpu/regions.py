@@ -72,8 +72,9 @@ _elementary = lru_cache(RECENT_KERNELS)(Formula.elementary)
 
 
 @lru_cache(RECENT_KERNELS)
-def _parts(formula: Formula, is_fused: bool, is_large: bool) -> list[_Part]:
-    subformulas = partition(formula, KERNEL_COST if is_fused else 0)
+def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_Part]:
+    """A large region has its own kernel. So has a small one in rows, as it starts in each tile."""
+    subformulas = partition(formula, KERNEL_COST if is_large or is_in_rows else 0)
     last = {value: each for each in subformulas for value in each.reads}
     return [
         _Part(
@@ -261,10 +262,6 @@ class _KernelBuilder:
             ]
         return kernel
 
-    def _fuses(self, region: Region) -> bool:
-        """Among fused rows even a small region gets a kernel, since it starts anew in each tile."""
-        return region.is_fused or self._rows is not None
-
     def _allocate(self, dtype: DType, size: int, *, is_output: bool = True) -> Pointer:
         self._work += size * dtype.itemsize
         return Pointer(self._kernel.allocate(dtype, size, is_output=is_output))
@@ -273,7 +270,7 @@ class _KernelBuilder:
         self, region: Region, sources: Sequence[Pointer], spent: Collection[Pointer]
     ) -> _Values:
         """Add a stage for each input that the arithmetic can't read where it lies."""
-        formula = region.formula if self._fuses(region) else _elementary(region.formula)
+        formula = region.formula if region.is_fused or self._rows else _elementary(region.formula)
         width, matrices = _matrices(region)
         values, inputs = _Values(formula, width), list(formula.inputs)
         for value, (source, input) in enumerate(zip(sources, inputs, strict=True)):
@@ -303,7 +300,7 @@ class _KernelBuilder:
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
         width = values.width
         is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_VECTOR > 0
-        for part in _parts(formula, self._fuses(region), region.is_fused):
+        for part in _parts(formula, region.is_fused, bool(self._rows)):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages
             # A stage loads before it stores, so its results can take these places, which are warm.
@@ -375,15 +372,16 @@ def _division_by_zero(guard: Guard, fault: int) -> Exception:
 
 def _matrices(region: Region) -> tuple[int, dict[int, tuple[Axis, ...]]]:
     """A width of row, and the inputs that the arithmetic can read in place as rows that wide."""
+    # Most small regions share their kernels, which serve no stacks and no uniform rows.
+    ranks, steps = ((2, 3), (0, 1)) if region.is_fused else ((2,), (1,))
     views = {
         value: access
         for value, access in enumerate(region.accesses)
         if access
-        # Small regions share their kernels, so those serve no stacks and no uniform rows.
-        and len(access.axes) in (2, 3 if region.is_fused else 2)
+        and len(access.axes) in ranks
         and value not in region.formula.outputs
         and _may_go_by_rows(region, access.axes[-1].length)
-        and access.axes[-1].stride in (1, 0 if region.is_fused else 1)
+        and access.axes[-1].stride in steps
         and not any(axis.shift for axis in access.axes)
     }
     width = max((access.axes[-1].length for access in views.values()), default=region.size)
@@ -395,7 +393,7 @@ def _may_go_by_rows(region: Region, width: int) -> bool:
     if width < LONG_ROW:
         return False
     vectors = max(
-        (part.vectors for part in _parts(region.formula, region.is_fused, region.is_fused)),
+        (part.vectors for part in _parts(region.formula, region.is_fused)),
         default=1,
     )
     turn = USUAL_LANES * vectors
@@ -416,7 +414,7 @@ def _tile(region: Region) -> int:
     if not region.is_fused:
         return TILE
     in_place = _matrices(region)[1]
-    stages = any(region.reductions) + len(_parts(region.formula, True, True))
+    stages = any(region.reductions) + len(_parts(region.formula, is_large=True))
     stages += sum(
         bool(access and not access.is_contiguous and not access.is_uniform)
         for value, access in enumerate(region.accesses)

@@ -65,9 +65,17 @@ class _Chain:
         )
 
     def meets(self, call: TaskCall, following: TaskCall | None) -> bool:
-        """Whether a call's results meet the chain's in the next one, as a sum of seeds does."""
+        """Whether a call reduces rows of another tensor, which the next combines with the chain's.
+
+        The gradient of a log-softmax has such a call: the sum of the gradient in its result.
+        """
         read = set(following.inputs if following else ())
-        return not read.isdisjoint(call.outputs) and any(node in self.made for node in read)
+        return (
+            isinstance(call.task, Region)
+            and all(each and each.layout.outer == self.rows for each in call.task.reductions)
+            and not read.isdisjoint(call.outputs)
+            and any(node in self.made for node in read)
+        )
 
     def can_postpone(self, call: TaskCall) -> bool:
         """Whether it only reduces a value with one element for each row, as a mean loss does."""

@@ -1,27 +1,23 @@
 """Rewrites of a graph that save work and change no bit of any result."""
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
 from opwire_core import dtypes
-from opwire_core.dtypes import DType, Kind
-from opwire_core.graph import Node, Op, Shape, ancestors, scalar
-from opwire_core.ops.along_axes import Ordering
+from opwire_core.dtypes import Kind
+from opwire_core.graph import Node, Op, ancestors, scalar
 from opwire_core.ops.arithmetic import conj, multiply
 from opwire_core.ops.elementwise import Elementwise, cast, full
 from opwire_core.ops.matrices import matmul
 from opwire_core.ops.signs import abs_, sign
 from opwire_core.ops.slices import put_slice, transpose
-from opwire_core.ops.sums import Reduction, mean, sum_, sum_of_widened
-from opwire_kernels.planning import lowering_rules, views, window_rules
+from opwire_core.ops.sums import Reduction, mean, sum_
+from opwire_kernels.planning import lowering_rules, reduction_rules, views, window_rules
 from opwire_kernels.planning.half_products import HalfProducts
 from opwire_kernels.planning.memory_orders import MemoryOrders
 from opwire_kernels.planning.padded_sums import PaddedSums
-from opwire_kernels.planning.views import storage
 from opwire_kernels.plans import Order, Supports
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul, Reduce
+from opwire_kernels.tasks import Matmul
 
 
 class Empty(Op):
@@ -31,11 +27,6 @@ class Empty(Op):
 
 
 empty = Empty()
-# These decide the last bits of sums.
-MIN_PARTED_LINE, MIN_PART = 1 << 16, 128
-"""The least length at which a line is reduced in parts, and that of a row which is one."""
-MIN_FIRST_LINE = 16
-"""The fewest elements in the axes after a gap, for those to be reduced first."""
 _RULES = lowering_rules.RULES | window_rules.RULES
 
 
@@ -138,74 +129,9 @@ def _rewrite_reduction(node: Node, op: Reduction) -> Node:
     (x,) = node.args
     if x.op is empty:
         return full(op.of_nothing, *node.type)
-    reduced = [axis for axis in node.attrs if x.shape[axis] > 1]
-    if not reduced and op in (sum_, mean):
+    if op in (sum_, mean) and x.size == node.size:
         return _copy(x, node)
-    if op in (sum_, mean) and _is_cast_from_float32(x):  # These add float32 in float64 anyway.
-        x = x.args[0]
-    is_exact = isinstance(op, Ordering) or not (x.dtype.inexact or node.dtype.inexact)
-    if is_exact and (order := views.order_in_memory(x)):  # Any order gives the same result.
-        axes = sorted(map(order.index, node.attrs))
-        turned = op.over(views.permuted(x, order), axes, node.dtype)
-        return views.unpermuted(_rewrite_reduction(turned, op), order)
-    if (is_exact or _is_sum_of_narrow_floats(node)) and (axes := _after_gap(x.shape, reduced)):
-        first = _rewrite(_over(node, x, axes, node.dtype if is_exact else dtypes.widest(x.dtype)))
-        return _rewrite(_over(node, first, reduced[: -len(axes)], node.dtype))
-    # The axes that are reduced move up to the last of them, and so become one.
-    last = max(reduced, default=-1)
-    outer = [axis for axis in range(last) if axis not in reduced]
-    groups = outer, reduced, range(last + 1, len(x.shape))
-    layout = AxisLayout(*(math.prod(x.shape[axis] for axis in group) for group in groups))
-    task = Reduce(op.name, layout, node.dtype)
-    if len(reduced) > 1 and not is_exact:
-        task = _in_parts(task, x.shape[last], is_matrix=len(reduced) == 2)
-    x = views.permuted(x, [axis for group in groups for axis in group])
-    return Node(op, (storage(x) if views.is_dense(x) else x,), task, node.dtype, node.shape)
-
-
-def _over(node: Node, x: Node, axes: Sequence[int], dtype: DType) -> Node:
-    """The same reduction as the node's, of other axes."""
-    assert isinstance(node.op, Reduction)
-    other = node.op.over(x, axes, dtype)
-    other.step = node.step
-    return other
-
-
-def _is_sum_of_narrow_floats(node: Node) -> bool:
-    """Whether its partial results lose nothing, and can't overflow, if they are kept in float64."""
-    dtype = node.args[0].dtype
-    is_narrow = dtype.inexact and dtype is not dtypes.widest(dtype)
-    return node.op is sum_of_widened or (node.op in (sum_, mean) and is_narrow)
-
-
-def _after_gap(shape: Shape, reduced: Sequence[int]) -> list[int]:
-    """If the axes lie apart: those after the last gap, to be reduced first, where they lie."""
-    kept = [axis for axis, length in enumerate(shape) if length > 1 and axis not in reduced]
-    gap = max((axis for axis in kept if reduced and reduced[0] < axis < reduced[-1]), default=None)
-    if gap is None or math.prod(shape) < FUSED_SIZE:
-        return []
-    axes = [axis for axis in reduced if axis > gap]
-    return axes if math.prod(shape[axis] for axis in axes) >= MIN_FIRST_LINE else []
-
-
-def _in_parts(task: Reduce, last_axis: int, is_matrix: bool) -> Reduce:
-    """A long line of several axes is reduced by rows first, and a narrow matrix by columns.
-
-    Unlike the flat order, those can be followed quickly in a transposed operand too. Only a lone
-    line goes by columns, since fused rows need each line's parts to follow each other.
-    """
-    outer, length, inner = task.layout
-    if inner > 1 or length < MIN_PARTED_LINE:
-        return task
-    if last_axis >= MIN_PART:
-        return replace(task, parts=length // last_axis)
-    by_columns = replace(task, parts=last_axis, is_interleaved=True)
-    return by_columns if is_matrix and outer == 1 and by_columns.layout_of_parts.is_narrow else task
-
-
-def _is_cast_from_float32(x: Node) -> bool:
-    is_double = x.op is cast and x.dtype is dtypes.float64
-    return is_double and x.args[0].type == (dtypes.float32, x.shape)
+    return reduction_rules.lowered(node, op, _rewrite)
 
 
 def _rewrite_elementwise(node: Node) -> Node:

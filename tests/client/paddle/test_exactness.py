@@ -194,7 +194,29 @@ def test_the_gradient_of_log_softmax_keeps_its_digits(x, seed, dtype):
     share = mpmath.fsum(seed) / mpmath.fsum(powers)
     x = paddle.to_tensor(x, dtype, stop_gradient=False)
     (got,) = paddle.grad(F.log_softmax(x), x, paddle.to_tensor(seed, dtype))
-    assert_within(12, got, [g - power * share for g, power in zip(seed, powers, strict=True)])
+    assert_within(8, got, [g - power * share for g, power in zip(seed, powers, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "seed", "first"),
+    [
+        ("float32", [0, 0, -20], [1, 1, 0], exp(-20) / 2),
+        ("float64", [0, 0, -40], [1, 1, 0], exp(-40) / 2),
+        ("float32", [0, -80, -80], [1e30, 1, 1], 2e30 * exp(-80) - 2),
+        ("float64", [0, -0.1], [1.5e308, -1.5e308], 1.5e308),
+    ],
+)
+def test_the_gradient_of_log_softmax_at_ties_and_for_huge_seeds(dtype, x, seed, first):
+    x = paddle.to_tensor(x, dtype, stop_gradient=False)
+    (got,) = paddle.grad(F.log_softmax(x), x, paddle.to_tensor(seed, dtype))
+    assert_within(4, got[:1], [mpmath.mpf(first)])
+
+
+@pytest.mark.parametrize("function", [F.softmax, F.log_softmax])
+def test_no_gradient_passes_a_softmax_that_casts_to_integers(function):
+    x = paddle.to_tensor([0, 1.5, 2], stop_gradient=False)
+    (got,) = paddle.grad(function(x, dtype="int32"), x, paddle.to_tensor([1.0, 2.0, 3.0]))
+    assert got.tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,12 @@ def test_a_reduction_over_axes_that_lie_apart_has_the_same_bits_fused_or_not(cpu
         np.testing.assert_allclose(fused, getattr(y.astype(float), op)((0, 2, 3)), rtol=1e-7)
 
 
+def test_a_mean_over_axes_that_lie_apart_is_divided_once(cpu):
+    x = np.zeros((3, 20, 30, 41), np.float32)
+    x[:, :, 0, 0] = [[1], [4], [-5]]
+    assert not cpu.run("mean", x, axis=[0, 2, 3]).any()
+
+
 def test_operands_that_are_broadcast_along_any_axes_of_a_large_array(cpu, rng):
     shape = 3, 7, 50, 67
     x = rng.uniform(1, 2, (3, 8, 51, 67)).astype(np.float32)

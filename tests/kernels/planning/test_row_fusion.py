@@ -84,6 +84,11 @@ def test_the_mean_of_a_loss_waits_so_that_its_gradient_joins_the_task(rng):
     assert_same_bits(fused.execute(*program), unfused.execute(*program))
 
 
+def test_work_on_a_row_of_weights_goes_before_the_task(rng):
+    steps = [*SOFTMAX[:5], step("exp", "w", out="scale"), step("multiply", "y", "scale", out="z")]
+    assert kinds_of_task(steps, inputs_for(rng, (256, 1024)), ["z"]) == [Region, Rows]
+
+
 def test_a_value_that_is_read_across_rows_ends_the_task(rng):
     steps = [*SOFTMAX[:4], step("roll", "total", out="other", shifts=1, axis=0)]
     program = [*steps, step("divide", "e", "other", out="y")], inputs_for(rng, (300, 300)), ["y"]

@@ -1,11 +1,12 @@
 """Activation functions. `sigmoid` and `tanh` are in `elementary`."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import beyond_top, difference_and_exp, is_finite, log_of_sum
+from opwire._ops.stable import beside_top, difference_and_exp, is_finite, log_of_sum
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -155,8 +156,20 @@ def softmax(
     >>> softmax(opwire.to_tensor([1000.0, 1000.0, -1000.0])).tolist()
     [0.5, 0.5, 0.0]
     """
-    parameters = read_integer(axis, "softmax: axis"), read_optional_dtype(dtype)
-    return write_out(call(Composite(_softmax, parameters, gradient=_softmax_gradient), x), out)
+    composite = _along(_softmax, _softmax_gradient, read_integer(axis, "softmax: axis"), dtype)
+    return write_out(call(composite, x), out)
+
+
+def _along(
+    function: Callable[..., Tracer],
+    gradient: Callable[..., Tracer],
+    axis: int,
+    dtype: DTypeLike | None,
+) -> Composite:
+    """A softmax that casts first. No gradient passes a cast to integers, as autodiff finds."""
+    cast = read_optional_dtype(dtype)
+    passes = cast is None or cast.inexact
+    return Composite(function, (axis, cast), gradient=gradient if passes else None)
 
 
 def _softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
@@ -184,8 +197,8 @@ def log_softmax(
     >>> log_softmax(opwire.to_tensor([0.0, -1000.0])).tolist()
     [0.0, -1000.0]
     """
-    parameters = read_integer(axis, "log_softmax: axis"), read_optional_dtype(dtype)
-    return call(Composite(_log_softmax, parameters, gradient=_log_softmax_gradient), x)
+    along = read_integer(axis, "log_softmax: axis")
+    return call(_along(_log_softmax, _log_softmax_gradient, along, dtype), x)
 
 
 def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
@@ -203,23 +216,22 @@ def _below_top(axis: int, x: Tracer) -> tuple[Tracer, Tracer]:
 def _log_softmax_gradient(
     axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer
 ) -> Tracer:
-    """`seed - softmax * sum(seed)`, in a form that keeps its digits where the softmax is near 1."""
+    """`seed - softmax * sum(seed)`. Those two may all but cancel at the greatest elements.
 
-    def summed(terms: Tracer) -> Tracer:
-        return terms.double().op("sum", axis=axis, keepdim=True)
-
+    So there the mean of their own seeds is first taken from both, which leaves only small terms.
+    """
     if 0 in x.shape:
         return seed.cast(x.dtype)
     difference, power = _below_top(axis, x.cast(dtype or x.dtype).widen())
-    lower, excess = beyond_top(difference, power, (axis,))
-    is_top, seed, excess = ~difference, seed.widen(), excess.double()
-    # The seeds' sum, as a part that can cancel the greatest element's seed exactly, and the rest.
-    if seed.dtype is dtypes.float64:
-        main, rest = summed(where(is_top, seed, False)), summed(where(is_top, False, seed))
-    else:
-        main = summed(seed).cast(seed.dtype)
-        rest = summed(seed) - main
-    share, is_peaked = ((main + rest) / (excess + 1)).cast(seed.dtype), excess < 1
-    returned = where(is_peaked, (main * excess - rest) / (excess + 1), False).cast(seed.dtype)
-    at_top = (seed - where(is_peaked, main, share)) + returned
+    lower, lower_sum, tops = beside_top(difference, power, (axis,))
+    is_top, seed = ~difference, seed.widen()
+    top_seeds, lower_seeds = (
+        where(applies, seed, False).double().op("sum", axis=axis, keepdim=True)
+        for applies in (is_top, ~is_top)
+    )
+    total, mean = lower_sum.double() + tops, top_seeds / tops
+    share = (top_seeds / total + lower_seeds / total).cast(seed.dtype)
+    rounded = mean.cast(seed.dtype)
+    small = (rounded - mean) + (mean * (lower_sum / total) - lower_seeds / total)
+    at_top = (seed - rounded) + small.cast(seed.dtype)
     return (where(is_top, at_top, seed) - lower * share).cast(x.dtype)
