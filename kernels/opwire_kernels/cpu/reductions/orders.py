@@ -10,7 +10,7 @@ columns have fewer accumulators: see `ways_of`.
 from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.along_axes import argmax, argmin, prod
 from opwire_core.ops.sums import mean, sum_
-from opwire_kernels.tasks import AxisLayout
+from opwire_kernels.tasks import TALL, AxisLayout
 
 LANES = 16
 CHUNK = 1024
@@ -28,7 +28,7 @@ def chunk_length(layout: AxisLayout) -> int:
         return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= _NARROW_CHUNK)
     if layout.inner == 1:
         return CHUNK
-    band = max(BAND, 4 * CHUNK // layout.inner)
+    band = max(BAND if layout.length < TALL else 2 * BAND, 4 * CHUNK // layout.inner)
     return 2 * band if layout.length < 2 * band else band  # Two chunks aren't worth a second pass.
 
 

@@ -1,6 +1,6 @@
 """The kernels that reduce lines in the order of rows: contiguous ones, and ones side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from opwire_core.dtypes import int64
@@ -15,6 +15,7 @@ from opwire_kernels.cpu.vectors import (
     active_mask,
     lane_numbers,
     load,
+    prefetch_ahead,
     reload,
     shuffle,
     spill,
@@ -133,7 +134,7 @@ def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
 
 
 def side_by_side(target: Target, kind: Pass) -> None:
-    """The lines are a matrix's columns. A tile starts at a whole run, and stays in one chunk.
+    """A first pass, down a matrix's columns. A tile starts at a whole run, and stays in one chunk.
 
     Each element of the first `LANES` rows starts an accumulator. Those rows are cut into *strips*,
     and the tile is read a strip at a time, from top to bottom. A strip is the tile's part of one
@@ -146,13 +147,13 @@ def side_by_side(target: Target, kind: Pass) -> None:
     memory_row, first_column, rows, columns = stage.rectangle(inner)
     matrix, first_row = memory_row // length, memory_row % length
     reducer, step, in_runs = io.reducer, LANES * inner, (rows & (-RUN * LANES)) * inner
-    has_short_rows = inner <= NARROW
+    has_short_rows, size = inner <= NARROW, kind.source.itemsize
     gap = where(has_short_rows, PANEL, inner)  # from the start of one strip to that of the next
     widest = where(has_short_rows, PANEL, columns)
     pitch = where(has_short_rows, inner, PANEL)  # from one row's accumulators to the next's
 
-    def run(starts: Sequence[Value], active: ActiveLanes | None = None) -> Accumulator:
-        return io.run([io.read(start, LANES, active) for start in starts], starts)
+    def single(start: Value, active: ActiveLanes | None = None) -> Accumulator:
+        return io.run([io.read(start, LANES, active)], [start])
 
     def vectors(strip: Value, is_open: Value) -> Iterator[tuple[Value, Variable[Accumulator]]]:
         """Each vector's column and total, which starts empty unless earlier rows left it open.
@@ -173,20 +174,23 @@ def side_by_side(target: Target, kind: Pass) -> None:
         following = where(top + gap < step, top + gap, rows * inner)
         for at in loop(top, in_runs, RUN * step):
             ahead = where(at + RUN * step < in_runs, maximum(RUN * step, _LEAD), following - at)
+            # With these worked out beforehand, the loop has one index for them all.
+            sources = [io.address(at + k * step) for k in range(RUN)]
+            later = [io.address(at + k * step + ahead) for k in range(RUN)]
             for column, total in vectors(strip, was_open | (at > top)):
-                starts = [at + k * step + column for k in range(RUN)]
-                for start in starts:
-                    io.prefetch(start + ahead, LANES)
-                total.value = reducer.combine(total.value, run(starts))
+                for address in later:
+                    prefetch_ahead(address + column * size, LANES * size, ahead=0)
+                items = [load(kind.source, each + column * size, LANES) for each in sources]
+                total.value = reducer.combine(total.value, io.run(items, [at] * RUN))
         with when(in_runs < stage.count):
             for column, total in vectors(strip, was_open | (in_runs > 0)):
                 for start in loop(in_runs + top + column, stage.count, step):
                     io.prefetch(start + gap, LANES)
                     ragged = ActiveLanes(0, stage.count - start, is_partial=True)
                     with when(ragged.high >= LANES):
-                        total.value = reducer.extend(total.value, run([start]))
+                        total.value = reducer.extend(total.value, single(start))
                     with when(ragged.high < LANES):
-                        last = where(active_mask(ragged, LANES), run([start], ragged), io.empty)
+                        last = where(active_mask(ragged, LANES), single(start, ragged), io.empty)
                         total.value = reducer.extend(total.value, last)
                 total.value = reducer.settle(total.value)
 

@@ -24,7 +24,7 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1)
     """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`.
 
     A loop that `only_reduces` has no other stage, so its tiles need not be contiguous. If its
-    columns have several `ways`, a tile is a whole chunk, so that each accumulator gets many rows.
+    columns have several `ways`, a tile is that much taller, so that each gets as many rows.
     """
     (outer, length, inner), band = layout, chunk_length(layout)
     if layout.is_narrow:
@@ -35,7 +35,7 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1)
     if inner == 1:
         return Tiling(outer, length, 1, tile, 1, tile)
     if only_reduces and (ways > 1 or inner > _PANEL or _is_streamed(layout)):
-        height = band if ways > 1 else RUN if _is_streamed(layout) else _PANEL_ROWS
+        height = RUN if ways == 1 and _is_streamed(layout) else ways * _PANEL_ROWS
         return Tiling(outer, length, inner, band, min(inner, _PANEL), height * inner)
     height = max(tile // inner, 1)
     return Tiling(outer, length, inner, band, min(inner, tile), height * inner)
