@@ -12,6 +12,7 @@ from opwire_core.dtypes import Number
 N = TypeVar("N", bound=Node)
 
 args_of, by_serial = attrgetter("args"), attrgetter("serial")
+is_variable = attrgetter("type.is_variable")
 
 
 def toposort(
@@ -38,7 +39,7 @@ def toposort(
 
 def variables(roots: Iterable[LazyValue | Number]) -> list[LazyValue]:
     """The values behind the roots that depend on a placeholder, in topological order."""
-    return toposort(roots, args_of, attrgetter("type.is_variable"))
+    return toposort(roots, args_of, is_variable)
 
 
 def substitute(

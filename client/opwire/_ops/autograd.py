@@ -71,9 +71,8 @@ def grad(
     starts = _handles(inputs, "inputs")
     if not ends or not starts:
         raise InvalidArgumentError("grad: give at least one output and one input")
-    blocked = set()
-    if no_grad_vars is not None:
-        blocked = {handle.grad_fn for handle in _handles(no_grad_vars, "no_grad_vars")}
+    constants = [] if no_grad_vars is None else _handles(no_grad_vars, "no_grad_vars")
+    blocked = {handle.grad_fn for handle in constants}
     found = backward.gradients(ends, seeds, starts, blocked, create_graph)
     if None in found and not allow_unused:
         index = found.index(None)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from operator import attrgetter
 
 from opwire._captures import TRACING_FOR
 from opwire._graph.on_host import check_indices
 from opwire._graph.static_graph import BUILDING, bind
 from opwire._graph.tape import Handle
-from opwire._graph.traversal import toposort
+from opwire._graph.traversal import is_variable, toposort
 from opwire._graph.values import LazyValue, next_serial, this_thread
 from opwire._residency.connection import HASHES_UPLOADS, copy_out
 from opwire._residency.hand_over import FOR_CALLER, may_hand_over
@@ -23,7 +22,6 @@ MAX_PENDING_OPS = 1 << 17
 MAX_PENDING_UPLOADS = 64 << 20
 """The most bytes of data that pending work may keep alive after their tensors are gone."""
 
-_is_variable = attrgetter("type.is_variable")
 _BAD_DATA = DivisionByZeroError, IndexOutOfRangeError
 _MAX_FAULTS = 8
 """The most ops that one failed read looks for. Each search takes a few requests."""
@@ -34,7 +32,7 @@ def read(values: Sequence[LazyValue]) -> list[Array]:
 
     If an op fails on its data, the writes in place that depend on it are undone.
     """
-    if any(map(_is_variable, values)):
+    if any(map(is_variable, values)):
         values = bind(values)
     had_data = all(value.array is not None for value in values)
     try:

@@ -107,9 +107,8 @@ def _add_loop(
     row, step = (plane, 0) if inner == run else (inner // run, run * size)
     numbers = [length, inner * size, run, row, step, plane // row]
     pointers = [indexed, indices, values, Pointer(FAULTS)]
-    tiles.add(
-        (_pick, kind, run > 1, inner == 1, inner == 1 and row < _SHORT_ROW), pointers, numbers
-    )
+    has_short_rows = inner == 1 and row < _SHORT_ROW
+    tiles.add((_pick, kind, run > 1, inner == 1, has_short_rows), pointers, numbers)
     work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
     if not picks.is_checked:

@@ -392,10 +392,7 @@ def _may_go_by_rows(region: Region, width: int) -> bool:
     """A row that ends within a turn of the loop needs a slow mask, which only a long one repays."""
     if width < LONG_ROW:
         return False
-    vectors = max(
-        (part.vectors for part in _parts(region.formula, region.is_fused)),
-        default=1,
-    )
+    vectors = max((part.vectors for part in _parts(region.formula, region.is_fused)), default=1)
     turn = USUAL_LANES * vectors
     return not region.is_fused or width % turn == 0 or width >= MIN_RAGGED_TURNS * turn
 

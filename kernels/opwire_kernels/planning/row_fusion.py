@@ -69,11 +69,11 @@ class _Chain:
 
         The gradient of a log-softmax has such a call: the sum of the gradient in its result.
         """
-        read = set(following.inputs if following else ())
+        read = following.inputs if following else ()
         return (
             isinstance(call.task, Region)
             and all(each and each.layout.outer == self.rows for each in call.task.reductions)
-            and not read.isdisjoint(call.outputs)
+            and any(node in read for node in call.outputs)
             and any(node in self.made for node in read)
         )
 

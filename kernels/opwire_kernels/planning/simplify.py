@@ -1,4 +1,4 @@
-"""Rewrites of a graph that save work and change no bit of any result."""
+"""Rewrites of a graph that save work. Only `reduction_rules` bears on the bits of a result."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence

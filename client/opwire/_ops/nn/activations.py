@@ -156,17 +156,17 @@ def softmax(
     >>> softmax(opwire.to_tensor([1000.0, 1000.0, -1000.0])).tolist()
     [0.5, 0.5, 0.0]
     """
-    composite = _along(_softmax, _softmax_gradient, read_integer(axis, "softmax: axis"), dtype)
-    return write_out(call(composite, x), out)
+    along = read_integer(axis, "softmax: axis")
+    return write_out(call(_softmax_op(_softmax, _softmax_gradient, along, dtype), x), out)
 
 
-def _along(
+def _softmax_op(
     function: Callable[..., Tracer],
     gradient: Callable[..., Tracer],
     axis: int,
     dtype: DTypeLike | None,
 ) -> Composite:
-    """A softmax that casts first. No gradient passes a cast to integers, as autodiff finds."""
+    """`gradient` would pass through a cast to integers, so that case is left to autodiff."""
     cast = read_optional_dtype(dtype)
     passes = cast is None or cast.inexact
     return Composite(function, (axis, cast), gradient=gradient if passes else None)
@@ -198,7 +198,7 @@ def log_softmax(
     [0.0, -1000.0]
     """
     along = read_integer(axis, "log_softmax: axis")
-    return call(_along(_log_softmax, _log_softmax_gradient, along, dtype), x)
+    return call(_softmax_op(_log_softmax, _log_softmax_gradient, along, dtype), x)
 
 
 def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
@@ -210,6 +210,7 @@ def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
 
 
 def _below_top(axis: int, x: Tracer) -> tuple[Tracer, Tracer]:
+    """Each element less the greatest along the axis, and the `exp` of that."""
     return difference_and_exp(x, x.op("max", axis=axis, keepdim=True).detach())
 
 

@@ -41,7 +41,7 @@ SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
 PANEL = 512
 """The most lines that `side_by_side` takes at once."""
-PLANE_BYTES = (LANES * PANEL + LANES) * WORD
+LEAF_BYTES = (LANES * PANEL + LANES) * WORD
 """The memory in which it keeps one leaf of all their accumulators."""
 _LEAD = 512
 """The fewest elements that it prefetches ahead."""
@@ -142,7 +142,7 @@ def side_by_side(target: Target, kind: Pass) -> None:
     """
     stage = Stage()
     io = PassIo(stage, kind)
-    accumulators = _Planes(stage.pointer(), io.empty)
+    accumulators = _Accumulators(stage.pointer(), io.empty)
     length, inner, chunk_length, count = stage.numbers(4)
     memory_row, first_column, rows, columns = stage.rectangle(inner)
     matrix, first_row = memory_row // length, memory_row % length
@@ -211,7 +211,7 @@ def side_by_side(target: Target, kind: Pass) -> None:
                 io.write(line, folded, count, LANES, ActiveLanes(low, high))
 
 
-class _Planes(NamedTuple):
+class _Accumulators(NamedTuple):
     """Accumulators in memory, each leaf in an array of its own, so a vector may start anywhere."""
 
     address: Value
@@ -227,4 +227,4 @@ class _Planes(NamedTuple):
 
     def _places(self, index: Value) -> Iterator[Value]:
         for number, leaf in enumerate(tree_leaves(self.like)):
-            yield self.address + number * PLANE_BYTES + index * leaf.dtype.itemsize
+            yield self.address + number * LEAF_BYTES + index * leaf.dtype.itemsize

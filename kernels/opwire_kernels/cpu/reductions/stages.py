@@ -92,5 +92,5 @@ def add_in_order_of_rows(
         unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
         tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count])
     else:
-        held = tiles.scratch(leaves * rows.PLANE_BYTES)
+        held = tiles.scratch(leaves * rows.LEAF_BYTES)
         tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count])
