@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -18,6 +18,7 @@ from opwire_kernels.arithmetic.scaled import Scaled
 from opwire_kernels.language import (
     Value,
     Variable,
+    add_by_fma,
     any_lane,
     constant,
     maximum,
@@ -85,6 +86,16 @@ class Sum(Reducer):
 
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator:
         return tree_map(lambda x, y: x + y, a, b)
+
+    def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        """Widening keeps a CPU's adders busy, so its multipliers take over the additions.
+
+        They take longer over each, which would hold up a chain that goes on from `start`.
+        """
+        dtype = dtype_of(xs[0])
+        if start or not dtype.inexact or dtype is dtypes.widest(dtype):
+            return super().run(xs, at, *start)
+        return reduce(partial(tree_map, add_by_fma), map(self.single, xs, at))
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         def choose(plain: Value, shrunken: Value) -> Element:

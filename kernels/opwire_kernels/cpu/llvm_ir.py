@@ -146,6 +146,13 @@ class _Renderer:
     def _select(self, x: Statement) -> str:
         return "select " + ", ".join(_typed(arg, x.lanes) for arg in x.args)
 
+    def _add_by_fma(self, x: Statement) -> str:
+        """The fence keeps LLVM from folding the 1 away. A CPU with no FMA multiplies and adds."""
+        kind, suffix, (first, second) = _type(x), _suffix(x), (_typed(a, x.lanes) for a in x.args)
+        ones = f"{kind} " + ("1.0" if x.lanes == 1 else f"splat ({_element(x.dtype)} 1.0)")
+        fenced = self._temporary(self._intrinsic(f"arithmetic.fence.{suffix}", kind, ones))
+        return self._intrinsic(f"fmuladd.{suffix}", kind, second, f"{kind} {fenced}", first)
+
     def _view(self, x: Statement) -> str:
         return f"bitcast {_typed(x.args[0])} to {_type(x)}"
 

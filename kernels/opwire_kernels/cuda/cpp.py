@@ -22,7 +22,13 @@ _OPERATORS = _WRAPPING | {
     "not_equal": "!=",
 }
 _FUNCTIONS = {name: name for name in ("fma", "sqrt", "floor", "trunc", "rint")} | {"abs": "fabs"}
-_EXPRESSIONS = {"negate": "-{0}", "select": "{0} ? {1} : {2}", "get": "{0}", "any_lane": "{0}"}
+_EXPRESSIONS = {
+    "negate": "-{0}",
+    "add_by_fma": "{0} + {1}",
+    "select": "{0} ? {1} : {2}",
+    "get": "{0}",
+    "any_lane": "{0}",
+}
 _CASTS = {
     ("view", int32, float32): "__int_as_float",
     ("view", float32, int32): "__float_as_int",

@@ -19,6 +19,7 @@ from opwire_kernels.language.control import (
 from opwire_kernels.language.recording import Function, recording
 from opwire_kernels.language.values import (
     Value,
+    add_by_fma,
     any_lane,
     constant,
     floor,

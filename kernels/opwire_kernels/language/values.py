@@ -180,6 +180,11 @@ def fma(x: Value | float, y: Value | float, z: Value | float) -> Value:
     return apply("fma", operands[0].dtype, *operands)
 
 
+def add_by_fma(x: Value, y: Value) -> Value:
+    """`x + y`, to the bit. A CPU works it out as `y * 1 + x`, which leaves its adders free."""
+    return apply("add_by_fma", x.dtype, x, y)
+
+
 def sqrt(x: Value) -> Value:
     return apply("sqrt", x.dtype, x)
 

@@ -10,6 +10,7 @@ from opwire_kernels.cpu.reductions.orders import WAYS
 from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
+    AHEAD,
     WORD,
     ActiveLanes,
     active_mask,
@@ -111,35 +112,55 @@ def down_columns(
 
 
 def down_transposed_columns(target: Target, kind: Pass) -> None:
-    """Each column's accumulators are one vector. `WAYS` columns are read and folded together."""
+    """Each chunk's accumulators are one vector. Those of `WAYS` columns are folded together.
+
+    The columns are read one after another, since memory comes fastest in a single stream.
+    """
     stage = Stage()
     io = PassIo(stage, kind)
+    unfolded = stage.pointer()
     length, inner, band, count = stage.numbers(4)
     # Each row of memory is one of the operand's columns.
     memory_row, first_row, columns, rows = stage.rectangle(length)
     matrix, first_column = memory_row // inner, memory_row % inner
     first_chunk = matrix * ((length + band - 1) // band) + first_row // band
     positions = first_row + lane_numbers(WAYS, int64)
+    slot, chunks = WAYS * WORD * len(tree_leaves(io.empty)), (rows + band - 1) // band
+    # Only a column's last chunk can end within a vector, so one mask serves them all.
+    ragged = ActiveLanes(0, length & (WAYS - 1), is_partial=True)
+    is_in_column = active_mask(ragged, WAYS)
+
+    def accumulate(start: Value, top: Value) -> Accumulator:
+        total, bottom = Variable(io.empty, WAYS), minimum(top + band, rows)
+
+        def with_rows(row: Value, vectors: int, active: ActiveLanes | None = None) -> Accumulator:
+            io.prefetch(start + row, vectors * WAYS, AHEAD)
+            items = [io.read(start + row + k * WAYS, WAYS, active) for k in range(vectors)]
+            return io.in_order(total.value, items, positions + row, WAYS)
+
+        in_runs, in_vectors = bottom & (-RUN * WAYS), bottom & -WAYS
+        for row in loop(top, in_runs, RUN * WAYS):
+            total.value = with_rows(row, RUN)
+        with when(in_runs < bottom):
+            for row in loop(in_runs, in_vectors, WAYS):
+                total.value = with_rows(row, 1)
+            with when(in_vectors < bottom):
+                total.value = where(is_in_column, with_rows(in_vectors, 1, ragged), total.value)
+        return total.value
 
     for column in loop(0, columns, WAYS):
-        starts = [minimum(column + k, columns - 1) * length for k in range(WAYS)]
-        result = Variable(first_chunk * inner + first_column + column)
-        for top in loop(0, rows, band):
-            totals, bottom = [Variable(io.empty, WAYS) for _ in starts], minimum(top + band, rows)
-            in_runs = top + ((bottom - top) & (-RUN * WAYS))
-            for row in loop(top, in_runs, RUN * WAYS):
-                for total, start in zip(totals, starts, strict=True):
-                    items = [io.read(start + row + k * WAYS, WAYS) for k in range(RUN)]
-                    total.value = io.in_order(total.value, items, positions + row, WAYS)
-            for row in loop(in_runs, bottom, WAYS):
-                active = ActiveLanes(0, bottom - row, is_partial=True)
-                for total, start in zip(totals, starts, strict=True):
-                    item = io.read(start + row, WAYS, active)
-                    longer = io.in_order(total.value, [item], positions + row)
-                    total.value = where(active_mask(active, WAYS), longer, total.value)
-            folded = in_pairs(partial(io.fold_pair, lanes=WAYS), [total.value for total in totals])
-            io.write(result.value, folded, count, WAYS, ActiveLanes(0, columns - column))
-            result.value += inner
+        for k in loop(0, constant(WAYS, int64)):
+            start = minimum(column + k, columns - 1) * length
+            place = Variable(unfolded + k * slot)
+            for top in loop(0, rows, band):
+                spill(place.value, accumulate(start, top), WAYS)
+                place.value += WAYS * slot
+        for chunk in loop(0, chunks):
+            places = (unfolded + (chunk * WAYS + k) * slot for k in range(WAYS))
+            totals = [reload(place, io.empty, WAYS) for place in places]
+            folded = in_pairs(partial(io.fold_pair, lanes=WAYS), totals)
+            result = (first_chunk + chunk) * inner + first_column + column
+            io.write(result, folded, count, WAYS, ActiveLanes(0, columns - column))
 
 
 def down_transposed_columns_in_order(target: Target, kind: Pass) -> None:

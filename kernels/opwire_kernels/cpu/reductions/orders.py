@@ -28,7 +28,7 @@ def chunk_length(layout: AxisLayout) -> int:
         return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= _NARROW_CHUNK)
     if layout.inner == 1:
         return CHUNK
-    band = max(BAND if layout.length < TALL else 2 * BAND, 4 * CHUNK // layout.inner)
+    band = max(BAND if layout.length < TALL else 2 * BAND, 4 * CHUNK // layout.inner // BAND * BAND)
     return 2 * band if layout.length < 2 * band else band  # Two chunks aren't worth a second pass.
 
 

@@ -70,8 +70,10 @@ class PassIo:
         """Where an element of the tile is, in a pass that reads elements."""
         return self._sources[0] + index * self._kind.source.itemsize
 
-    def prefetch(self, index: Value, lanes: int) -> None:
-        prefetch_ahead(self.address(index), lanes * self._kind.source.itemsize, ahead=0)
+    def prefetch(self, index: Value, lanes: int, ahead: int = 0) -> None:
+        """Fetch what lies `ahead` bytes after these elements. Accumulators are still cached."""
+        if not self._kind.takes_accumulators:
+            prefetch_ahead(self.address(index), lanes * self._kind.source.itemsize, ahead)
 
     def run(self, items: Sequence[Item], at: Sequence[Value], *start: Accumulator) -> Accumulator:
         """As `Reducer.run`. The result has yet to be settled."""

@@ -10,6 +10,7 @@ from opwire_kernels.cpu.reductions.orders import LANES
 from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
+    AHEAD,
     WORD,
     ActiveLanes,
     active_mask,
@@ -86,9 +87,11 @@ def along_rows(target: Target, kind: Pass) -> None:
         lanes = Variable(io.empty, LANES)
         in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
         for at in loop(0, in_runs, RUN * LANES):
+            io.prefetch(first + at, RUN * LANES, AHEAD)
             lanes.value = reducer.combine(lanes.value, run(at, RUN))
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):
+                io.prefetch(first + at, LANES, AHEAD)
                 lanes.value = reducer.extend(lanes.value, run(at, 1))
             with when(in_vectors < size):
                 last = where(is_in_row, run(in_vectors, 1, ragged), io.empty)

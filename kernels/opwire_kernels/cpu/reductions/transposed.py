@@ -5,7 +5,9 @@ from typing import NamedTuple, Self
 
 from opwire_core.dtypes import Kind
 from opwire_kernels.access import Access
+from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.cpu.addresses import CACHE_LINE
+from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.reductions import stages
 from opwire_kernels.cpu.reductions.columns import (
     down_transposed_columns,
@@ -23,6 +25,7 @@ from opwire_kernels.cpu.reductions.orders import (
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.rows import PANEL
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
+from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.tasks import AxisLayout, Region
 
 _UNIT = 16 * CHUNK
@@ -69,7 +72,7 @@ class TransposedLines(NamedTuple):
             matrices, length, rows = self.in_memory
             return Tiling(matrices, length, rows, CHUNK, min(rows, PANEL), CHUNK * rows)
         (matrices, length, columns), band = self.layout, chunk_length(self.layout)
-        height = min(length, max(_UNIT // WAYS // band, 1) * band)
+        height = min(length, _UNIT // 2 // band * band)
         width = max(_UNIT // WAYS // height, 1) * WAYS
         return Tiling(matrices, columns, length, width, height, width * length)
 
@@ -83,7 +86,10 @@ class TransposedLines(NamedTuple):
         elif goes_as_rows(kind.op, self.layout):
             stages.add_in_order_of_rows(tiles, kind, self.in_memory, chunk, count, pointers)
         elif ways_of(kind.op, kind.source, self.layout) > 1:
-            tiles.add((down_transposed_columns, kind), pointers, [length, inner, chunk, count])
+            leaves = len(accumulator_dtypes(kind.op, kind.source))
+            unfolded = tiles.scratch(-(-self.tiling.width // chunk) * WAYS * WAYS * leaves * WORD)
+            spec: KernelSpec = down_transposed_columns, kind
+            tiles.add(spec, [*pointers, unfolded], [length, inner, chunk, count])
         else:
             spec = down_transposed_columns_in_order, kind
             last_square = tiles.scratch(WAYS * CACHE_LINE)
