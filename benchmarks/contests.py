@@ -24,7 +24,10 @@ THREADS = int(os.environ.get("OPWIRE_THREADS") or len(os.sched_getaffinity(0)))
 SHAPE = tuple(map(int, os.environ.get("BENCH_SHAPE", "1024,1024").split(",")))
 SIZE = SHAPE[0] * SHAPE[1]
 MODES = {"one thread": 1, "all threads": THREADS}
-ROUNDS = 3
+MIN_ROUNDS, MAX_ROUNDS = 3, 15
+"""A short turn shows the machine at one moment only, so it comes again until `ENOUGH` is timed."""
+ENOUGH = 0.1
+"""Seconds, of all sides together."""
 BURST = 7
 """The most calls in a turn, which also ends once it has taken `TURN` seconds."""
 TURN = 0.05
@@ -115,7 +118,9 @@ def race(suite: str, mode: str, rivals: Sequence[str] = ("PyTorch", "a copy")) -
                     _check(contest.name, answers, expected)
                 _settle(side, mode)
             samples: dict[str, list[float]] = {side: [] for side in sides}
-            for _ in range(ROUNDS):
+            for done in range(MAX_ROUNDS):
+                if done >= MIN_ROUNDS and sum(map(sum, samples.values())) >= ENOUGH:
+                    break
                 for side, process in sides.items():
                     samples[side] += process.submit(_turn, MODES[mode]).result()
                     _settle(side, mode)
