@@ -1,8 +1,8 @@
 """The kernel that multiplies two matrices, blocked for the caches in the way of Goto and BLIS.
 
-A panel of `y` is packed into strips, unless it is small, and stays in the second-level cache. A few
-rows of `x` at a time stay in the first-level cache, and meet each strip in turn. Each meeting makes
-one tile of the result, whose sums are all in registers.
+A panel of `y` is packed into strips, and stays in the second-level cache. A few rows of `x` at a
+time stay in the first-level cache, and meet each strip in turn. Each meeting makes one tile of the
+result, whose sums are all in registers.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +10,10 @@ from functools import partial
 
 from opwire_core.dtypes import DType, Kind, int64
 from opwire_kernels.arithmetic.complexes import Element
-from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
-from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store, transposed
+from opwire_kernels.cpu.packing import SLACK, convert_rows, pack_columns, pack_rows
+from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
+from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -23,7 +22,6 @@ from opwire_kernels.language import (
     loop,
     minimum,
     repeat,
-    tree_map,
     when,
     where,
 )
@@ -36,19 +34,13 @@ HEIGHT, SHORT_HEIGHT = 6, 4
 """The rows of a tile. A unit ends in one or two short tiles, if those waste fewer rows."""
 NARROW_BYTES = 128
 """A result whose rows are no longer than this gets strips of this width at most."""
-SMALL_BYTES = 128 << 10
-"""The most that the three matrices of a unit may take, for it to prefetch the next operands."""
-UNPACKED_BYTES = 32 << 10
-"""A panel of whole vectors that spans no more than this is read where it lies."""
 _BAND = 16 * HEIGHT
 """How many rows of a column-major `x` are packed side by side."""
 _UNROLL = 4
-_SLACK = 16
-"""Packing stores whole vectors, which may reach so many elements past the end of a strip."""
 
 
 def scratch_elements(step: int, panel: int, packed_rows: int) -> int:
-    return (step + _SLACK) * (panel + -(-packed_rows // HEIGHT) * HEIGHT)
+    return (step + SLACK) * (panel + -(-packed_rows // HEIGHT) * HEIGHT)
 
 
 def strip_width(target: Target, dtype: DType) -> int:
@@ -64,8 +56,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
         width = min(width, NARROW_BYTES // size)
 
     for unit in units(product):
-        line_bytes = (unit.step + _SLACK) * size
-        elements = (unit.rows + unit.columns) * unit.depth + unit.rows * unit.columns
+        line_bytes = (unit.step + SLACK) * size
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
             x, packed_x = unit.x.from_(0, start), unit.scratch + unit.panel * line_bytes
@@ -73,13 +64,11 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
             for panel in loop(0, unit.columns, unit.panel):
                 columns = minimum(unit.columns - panel, unit.panel)
                 y = unit.y.from_(start, panel)
-                strip_at = _readable_strips(product, unit, y, depth, columns, width, lanes)
+                strip_at = _packed_strips(product, unit, y, depth, columns, width, lanes)
                 # The columns up to here take whole tiles, and any after that narrower ones.
                 in_strips = (columns + (lanes - 1)) & -width
 
                 for row, is_short in _rows_of_tiles(unit.rows):
-                    with when(elements * size <= SMALL_BYTES):
-                        _prefetch_next_operands(product, unit, (row + HEIGHT - 1) // HEIGHT)
                     # Rows past the end repeat the last row, and are not stored.
                     left = [row_of_x(minimum(row + at, unit.rows - 1)) for at in range(HEIGHT)]
                     following = [row_of_x(row + HEIGHT + at) for at in range(HEIGHT)]
@@ -114,8 +103,8 @@ def _readable_rows(
     if product.x_is_row_major:
         if product.x is not dtype:
             source, x = x, Matrix(dtype, packed, line_bytes, size)
-            _convert_rows(source, rows, depth, x, lanes)
-        return lambda row: x._replace(column_step=size).from_(row, 0)
+            convert_rows(source, rows, depth, x, lanes)
+        return lambda row: x.from_(row, 0)
 
     def in_its_strip(row: Value) -> Matrix:
         address = packed + (row - row % HEIGHT) * line_bytes + row % HEIGHT * size
@@ -124,28 +113,19 @@ def _readable_rows(
     for band in loop(0, rows, _BAND):
         source, strip = x.from_(band, 0).transposed(), in_its_strip(band).transposed()
         x_lanes = min(lanes, 8)  # a wider vector would mostly be stored over again
-        _pack_rows(source, depth, minimum(rows - band, _BAND), strip, line_bytes, HEIGHT, x_lanes)
+        pack_rows(source, depth, minimum(rows - band, _BAND), strip, line_bytes, HEIGHT, x_lanes)
     return in_its_strip
 
 
-def _readable_strips(
+def _packed_strips(
     product: Product, unit: Unit, y: Matrix, depth: Value, columns: Value, width: int, lanes: int
 ) -> Callable[[Value], Matrix]:
-    """Pack a panel of `y`, unless that would not pay. Gives the strip that starts at a column."""
-    dtype, size = product.dtype, product.dtype.itemsize
-    strip = Matrix(dtype, unit.scratch, width * size, size)
-    column_bytes = (unit.step + _SLACK) * size
-    if not (product.y_is_row_major and product.y is dtype):
-        pack = _pack_rows if product.y_is_row_major else partial(pack_columns, grain=lanes)
-        pack(y, depth, columns, strip, column_bytes, width, lanes)
-    else:
-        stays = (depth * y.row_step <= UNPACKED_BYTES) & ((columns & (lanes - 1)) == 0)
-        with when(~stays):
-            _pack_rows(y, depth, columns, strip, column_bytes, width, lanes)
-        address, row_step, column_bytes = where(
-            stays, (y.address, y.row_step, size), (strip.address, strip.row_step, column_bytes)
-        )
-        strip = Matrix(dtype, address, row_step, size)
+    """Pack a panel of `y`. Gives the strip that starts at a column."""
+    size = product.dtype.itemsize
+    strip = Matrix(product.dtype, unit.scratch, width * size, size)
+    column_bytes = (unit.step + SLACK) * size
+    pack = pack_rows if product.y_is_row_major else partial(pack_columns, grain=lanes)
+    pack(y, depth, columns, strip, column_bytes, width, lanes)
     return lambda column: strip._replace(address=strip.address + column * column_bytes)
 
 
@@ -159,22 +139,6 @@ def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
         is_short = (left <= SHORT_HEIGHT) | ((left > HEIGHT) & (left <= 2 * SHORT_HEIGHT))
         following.value = where(is_short, row + SHORT_HEIGHT, row + HEIGHT)
         yield row, is_short
-
-
-def _prefetch_next_operands(product: Product, unit: Unit, part: Value) -> None:
-    """Small matrices are used too briefly to hide their own loads, so each fetches the next.
-
-    Each row of tiles fetches one part.
-    """
-    shapes = (unit.rows, unit.depth), (unit.depth, unit.columns)
-    orders = product.x_is_row_major, product.y_is_row_major
-    parts = (unit.rows + (HEIGHT - 1)) // HEIGHT
-    for own, step, shape, by_rows in zip(unit[:2], unit.batch_steps, shapes, orders, strict=True):
-        lines, length = shape if by_rows else shape[::-1]
-        pitch, share = own.row_step if by_rows else own.column_step, (lines + parts - 1) // parts
-        for line in loop(part * share, minimum((part + 1) * share, lines)):
-            for offset in loop(0, length * own.dtype.itemsize, CACHE_LINE):
-                prefetch(own.address + step + line * pitch + offset)
 
 
 def _tile(
@@ -245,75 +209,12 @@ def sum_products(
     """
     dtype, lanes = strip.dtype, lanes_for(target, strip.dtype)
     columns = range(0, width, lanes)
-    sums = [[Variable(number(0, dtype), lanes) for _ in columns] for _ in rows]
+    sums = TileSums(target, dtype, len(rows), len(columns))
     whole = depth & -_UNROLL
     for start, stop, step in (0, whole, _UNROLL), (whole, depth, 1):
         for k in loop(start, stop, step):
             for ahead in range(step):
                 offset = offset_of(k, ahead)
                 factors = [load(dtype, strip.from_(k, 0).at(ahead, at), lanes) for at in columns]
-                for row, totals in zip(rows, sums, strict=True):
-                    element = tree_map(lambda part: part.splat(lanes), load(dtype, row + offset))
-                    for factor, total in zip(factors, totals, strict=True):
-                        total.value = multiply_add(target, element, factor, total.value)
-    return sums
-
-
-def _pack_rows(
-    source: Matrix,
-    depth: Value,
-    columns: Value,
-    strip: Matrix,
-    column_bytes: Value,
-    width: int,
-    lanes: int,
-) -> None:
-    """Copy a row-major block into strips of `width` columns, padded with zeros.
-
-    The strip that starts at column `c` lies `c * column_bytes` after the first.
-    """
-    dtype = strip.dtype
-    for k in loop(0, depth):
-        for column in loop(0, columns, width):
-            prefetch(source.at(k + 8, column))
-            prefetch(strip.at(k + 2, 0) + column * column_bytes)  # or each store would wait
-            for at in range(0, width, lanes):
-                line = source.read(dtype, source.at(k, column + at), lanes, columns - column - at)
-                store(strip.at(k, at) + column * column_bytes, line, lanes)
-
-
-def pack_columns(
-    source: Matrix,
-    depth: Value,
-    columns: Value,
-    strip: Matrix,
-    column_bytes: Value,
-    width: int,
-    lanes: int,
-    grain: int | None = None,
-) -> None:
-    """As `_pack_rows`, for a column-major block.
-
-    The last column is repeated, up to a multiple of `grain` or else to the end of its strip.
-    """
-    grain = grain or width
-    dtype, side = strip.dtype, min(lanes, 8)
-    source = source._replace(row_step=source.dtype.itemsize)
-    for column in loop(0, (columns + (grain - 1)) & -grain, side):
-        starts = [source.at(0, minimum(column + at, columns - 1)) for at in range(side)]
-        target = strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
-        for k in loop(0, depth, side):
-            addresses = [start + k * source.row_step for start in starts]
-            lines = [source.read(dtype, address, side, depth - k) for address in addresses]
-            for address in addresses:
-                prefetch(address + side * source.column_step)
-            for at, line in enumerate(transposed(lines)):
-                prefetch(target + (k + at + side) * strip.row_step)
-                store(target + (k + at) * strip.row_step, line, side)
-
-
-def _convert_rows(source: Matrix, rows: Value, depth: Value, target: Matrix, lanes: int) -> None:
-    for row in loop(0, rows):
-        for k in loop(0, depth, lanes):
-            line = source.read(target.dtype, source.at(row, k), lanes, depth - k)
-            store(target.at(row, k), line, lanes)
+                sums.add([row + offset for row in rows], factors)
+    return sums.rows

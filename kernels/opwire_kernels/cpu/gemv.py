@@ -1,19 +1,30 @@
 """The kernels that multiply a few vectors by a matrix, which they read once, where it lies."""
 
 import operator
+from collections.abc import Iterator, Sequence
 
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
-from opwire_kernels.cpu.vectors import ActiveLanes, fold_lanes, load, prefetch_ahead, store
+from opwire_kernels.cpu.vectors import (
+    ActiveLanes,
+    fold_lanes,
+    join,
+    load,
+    prefetch_ahead,
+    shuffle,
+    store,
+)
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
-"""How many rows of the matrix `sum_of_rows` reads side by side. `dot_products` reads half as many
-columns.
+"""How many rows or columns of the matrix are read side by side, or half as many long columns.
 
 They are spaced evenly, so each moves straight on through memory, as the CPU's prefetcher expects.
 """
+SHORT_DEPTH = 128
+"""Columns up to this length are taken with their neighbours, whose results share one store."""
 SUMS_BYTES = 64 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
@@ -22,47 +33,75 @@ DEPTH = 1 << 14
 
 def sum_of_rows(target: Target, product: Product) -> None:
     """For a row-major matrix: the result is the sum of its rows, each times an element of `x`."""
-    dtype, lanes = product.dtype, 2 * lanes_for(target, product.dtype)
-
-    def add_rows(unit: Unit, k: Value, count: int, spacing: Value) -> None:
-        y = unit.y._replace(column_step=product.y.itemsize).from_(k, 0)
-        for row in loop(0, unit.rows):
-            weights = [unit.x.read(dtype, unit.x.at(row, k + at * spacing)) for at in range(count)]
-
-            def add(
-                column: Value, left: Value | None, row: Value = row, weights: list[Value] = weights
-            ) -> None:
-                total = number(0, dtype)
-                for at, weight in enumerate(weights):
-                    address = y.at(at * spacing, column)
-                    _prefetch_stream(target, address, lanes * product.y.itemsize)
-                    total = multiply_add(target, weight, y.read(dtype, address, lanes, left), total)
-                active = None if left is None else ActiveLanes(0, left)
-                address = unit.out.at(row, column)
-                store(address, load(dtype, address, lanes, active) + total, lanes, active)
-
-            whole = unit.columns & -lanes
-            for column in loop(0, whole, lanes):
-                add(column, None)
-            with when(whole < unit.columns):
-                add(whole, unit.columns - whole)
-
+    dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     for unit in units(product):
         for row in loop(0, unit.rows):
             for column in loop(0, unit.columns, lanes):
                 active = ActiveLanes(0, unit.columns - column)
                 store(unit.out.at(row, column), number(0, dtype), lanes, active)
         spacing = unit.depth // STREAMS
-        for k in loop(0, spacing):
-            add_rows(unit, k, STREAMS, spacing)
-        for k in loop(spacing * STREAMS, unit.depth):
-            add_rows(unit, k, 1, spacing)
+        for first, stop, count in (0, spacing, STREAMS), (spacing * STREAMS, unit.depth, 1):
+            streams = [at * spacing for at in range(count)]
+            with when(unit.columns <= lanes):
+                _add_short_rows(target, unit, streams, first, stop)
+            with when(unit.columns > lanes):
+                _add_long_rows(target, unit, streams, first, stop)
 
 
-def dot_products(target: Target, product: Product) -> None:
+def _add_long_rows(
+    target: Target, unit: Unit, streams: Sequence[Value], first: Value | int, stop: Value
+) -> None:
+    """Add these rows of each stream, which are counted from the row where it starts."""
+    dtype, y = unit.out.dtype, unit.y
+    for k in loop(first, stop):
+        for row in loop(0, unit.rows):
+            weights = [unit.x.read(dtype, unit.x.at(row, k + start)) for start in streams]
+            for column, lanes, active in _vectors(unit.columns, lanes_for(target, dtype)):
+                total = number(0, dtype)
+                for start, weight in zip(streams, weights, strict=True):
+                    address = y.from_(k, 0).at(start, column)
+                    _prefetch_stream(target, address, lanes * y.dtype.itemsize)
+                    line = y.read(dtype, address, lanes, active)
+                    total = multiply_add(target, weight, line, total)
+                address = unit.out.at(row, column)
+                store(address, load(dtype, address, lanes, active) + total, lanes, active)
+
+
+def _add_short_rows(
+    target: Target, unit: Unit, streams: Sequence[Value], first: Value | int, stop: Value
+) -> None:
+    """As `_add_long_rows`, to the bit. The sums fit one register, and so stay there."""
+    x, y, dtype, lanes = unit.x, unit.y, unit.out.dtype, lanes_for(target, unit.out.dtype)
+    active = ActiveLanes(0, unit.columns, is_partial=True)
+    for row in loop(0, unit.rows):
+        sums = Variable(load(dtype, unit.out.at(row, 0), lanes, active))
+        for k in loop(first, stop):
+            total = number(0, dtype)
+            for start in streams:
+                weight = x.read(dtype, x.from_(row, start).at(0, k))
+                address = y.from_(start, 0).at(k, 0)
+                _prefetch_stream(target, address, lanes * y.dtype.itemsize)
+                total = multiply_add(target, weight, y.read(dtype, address, lanes, active), total)
+            sums.value += total
+        store(unit.out.at(row, 0), sums.value, lanes, active)
+
+
+def _vectors(length: Value, lanes: int) -> Iterator[tuple[Value, int, ActiveLanes | None]]:
+    """Loop along a line, by two registers while it can. Yields each step's start and lanes."""
+    in_pairs, in_registers = length & (-2 * lanes), length & -lanes
+    for start in loop(0, in_pairs, 2 * lanes):
+        yield start, 2 * lanes, None
+    with when(in_pairs < in_registers):
+        yield in_pairs, lanes, None
+    with when(in_registers < length):
+        yield in_registers, lanes, ActiveLanes(0, length - in_registers, is_partial=True)
+
+
+def dot_products(target: Target, product: Product, is_short: bool) -> None:
     """For a column-major matrix: each result is the dot product of a column with a row of `x`."""
     dtype, size = product.dtype, product.dtype.itemsize
-    lanes = 2 * lanes_for(target, dtype)
+    streams, registers = (STREAMS, 1) if is_short else (STREAMS // 2, 2)
+    lanes = registers * lanes_for(target, dtype)
 
     for unit in units(product):
         x = Matrix(dtype, unit.scratch, unit.step * size, size)
@@ -71,41 +110,52 @@ def dot_products(target: Target, product: Product) -> None:
             chunk = lanes if product.x_is_row_major else 1
             for row in loop(0, unit.rows):
                 for k in loop(0, depth, chunk):
-                    left = depth - k if chunk > 1 else None
-                    line = unit.x.read(dtype, unit.x.at(row, start + k), chunk, left)
-                    store(x.at(row, k), line, chunk, None if left is None else ActiveLanes(0, left))
-            y = unit.y.from_(start, 0)._replace(row_step=product.y.itemsize)
-            spacing = unit.columns // (streams := STREAMS // 2)
-            for first, stop, count in (0, spacing, streams), (spacing * streams, unit.columns, 1):
-                for column in loop(first, stop):
-                    columns = [column + at * spacing for at in range(count)]
-                    lines = [y.from_(0, each) for each in columns]
-                    for row in loop(0, unit.rows):
-                        totals = _dots(target, x.from_(row, 0), lines, depth)
-                        for each, total in zip(columns, map(Variable, totals), strict=True):
-                            with when(start > 0):
-                                total.value += load(dtype, unit.out.at(row, each))
-                            store(unit.out.at(row, each), total.value)
+                    active = ActiveLanes(0, depth - k) if chunk > 1 else None
+                    line = unit.x.read(dtype, unit.x.at(row, start + k), chunk, active)
+                    store(x.at(row, k), line, chunk, active)
+            y = unit.y.from_(start, 0)
+            for columns in _groups(unit.columns, streams, are_neighbours=is_short):
+                lines = [y.from_(0, column) for column in columns]
+                for row in loop(0, unit.rows):
+                    totals = _dots(target, x.from_(row, 0), lines, depth, lanes)
+                    if is_short:
+                        store(unit.out.at(row, columns[0]), totals, len(columns))
+                        continue
+                    for lane, column in enumerate(columns):
+                        total = Variable(shuffle(totals, [lane]))
+                        with when(start > 0):
+                            total.value += load(dtype, unit.out.at(row, column))
+                        store(unit.out.at(row, column), total.value)
 
 
-def _dots(target: Target, x: Matrix, lines: list[Matrix], depth: Value) -> list[Value]:
-    """The first row of `x` times the first column of each of the `lines`."""
-    dtype, lanes = x.dtype, 2 * lanes_for(target, x.dtype)
+def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[list[Value]]:
+    """Loop over the columns, so many at a time, and then over any that are left."""
+    groups = columns // streams
+    pitch, spacing = (streams, 1) if are_neighbours else (1, groups)
+    for group in loop(0, groups):
+        yield [group * pitch + at * spacing for at in range(streams)]
+    for column in loop(groups * streams, columns):
+        yield [column]
+
+
+def _dots(target: Target, x: Matrix, lines: list[Matrix], depth: Value, lanes: int) -> Element:
+    """The first row of `x` times the first column of each of the `lines`, in a lane for each."""
+    dtype = x.dtype
     totals = [Variable(number(0, dtype), lanes) for _ in lines]
 
-    def add(k: Value, left: Value | None) -> None:
-        factor = x.read(dtype, x.at(0, k), lanes, left)
+    def add(k: Value, active: ActiveLanes | None) -> None:
+        factor = x.read(dtype, x.at(0, k), lanes, active)
         for y, total in zip(lines, totals, strict=True):
             _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize)
-            line = y.read(dtype, y.at(k, 0), lanes, left)
+            line = y.read(dtype, y.at(k, 0), lanes, active)
             total.value = multiply_add(target, factor, line, total.value)
 
     whole = depth & -lanes
     for k in loop(0, whole, lanes):
         add(k, None)
     with when(whole < depth):
-        add(whole, depth - whole)
-    return [fold_lanes(operator.add, total.value, lanes) for total in totals]
+        add(whole, ActiveLanes(0, depth - whole, is_partial=True))
+    return fold_lanes(operator.add, join([total.value for total in totals]), lanes, len(lines))
 
 
 def _prefetch_stream(target: Target, address: Value, nbytes: int) -> None:

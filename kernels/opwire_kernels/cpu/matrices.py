@@ -9,7 +9,7 @@ import math
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops.sums import sum_
-from opwire_kernels.cpu import gemm, gemv
+from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
@@ -27,6 +27,8 @@ MIN_HEIGHT = 16 * gemm.HEIGHT
 """With fewer rows than this, a unit spends much of its time packing `y`."""
 MAX_HEIGHT = 256 * gemm.HEIGHT
 """This bounds the scratch memory for a unit's packed rows of `x`."""
+SMALL_HEIGHT = 256
+"""The most rows of a unit whose `y` is small. They stay in the cache from strip to strip."""
 MAX_PARTS = 16
 """Several units may each add a *part* of every sum's terms. A second loop then adds the parts."""
 PART_ROWS, PART_BYTES = 64, 256 << 10
@@ -53,10 +55,12 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     batch = math.prod(task.shape[:-2])
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
     if x.rows.length > FEW_ROWS:
-        return _by_blocks(x, y, task.dtype, units)
-    if _is_row_major(y) and y.columns.length > 1:
-        return _by_rows(x, y, task.dtype, units)
-    return _by_columns(x, y, task.dtype, 2 * units)
+        depth, row_bytes = y.rows.length, y.columns.length * task.dtype.itemsize
+        is_small = depth <= gemm.DEPTH and depth * row_bytes <= small_gemm.MAX_BYTES
+        return (_by_tiles if is_small else _by_blocks)(x, y, task.dtype, units)
+    if y.rows.stride == 1:
+        return _by_columns(x, y, task.dtype, 2 * units)
+    return _by_rows(x, y, task.dtype, units)
 
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -89,6 +93,17 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return _kernel(spec, x, y, dtype, cut, scratch)
 
 
+def _by_tiles(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
+    down = _share(-(-rows // SMALL_HEIGHT), 1, units)
+    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, depth)
+    spec = small_gemm.multiply, Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
+    scratch = small_gemm.scratch_elements(depth, columns)
+    if x.dtype is not dtype:
+        scratch += small_gemm.scratch_elements(depth, cut.height)
+    return _kernel(spec, x, y, dtype, cut, scratch * dtype.itemsize)
+
+
 def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     """Memory is read fastest in long runs, so threads share out the rows of a narrow matrix.
 
@@ -100,13 +115,14 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     parts = _parts(min(limits))
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
-    spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, True, True)
+    spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)
     return _kernel(spec, x, y, dtype, cut)
 
 
 def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     cut = Cut(FEW_ROWS, _vectors_width(y, units), min(x.columns.length, gemv.DEPTH))
-    spec = gemv.dot_products, Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
+    product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
+    spec = gemv.dot_products, product, x.columns.length <= gemv.SHORT_DEPTH
     return _kernel(spec, x, y, dtype, cut, FEW_ROWS * cut.step * dtype.itemsize)
 
 

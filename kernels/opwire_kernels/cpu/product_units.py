@@ -1,15 +1,26 @@
 """What the kernels of matrix products share: their table, and each unit's part of the arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic.complexes import Complex, Element
-from opwire_kernels.arithmetic.conversions import convert, dtype_of
+from opwire_kernels.arithmetic.conversions import convert, dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.vectors import WORD, ActiveLanes, load, words
-from opwire_kernels.language import Value, Variable, fma, loop, minimum, parameter
+from opwire_kernels.language import (
+    Value,
+    Variable,
+    break_if,
+    fma,
+    loop,
+    minimum,
+    parameter,
+    repeat,
+    tree_map,
+    where,
+)
 
 
 class Operand(NamedTuple):
@@ -84,10 +95,9 @@ class Matrix(NamedTuple):
         return self._replace(row_step=self.column_step, column_step=self.row_step)
 
     def read(
-        self, dtype: DType, address: Value, lanes: int = 1, left: Value | None = None
+        self, dtype: DType, address: Value, lanes: int = 1, active: ActiveLanes | None = None
     ) -> Element:
-        """Consecutive elements, converted to `dtype`. The lanes from `left` on get 0."""
-        active = None if left is None else ActiveLanes(0, left)
+        """Consecutive elements, converted to `dtype`. Lanes that are not `active` get 0."""
         return convert(load(self.dtype, address, lanes, active), dtype)
 
 
@@ -112,32 +122,73 @@ def units(product: Product) -> Iterator[Unit]:
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
     rows, depth, columns, height, width, step, panel, parts, *operands, rank = words(table, 17)
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
-    size, (_, first_x_step, first_y_step) = product.dtype.itemsize, words(table + 17 * WORD, 3)
-    share = (depth + parts - 1) // parts
-    for unit in loop(first, stop):
+    size, share = product.dtype.itemsize, (depth + parts - 1) // parts
+    last_length, x_batch_step, y_batch_step = words(table + 17 * WORD, 3)
+    x_steps = _steps(product.x, operands[2:4], is_row_major=product.x_is_row_major)
+    y_steps = _steps(product.y, operands[6:8], is_row_major=product.y_is_row_major)
+    following = Variable(first)
+    with repeat():
+        break_if((unit := following.value) >= stop)
         row, column = unit % down * height, unit // down % across * width
         matrix = unit // down // across
         batch, term = matrix // parts, matrix % parts * share
         starts = tuple(load(int64, frame + operands[k] * WORD) + operands[k + 1] for k in (0, 4))
-        position = Variable((batch, *starts))
-        for axis in loop(0, rank):
-            length, x_step, y_step = words(table + (17 + axis * 3) * WORD, 3)
-            rest, x, y = position.value
-            position.value = rest // length, x + rest % length * x_step, y + rest % length * y_step
-        _, x, y = position.value
+        x, y = _in_batch(table + 17 * WORD, rank, batch, starts)
         out = load(int64, frame + 2 * WORD) + matrix * rows * columns * size
-        yield Unit(
-            Matrix(product.x, x, *operands[2:4]).from_(row, term),
-            Matrix(product.y, y, *operands[6:8]).from_(term, column),
-            Matrix(product.dtype, out, columns * size, size).from_(row, column),
-            minimum(rows - row, height),
-            minimum(columns - column, width),
-            minimum(depth - term, share),
-            step,
-            panel,
-            scratch,
-            (first_x_step, first_y_step),
-        )
+        # Whole matrices along the batch's last axis are found by steps, which spares the divisions.
+        in_axis = minimum(last_length - batch % last_length, stop - unit)
+        count = where(down * across * parts == 1, in_axis, 1)
+        following.value = unit + count
+        for k in loop(0, count):
+            own_x = Matrix(product.x, x + k * x_batch_step, *x_steps)
+            own_y = Matrix(product.y, y + k * y_batch_step, *y_steps)
+            own_out = Matrix(product.dtype, out + k * (rows * columns * size), columns * size, size)
+            yield Unit(
+                own_x.from_(row, term),
+                own_y.from_(term, column),
+                own_out.from_(row, column),
+                minimum(rows - row, height),
+                minimum(columns - column, width),
+                minimum(depth - term, share),
+                step,
+                panel,
+                scratch,
+                (x_batch_step, y_batch_step),
+            )
+
+
+def _steps(
+    dtype: DType, given: Sequence[Value], *, is_row_major: bool
+) -> tuple[Value | int, Value | int]:
+    """A matrix's two steps, with the one that its order fixes as a constant."""
+    return (given[0], dtype.itemsize) if is_row_major else (dtype.itemsize, given[1])
+
+
+def _in_batch(axes: Value, rank: Value, index: Value, starts: Sequence[Value]) -> list[Value]:
+    """The addresses of `x` and `y` at a flat index of the batch, whose `axes` are in the table."""
+    position = Variable((index, *starts))
+    for axis in loop(0, rank):
+        length, x_step, y_step = words(axes + axis * (3 * WORD), 3)
+        rest, x, y = position.value
+        position.value = rest // length, x + rest % length * x_step, y + rest % length * y_step
+    return list(position.value[1:])
+
+
+class TileSums:
+    """The sums of one tile of a result, in registers: for each of its `rows`, some vectors."""
+
+    def __init__(self, target: Target, dtype: DType, height: int, vectors: int) -> None:
+        self._target, self._dtype, self._lanes = target, dtype, lanes_for(target, dtype)
+        self.rows = [
+            [Variable(number(0, dtype), self._lanes) for _ in range(vectors)] for _ in range(height)
+        ]
+
+    def add(self, addresses: Sequence[Value], factors: Sequence[Element]) -> None:
+        """Add a term to each sum: the element at its row's address, times its vector's factor."""
+        for address, totals in zip(addresses, self.rows, strict=True):
+            element = tree_map(lambda part: part.splat(self._lanes), load(self._dtype, address))
+            for factor, total in zip(factors, totals, strict=True):
+                total.value = multiply_add(self._target, element, factor, total.value)
 
 
 def lanes_for(target: Target, dtype: DType) -> int:

@@ -51,10 +51,11 @@ def shuffle(tree: Any, picks: Sequence[int]) -> Any:
     return tree_map(lambda x: x if x.lanes == 1 else pick(x, x, picks), tree)
 
 
-def fold_lanes(combine: Callable[[Any, Any], Any], tree: Any, lanes: int) -> Any:
-    """Combine a vector's lanes into one: its lower half with its upper half, again and again."""
+def fold_lanes(combine: Callable[[Any, Any], Any], tree: Any, lanes: int, groups: int = 1) -> Any:
+    """Combine each group of `lanes` into one: its lower half with its upper, again and again."""
     for half in (lanes >> k for k in range(1, lanes.bit_length())):
-        tree = combine(shuffle(tree, range(half)), shuffle(tree, range(half, 2 * half)))
+        lower = [lane for lane in range(groups * 2 * half) if not lane & half]
+        tree = combine(shuffle(tree, lower), shuffle(tree, [lane + half for lane in lower]))
     return tree
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
-from opwire_kernels.cpu import CpuBackend, gemm, gemv
-from opwire_kernels.cpu.matrices import MAX_HEIGHT
+from opwire_kernels.cpu import CpuBackend, gemm, gemv, small_gemm
+from opwire_kernels.cpu.matrices import MAX_HEIGHT, SMALL_HEIGHT
 from opwire_kernels.tasks import Matmul
+from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
 from tests.targets import EngineTarget
@@ -20,17 +21,22 @@ SHAPES = [
     *itertools.product([1, 2, 3, 4, 5, 7, 10, 50], [2, 9, 33], [1, 2, 15, 16, 70]),
     (200, gemm.DEPTH + 1, 300),
     (5, 3 * gemm.DEPTH, 513),
-    (MAX_HEIGHT + 9, 5, 700),
+    (MAX_HEIGHT + 9, 12, 700),
     (1, gemv.DEPTH + 21, 9),
     (2, 19, gemv.SUMS_BYTES // 4 + 5),
     (300, gemv.DEPTH + 1, 1),
     (7, 9001, 70),  # these three are cut into parts of unequal depth
     (3, 2051, 530),
     (1, 70001, 17),
-    (13, 21, 64),  # in these three, `y` is whole strips that need no packing
+    (13, 21, 64),
     (7, 9, 384),
     (9, gemm.DEPTH + 5, 32),
-    *((13, 21, columns) for columns in (17, 33, 48, 49, 80, 96, 100, 112)),  # a narrow last strip
+    *itertools.product([13], [21, gemm.DEPTH + 1], [17, 33, 48, 49, 80, 96, 100, 112]),  # by strips
+    *itertools.product([4, 5, 7, 10], [gemm.DEPTH + 1], [2, 15, 16, 70]),  # too deep to be small
+    (2 * SMALL_HEIGHT + 1, 5, 37),
+    (9, gemm.DEPTH, small_gemm.MAX_BYTES // (4 * gemm.DEPTH)),
+    (3, gemv.SHORT_DEPTH, 27),
+    (3, gemv.SHORT_DEPTH + 1, 27),
     (20, 2 * gemm.DEPTH + 5, 100),
 ]
 
@@ -61,6 +67,28 @@ def test_every_edge_of_a_tile_and_a_block_is_right(rng, dtype, orders):
 
 
 @pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ("float32", "float32"),
+        *sampled([("float32", "bfloat16"), ("float16", "float32"), ("complex64", "complex64")], 3),
+    ],
+)
+def test_a_product_of_any_views_is_exact(rng, x, y):
+    assert_products_of_views_are_exact(several, rng, (x, y), [1, 1, 3, 8, 21, 70], 150)
+
+
+@pytest.mark.parametrize("length", [100, gemv.SHORT_DEPTH + 100])
+def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
+    x = np.arange(2 * length, dtype=np.float32).reshape(length, 2) % 7
+    steps = [
+        *(step("slice", "w", out=f"w{k}", axes=[1], starts=[k], stops=[k + 1]) for k in (0, 1)),
+        step("transpose", "w0", out="row", perm=[1, 0]),
+        step("matmul", "row", "w1", out="z"),
+    ]
+    assert one.execute(steps, {"w": x}, ["z"])["z"].item() == x[:, 0] @ x[:, 1]
+
+
+@pytest.mark.parametrize(
     "shapes",
     [
         ((701, 300), (300, 903)),
@@ -69,6 +97,10 @@ def test_every_edge_of_a_tile_and_a_block_is_right(rng, dtype, orders):
         ((900,), (900, 2001)),
         ((2, 130, 5003), (5003, 140)),
         ((3, 2, 1001), (3, 1001, 300)),
+        ((7, 13, 21, 30), (7, 13, 30, 37)),
+        ((5003, 60), (60, 70)),
+        ((20011, 50), (50,)),
+        ((2, 3001), (3001, 33)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):

@@ -49,10 +49,11 @@ def calls(ops, dtypes):
                 method = "backward" if case.is_backward else "run"
                 found[f"{case} {dtype} {n}"] = method, (op, *case.operands), {**case.attrs, **seed}
         # Products of small whole numbers are exact, so their order of additions doesn't matter.
-        for rows, order in itertools.product([1, 70], "CF") if dtype == "float32" else ():
-            shapes = (rows, 300), (300, 301)
+        products = itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF")
+        for rows, (depth, columns), order in products if dtype == "float32" else ():
+            shapes = (rows, depth), (depth, columns)
             x, y = (rng.integers(-3, 4, shape).astype(dtype, order) for shape in shapes)
-            found[f"matmul {rows} {order}"] = "run", ("matmul", x, y), {}
+            found[f"matmul {shapes} {order}"] = "run", ("matmul", x, y), {}
         for groups in [1, 6] if dtype == "float32" else ():
             shapes = (2, 6, 9, 21), (12, 6 // groups, 3, 3)
             x, y = (rng.integers(-3, 4, shape).astype(dtype) for shape in shapes)

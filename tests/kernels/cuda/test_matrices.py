@@ -20,6 +20,7 @@ from tests.kernels.cuda.emulation.cublas import Cublas
 from tests.kernels.cuda.emulation.stand_in import Machine
 from tests.kernels.cuda.lines import small_integers
 from tests.kernels.cuda.targets import EmulatedTarget
+from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step
 
 SHAPES = [
@@ -58,6 +59,10 @@ def product(target, x, y, turn_x=False, turn_y=False, flip=False):
         step("matmul", "view", "y", out="z"),
     ]
     return target.execute(steps, inputs, ["z"])["z"]
+
+
+def test_a_product_of_any_views_is_exact(target, rng):
+    assert_products_of_views_are_exact(target, rng, ["float32"] * 2, [1, 1, 3, 8], 30)
 
 
 @pytest.mark.parametrize("is_cut", [False, True], ids=["whole", "in pieces"])
