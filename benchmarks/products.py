@@ -10,16 +10,20 @@ from benchmarks.measure import Row
 WEIGHTS = 4096, 8192
 """64 MiB of bfloat16."""
 LAYOUTS = {"row-major": "C", "transposed": "F"}
+TURNS = {"": "CC", ", the first transposed": "FC", ", the second transposed": "CF"}
 
 
 def product(
     name: str, left: Sequence[int], right: Sequence[int], orders: str = "CC", dtype: str = "float32"
 ) -> Contest:
-    """`orders` has NumPy's letter for each operand's order in memory. `dtype` is the second's."""
+    """`orders` has NumPy's letter for each matrix's order in memory. `dtype` is the second's."""
 
     def operands() -> list[np.ndarray]:
         x, y = uniform("float32", left, 0, 1), uniform(dtype, right, 0, 1, draw=1)
-        return [np.asarray(each, order=order) for each, order in zip((x, y), orders, strict=True)]
+        return [
+            each.mT.copy().mT if order == "F" else each
+            for each, order in zip((x, y), orders, strict=True)
+        ]
 
     def theirs(library: object, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return x @ y
@@ -28,12 +32,13 @@ def product(
 
 
 def contests() -> Iterator[Contest]:
-    yield product("square", SHAPE, SHAPE[::-1])
-    yield product("square, the first transposed", SHAPE, SHAPE[::-1], "FC")
-    yield product("square, the second transposed", SHAPE, SHAPE[::-1], "CF")
+    for turned, orders in TURNS.items():
+        yield product(f"square{turned}", SHAPE, SHAPE[::-1], orders)
     yield product("a few rows by a matrix", (20, SHAPE[0]), (SHAPE[0], 4 * SHAPE[1]))
-    batch = SIZE // 4096, 64, 64
-    yield product("64 by 64 in batches", batch, batch)
+    for side in 16, 32, 64:
+        batch = SIZE // side**2, side, side
+        for turned, orders in TURNS.items():
+            yield product(f"{side} by {side} in batches{turned}", batch, batch, orders)
     for layout, order in LAYOUTS.items():
         yield product(f"a vector by {layout} weights", WEIGHTS[:1], WEIGHTS, "C" + order)
         yield product(

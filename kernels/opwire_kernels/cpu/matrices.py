@@ -55,12 +55,20 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     batch = math.prod(task.shape[:-2])
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
     if x.rows.length > FEW_ROWS:
-        depth, row_bytes = y.rows.length, y.columns.length * task.dtype.itemsize
-        is_small = depth <= gemm.DEPTH and depth * row_bytes <= small_gemm.MAX_BYTES
-        return (_by_tiles if is_small else _by_blocks)(x, y, task.dtype, units)
+        return (_by_tiles if _is_small(x, y, task.dtype) else _by_blocks)(x, y, task.dtype, units)
     if y.rows.stride == 1:
         return _by_columns(x, y, task.dtype, 2 * units)
     return _by_rows(x, y, task.dtype, units)
+
+
+def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
+    """Whether `y` fits the first-level cache, and `x` can be read where it lies."""
+    depth = y.rows.length
+    return (
+        depth <= gemm.DEPTH
+        and depth * y.columns.length * dtype.itemsize <= small_gemm.MAX_BYTES
+        and depth * x.columns.stride * x.dtype.itemsize <= small_gemm.MAX_ROW_SPAN
+    )
 
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:

@@ -19,6 +19,8 @@ Integer = TypeVar("Integer", int, Value)
 
 MAX_BYTES = 32 << 10
 """The largest `y` that this kernel takes. It packs one whose rows are spread over more."""
+MAX_ROW_SPAN = 128 << 10
+"""The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
 """The rows of a tile, and the most vectors across it."""
 

@@ -91,7 +91,6 @@ def along_rows(target: Target, kind: Pass) -> None:
             lanes.value = reducer.combine(lanes.value, run(at, RUN))
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):
-                io.prefetch(first + at, LANES, AHEAD)
                 lanes.value = reducer.extend(lanes.value, run(at, 1))
             with when(in_vectors < size):
                 last = where(is_in_row, run(in_vectors, 1, ragged), io.empty)
