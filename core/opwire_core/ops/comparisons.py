@@ -59,8 +59,8 @@ class Comparison(Binary):
         return dtypes.bool_
 
     def operand_dtype(self, promoted: DType, args: Sequence[Node]) -> DType:
-        # `uint8 < 300` has an answer, though 300 is no uint8.
-        has_number = any(arg.weak is not None for arg in args)
+        # `uint8 < 300` has an answer, though 300 is no uint8. Any dtype holds a bool.
+        has_number = any(arg.weak is not None and arg.dtype is not dtypes.bool_ for arg in args)
         return dtypes.int64 if has_number and not promoted.inexact else promoted
 
 
