@@ -1,7 +1,8 @@
 """Timing the same work in opwire and in its rivals, each in a process of its own.
 
 So no side's idle threads or allocator can slow another. The sides take turns, so that a noisy
-machine treats all alike, and each allocates its results. One thread is timed by CPU time.
+machine treats all alike, and each allocates its results. One thread is timed by CPU time, and on
+the same core for every side, since a virtual machine's cores are not equally fast.
 """
 
 import importlib
@@ -260,11 +261,11 @@ _loaded: list[Work] = []
 
 
 def _set_up(side: str, threads: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     if side.startswith("opwire"):
         os.environ["OPWIRE_THREADS"] = str(threads)
     elif side == "jax.jit":  # XLA takes as many threads as it has cores
         os.environ["JAX_PLATFORMS"] = "cpu"
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     elif side != "NumPy":
         importlib.import_module("torch").set_num_threads(threads)
 

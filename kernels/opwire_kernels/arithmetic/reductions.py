@@ -54,7 +54,7 @@ class Reducer(ABC):
     def combine(self, a: Accumulator, b: Accumulator) -> Accumulator: ...
 
     def extend(self, a: Accumulator, b: Accumulator) -> Accumulator:
-        """As `combine`, for a `b` of a few elements. It may leave work to `settle`."""
+        """As `combine`, but it may leave work to `settle`. `b` is settled, or a few elements."""
         return self.combine(a, b)
 
     def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:

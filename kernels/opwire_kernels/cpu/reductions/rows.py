@@ -97,7 +97,7 @@ def along_rows(target: Target, kind: Pass) -> None:
                 lanes.value = reducer.extend(lanes.value, last)
             lanes.value = reducer.settle(lanes.value)
         halves = range(SPILLED_LANES), range(SPILLED_LANES, LANES)
-        return reducer.combine(*(shuffle(lanes.value, half) for half in halves))
+        return reducer.extend(*(shuffle(lanes.value, half) for half in halves))
 
     def chunks_before(element: Value) -> Value:
         in_line = (length + chunk_length - 1) // chunk_length
