@@ -12,7 +12,6 @@ from opwire._ops.factories import family, reduction
 from opwire._ops.nn import activations
 from opwire._ops.signatures import Dims, Name, Out, axis_method, method
 from opwire._ops.stable import (
-    difference_and_exp,
     in_two_doubles,
     is_finite,
     log_of_sum,
@@ -212,7 +211,7 @@ def _logsumexp(axes: Axes | None, keepdim: bool, x: Tracer) -> Tracer:
     # would make NaN, and where all are -inf no element has a bearing.
     is_usual = is_finite(top)
     shift = where(is_usual, top.detach(), 0)
-    usual = shift + log_of_sum(*difference_and_exp(where(is_usual, wide, 0), shift), axes)
+    usual = shift + log_of_sum(where(is_usual, wide, 0), shift, axes)
     if x.dtype is dtypes.float64:  # There is no wider dtype. `usual` still gives the gradient.
         exact = usual - usual.detach() + log_sum_exp_near_zero(x, axes).detach()
         usual = where((shift < 0) & (shift > -500), exact, usual)

@@ -10,23 +10,18 @@ from opwire_core.dtypes import DType
 from opwire_core.errors import InvalidArgumentError
 
 
-def log_of_sum(difference: Tracer, power: Tracer, axes: Axes | None) -> Tracer:
-    """`log(sum(power))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
-    _, lower_sum, tops = beside_top(difference, power, axes)
+def log_of_sum(x: Tracer, top: Tracer, axes: Axes | None) -> Tracer:
+    """`log(sum(exp(x - top)))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
+    *_, lower_sum, tops = beside_top(x, top, axes)
     return (lower_sum + (tops - 1)).op("log1p")
 
 
-def beside_top(difference: Tracer, power: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
-    """The powers, but 0 for the greatest; the sum of those; and how many are the greatest."""
-    is_top = (~difference).cast(power.dtype)
-    lower = power - is_top
-    return lower, *(each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
-
-
-def difference_and_exp(x: Tracer, top: Tracer) -> tuple[Tracer, Tracer]:
-    """`x - top`, and its `exp`, free of the rounding error that `exp` would magnify."""
-    top = top.expand(x.shape)  # So its two gradients are added before they are summed.
-    return x - top, x.op("shifted_exp", top)
+def beside_top(x: Tracer, top: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
+    """Where `x` is `top`; `exp(x - top)`, but 0 there; the sum of those; and how many are `top`."""
+    is_top = x.op("equal", top)
+    lower = x.op("shifted_exp", top) - is_top
+    lower_sum, tops = (each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
+    return is_top, lower, lower_sum, tops.cast(x.dtype)
 
 
 _LOG_2 = 0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34

@@ -77,6 +77,8 @@ class Sum(Reducer):
     """Sums in the widest dtype. float64 keeps a second, scaled-down total, in case of overflow."""
 
     SHRINK = 2.0**-64
+    WIDEST_VECTOR = 8
+    """The float64s in a CPU's widest register."""
 
     def empty(self, dtype: DType) -> Accumulator:
         return self._totals(number(0, dtypes.widest(dtype)), dtype)
@@ -90,12 +92,13 @@ class Sum(Reducer):
     def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
         """Widening keeps a CPU's adders busy, so its multipliers take over the additions.
 
-        They take longer over each, which would hold up a chain that goes on from `start`.
+        They take longer over each, which would hold up a lone vector that goes on from `start`.
         """
         dtype = dtype_of(xs[0])
-        if start or not dtype.inexact or dtype is dtypes.widest(dtype):
+        is_one_chain = start and tree_leaves(xs[0])[0].lanes <= self.WIDEST_VECTOR
+        if is_one_chain or not dtype.inexact or dtype is dtypes.widest(dtype):
             return super().run(xs, at, *start)
-        return reduce(partial(tree_map, add_by_fma), map(self.single, xs, at))
+        return reduce(partial(tree_map, add_by_fma), [*start, *map(self.single, xs, at)])
 
     def result(self, accumulator: Accumulator, count: Value) -> Element:
         def choose(plain: Value, shrunken: Value) -> Element:

@@ -6,7 +6,7 @@ from typing import Literal
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import beside_top, difference_and_exp, is_finite, log_of_sum
+from opwire._ops.stable import beside_top, is_finite, log_of_sum
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -184,7 +184,7 @@ def _softmax_gradient(axis: int, dtype: DType | None, _: int, x: Tracer, seed: T
 
 def _probabilities(axis: int, x: Tracer) -> Tracer:
     if 0 not in x.shape:
-        x = x.op("shifted_exp", x.op("max", axis=axis, keepdim=True).detach())
+        x = x.op("shifted_exp", _top(axis, x))
     return x / x.op("sum", axis=axis, keepdim=True)
 
 
@@ -205,13 +205,13 @@ def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
     if 0 in x.shape:
         return _softmax(axis, dtype, x)
     x = x.cast(dtype or x.dtype)
-    difference, power = _below_top(axis, x.widen())
-    return (difference - log_of_sum(difference, power, (axis,))).cast(x.inexact_dtype)
+    top = _top(axis, wide := x.widen())
+    log = log_of_sum(wide, top, (axis,))
+    return (wide - top - log).cast(x.inexact_dtype)
 
 
-def _below_top(axis: int, x: Tracer) -> tuple[Tracer, Tracer]:
-    """Each element less the greatest along the axis, and the `exp` of that."""
-    return difference_and_exp(x, x.op("max", axis=axis, keepdim=True).detach())
+def _top(axis: int, x: Tracer) -> Tracer:
+    return x.op("max", axis=axis, keepdim=True).detach()
 
 
 def _log_softmax_gradient(
@@ -223,12 +223,11 @@ def _log_softmax_gradient(
     """
     if 0 in x.shape:
         return seed.cast(x.dtype)
-    difference, power = _below_top(axis, x.cast(dtype or x.dtype).widen())
-    lower, lower_sum, tops = beside_top(difference, power, (axis,))
-    is_top, seed = ~difference, seed.widen()
+    wide, seed = x.cast(dtype or x.dtype).widen(), seed.widen()
+    is_top, lower, lower_sum, tops = beside_top(wide, _top(axis, wide), (axis,))
     top_seeds, lower_seeds = (
-        where(applies, seed, False).double().op("sum", axis=axis, keepdim=True)
-        for applies in (is_top, ~is_top)
+        each.double().op("sum", axis=axis, keepdim=True)
+        for each in (where(is_top, seed, False), where(is_top, False, seed))
     )
     total, mean = lower_sum.double() + tops, top_seeds / tops
     share = (top_seeds / total + lower_seeds / total).cast(seed.dtype)

@@ -7,7 +7,7 @@ from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.losses import _read_reduction, _Reduction
 from opwire._ops.signatures import Name, aliases
-from opwire._ops.stable import difference_and_exp, is_finite, log_of_sum, power_of_two_near
+from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor
@@ -222,7 +222,7 @@ def _half_logs(axis: int, use_softmax: bool, x: Tracer) -> Tracer:
         return x.op("log") * 0.5
     # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
     top = x.op("max", axis=axis, keepdim=True)
-    return x * 0.5 - top * 0.5 - log_of_sum(*difference_and_exp(x, top), (axis,)) * 0.5
+    return x * 0.5 - top * 0.5 - log_of_sum(x, top, (axis,)) * 0.5
 
 
 def _chances(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from opwire_core.dtypes import DType
+from opwire_core.dtypes import DType, bool_, uint8
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import convert
 from opwire_kernels.arithmetic.reductions import REDUCERS, Accumulator
@@ -58,6 +58,8 @@ class PassIo:
         sources, source = iter(self._sources), self._kind.source
 
         def next_part(dtype: DType) -> Any:
+            if dtype is bool_:  # Bytes are shuffled far faster than the bits of a mask.
+                return next_part(uint8) != 0
             span = (lanes - 1) * step + 1
             line = load(dtype, next(sources) + index * dtype.itemsize, span, active, fill=1)
             return shuffle(line, range(0, span, step)) if span > lanes else line
