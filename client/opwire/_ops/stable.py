@@ -10,13 +10,38 @@ from opwire_core.dtypes import DType
 from opwire_core.errors import InvalidArgumentError
 
 
+def top_of(axis: int, x: Tracer) -> Tracer:
+    """The greatest element of each line, as a shift that no gradient passes through."""
+    return x.op("max", axis=axis, keepdim=True).detach()
+
+
 def log_of_sum(x: Tracer, top: Tracer, axes: Axes | None) -> Tracer:
     """`log(sum(exp(x - top)))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
-    *_, lower_sum, tops = beside_top(x, top, axes)
+    *_, lower_sum, tops = _beside_top(x, top, axes)
     return (lower_sum + (tops - 1)).op("log1p")
 
 
-def beside_top(x: Tracer, top: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
+def through_log_softmax(axis: int, x: Tracer, seed: Tracer) -> Tracer:
+    """Its gradient, `seed - softmax * sum(seed)`. The two may all but cancel at the top.
+
+    So there the mean of the top's own seeds is first taken from both, which leaves small terms.
+    """
+    if 0 in x.shape:
+        return seed
+    is_top, lower, lower_sum, tops = _beside_top(x, top_of(axis, x), (axis,))
+    top_seeds, lower_seeds = (
+        each.double().op("sum", axis=axis, keepdim=True)
+        for each in (where(is_top, seed, False), where(is_top, False, seed))
+    )
+    total, mean = lower_sum.double() + tops, top_seeds / tops
+    share = (top_seeds / total + lower_seeds / total).cast(seed.dtype)
+    rounded = mean.cast(seed.dtype)
+    small = (rounded - mean) + (mean * (lower_sum / total) - lower_seeds / total)
+    at_top = (seed - rounded) + small.cast(seed.dtype)
+    return where(is_top, at_top, seed) - lower * share
+
+
+def _beside_top(x: Tracer, top: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
     """Where `x` is `top`; `exp(x - top)`, but 0 there; the sum of those; and how many are `top`."""
     is_top = x.op("equal", top)
     lower = x.op("shifted_exp", top) - is_top

@@ -120,6 +120,18 @@ def test_the_cross_entropy_of_a_class_and_its_gradient_are_within_four_ulp(dtype
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("is_soft", [True, False])
+def test_a_soft_or_smoothed_label_keeps_the_small_gradient_of_a_sure_class(dtype, is_soft):
+    x, doubt = paddle.to_tensor([[0, -30, -45]], dtype, stop_gradient=False), 2.0**-100
+    if is_soft:
+        loss = F.cross_entropy(x, paddle.to_tensor([[1, doubt, doubt]], dtype), soft_label=True)
+    else:
+        loss = F.cross_entropy(x, paddle.to_tensor([0]), label_smoothing=3 * doubt)
+    others = [exp(each) - doubt for each in log_softmax(list(map(mpmath.mpf, [0, -30, -45])))[1:]]
+    assert_within(4, paddle.grad(loss, x)[0], [-sum(others), *others])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_cross_entropy_keeps_the_digits_of_a_small_chance(dtype):
     p = paddle.to_tensor([1e-30, 1e-9, 0.3, 1 - 2**-20], dtype)
     for label in 0, 0.25, 1:

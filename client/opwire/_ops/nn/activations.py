@@ -6,7 +6,7 @@ from typing import Literal
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import beside_top, is_finite, log_of_sum
+from opwire._ops.stable import is_finite, log_of_sum, through_log_softmax, top_of
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -184,7 +184,7 @@ def _softmax_gradient(axis: int, dtype: DType | None, _: int, x: Tracer, seed: T
 
 def _probabilities(axis: int, x: Tracer) -> Tracer:
     if 0 not in x.shape:
-        x = x.op("shifted_exp", _top(axis, x))
+        x = x.op("shifted_exp", top_of(axis, x))
     return x / x.op("sum", axis=axis, keepdim=True)
 
 
@@ -205,33 +205,12 @@ def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
     if 0 in x.shape:
         return _softmax(axis, dtype, x)
     x = x.cast(dtype or x.dtype)
-    top = _top(axis, wide := x.widen())
+    top = top_of(axis, wide := x.widen())
     log = log_of_sum(wide, top, (axis,))
     return (wide - top - log).cast(x.inexact_dtype)
-
-
-def _top(axis: int, x: Tracer) -> Tracer:
-    return x.op("max", axis=axis, keepdim=True).detach()
 
 
 def _log_softmax_gradient(
     axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer
 ) -> Tracer:
-    """`seed - softmax * sum(seed)`. Those two may all but cancel at the greatest elements.
-
-    So there the mean of their own seeds is first taken from both, which leaves only small terms.
-    """
-    if 0 in x.shape:
-        return seed.cast(x.dtype)
-    wide, seed = x.cast(dtype or x.dtype).widen(), seed.widen()
-    is_top, lower, lower_sum, tops = beside_top(wide, _top(axis, wide), (axis,))
-    top_seeds, lower_seeds = (
-        each.double().op("sum", axis=axis, keepdim=True)
-        for each in (where(is_top, seed, False), where(is_top, False, seed))
-    )
-    total, mean = lower_sum.double() + tops, top_seeds / tops
-    share = (top_seeds / total + lower_seeds / total).cast(seed.dtype)
-    rounded = mean.cast(seed.dtype)
-    small = (rounded - mean) + (mean * (lower_sum / total) - lower_seeds / total)
-    at_top = (seed - rounded) + small.cast(seed.dtype)
-    return (where(is_top, at_top, seed) - lower * share).cast(x.dtype)
+    return through_log_softmax(axis, x.cast(dtype or x.dtype).widen(), seed.widen()).cast(x.dtype)

@@ -7,7 +7,7 @@ from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.losses import _read_reduction, _Reduction
 from opwire._ops.signatures import Name, aliases
-from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near
+from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near, through_log_softmax, top_of
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor
@@ -68,7 +68,10 @@ def cross_entropy(
             raise InvalidShapeError(
                 f"cross_entropy: the soft label has shape {label.shape}; expected {input.shape}"
             )
-        logs = call(Composite(_half_logs, (axis, use_softmax), label="cross_entropy"), input)
+        half_logs = Composite(_half_logs_of_chances)
+        if use_softmax:
+            half_logs = Composite(_half_logs_of_logits, (axis,), gradient=_half_logs_gradient)
+        logs = call(half_logs._replace(label="cross_entropy"), input)
         smoothing = float(label_smoothing), 1 - float(label_smoothing)
         label = call(Composite(_chances, (axis, is_soft)), logs, label, *smoothing)
         losses = call(Composite(_expected_loss, (axis,)), logs, label)
@@ -215,14 +218,22 @@ def _cross_entropy_gradient(
     return where(classes < 0, False, slope).cast(x.dtype)
 
 
-def _half_logs(axis: int, use_softmax: bool, x: Tracer) -> Tracer:
+def _half_logs_of_chances(chances: Tracer) -> Tracer:
+    return chances.widen().op("log") * 0.5
+
+
+def _half_logs_of_logits(axis: int, x: Tracer) -> Tracer:
     """Half the logarithm of each class's chance. Unlike the whole, it never overflows."""
     x = x.widen()
-    if not use_softmax or 0 in x.shape:
-        return x.op("log") * 0.5
-    # The maximum is not detached, so its gradient is a sum of small terms, and not 1 - p.
-    top = x.op("max", axis=axis, keepdim=True)
-    return x * 0.5 - top * 0.5 - log_of_sum(x, top, (axis,)) * 0.5
+    if 0 in x.shape:
+        return x
+    top = top_of(axis, x)
+    log = log_of_sum(x, top, (axis,))
+    return x * 0.5 - top * 0.5 - log * 0.5
+
+
+def _half_logs_gradient(axis: int, _: int, x: Tracer, seed: Tracer) -> Tracer:
+    return through_log_softmax(axis, x.widen(), seed * 0.5).cast(x.dtype)
 
 
 def _chances(
