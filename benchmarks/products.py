@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from benchmarks.contests import MODES, SHAPE, SIZE, Contest, one_op, race, uniform
+from benchmarks.contests import MODES, SHAPE, SIZE, Contest, Work, one_op, race, uniform
 from benchmarks.measure import Row
 
 WEIGHTS = 4096, 8192
@@ -31,14 +31,27 @@ def product(
     return Contest(name, operands, one_op("matmul"), theirs)
 
 
+def sliced(contest: Contest, part: slice) -> Contest:
+    """With a `part` of the second operand's columns. Each side slices its own copy of the whole."""
+
+    def ours(operands: Sequence[np.ndarray], seed: np.ndarray | None) -> Work:
+        return contest.ours([operands[0], operands[1][:, part]], seed)
+
+    return contest._replace(ours=ours, theirs=lambda _, x, y: x @ y[:, part])
+
+
 def contests() -> Iterator[Contest]:
     for turned, orders in TURNS.items():
         yield product(f"square{turned}", SHAPE, SHAPE[::-1], orders)
+    wide = SHAPE[1], 2 * SHAPE[0]
+    for name, part in {"sliced": slice(SHAPE[0]), "in steps of 2": slice(0, None, 2)}.items():
+        yield sliced(product(f"square, the second {name}", SHAPE, wide), part)
     yield product("a few rows by a matrix", (20, SHAPE[0]), (SHAPE[0], 4 * SHAPE[1]))
     for side in 16, 32, 64:
         batch = SIZE // side**2, side, side
         for turned, orders in TURNS.items():
             yield product(f"{side} by {side} in batches{turned}", batch, batch, orders)
+    yield sliced(product("a vector by sliced weights", WEIGHTS[:1], WEIGHTS), slice(WEIGHTS[0]))
     for layout, order in LAYOUTS.items():
         yield product(f"a vector by {layout} weights", WEIGHTS[:1], WEIGHTS, "C" + order)
         yield product(

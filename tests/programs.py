@@ -209,3 +209,13 @@ def _type_of(drawn, types, given):
     except OpwireError:
         return None
     return node.type if node.size <= max(np.prod(each.shape) for each in types.values()) else None
+
+
+def with_gaps(rng, x):
+    """`x` as a slice of a larger array, whose axes are in any order and whose gaps hold 99."""
+    order, steps = rng.permutation(x.ndim), rng.choice([1, 1, 2, 3], x.ndim)
+    margins = rng.choice([0, 1, 5], x.ndim)
+    whole = np.full((margins + steps * x.shape)[order], 99).astype(x.dtype)
+    view = whole.transpose(np.argsort(order))[..., *map(slice, margins, [None] * x.ndim, steps)]
+    view[...] = x
+    return view

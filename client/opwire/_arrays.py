@@ -26,11 +26,11 @@ _READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.
 
 def as_array(value: Any) -> Array:
     """A C-contiguous, aligned array in native byte order. It is `value`'s own memory if that is."""
-    return np.asarray(as_dense(value), order="C")
+    return np.asarray(as_strided_array(value), order="C")
 
 
-def as_dense(value: Any, will_be_cast: bool = False) -> Array:
-    """As `as_array`, but the axes may lie in memory in any order, so a transpose is not copied.
+def as_strided_array(value: Any, will_be_cast: bool = False) -> Array:
+    """As `as_array`, but a transpose is not copied, nor a slice whose steps are positive.
 
     uint16 is taken only if it `will_be_cast` to a dtype that the caller names.
     """
@@ -42,7 +42,7 @@ def as_dense(value: Any, will_be_cast: bool = False) -> Array:
     if array.ndim > MAX_RANK or not 0 < array.size <= MAX_ELEMENTS:
         check_shape(array.shape)
     flags = array.flags
-    if flags.aligned and (flags.c_contiguous or _has_no_gaps(array)):
+    if flags.aligned and (flags.c_contiguous or _is_forward_slice(array)):
         return array
     return array.copy()
 
@@ -68,8 +68,14 @@ def private_array(data: Any, dtype: DType | None, floats: DType = dtypes.float32
     return as_array(converted)
 
 
-def _has_no_gaps(array: Array) -> bool:
-    return array.transpose(np.argsort(array.strides)).flags.f_contiguous
+def _is_forward_slice(array: Array) -> bool:
+    """Whether each axis steps forward, by whole elements, past all the axes of shorter strides."""
+    extent = array.itemsize
+    for stride, length in sorted(zip(array.strides, array.shape, strict=True)):
+        if length > 1 and (stride < extent or stride % array.itemsize):
+            return False
+        extent += (length - 1) * stride
+    return True
 
 
 def _with_uint16_widened(value: Any) -> Array:

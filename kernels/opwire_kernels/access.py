@@ -135,3 +135,8 @@ class Access(NamedTuple):
             else:
                 return None
         return Access(tuple(axes), offset)
+
+
+def span_of(shape: Shape, strides: Sequence[int]) -> int:
+    """How many elements lie from a view's first to its last, if no stride is negative."""
+    return 1 + sum([(length - 1) * stride for length, stride in zip(shape, strides, strict=True)])

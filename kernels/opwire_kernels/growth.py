@@ -4,6 +4,7 @@ A wrong guess costs only time: the next call is then planned anyway.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,10 @@ def guess_next_lengths(
                 fixed.add(length)
             elif length > 1:
                 growing.update((length, length + 1))
+    trusted = chain(_are_trusted(program, stored, axes), repeat(False))  # Strides come last.
     return tuple(
         length + 1 if length in growing and (is_trusted or length not in fixed) else length
-        for length, is_trusted in zip(lengths, _are_trusted(program, stored, axes), strict=True)
+        for length, is_trusted in zip(lengths, trusted, strict=False)
     )
 
 

@@ -18,6 +18,7 @@ from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError, OutOfM
 from opwire_core.graph import Derived, Shape, TensorType
 from opwire_core.program import ParsedProgram
 from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers, claim_nothing
+from opwire_kernels.host_arrays import flattened
 from opwire_kernels.plans import Order, Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
@@ -240,8 +241,8 @@ class Job:
         for slot, name in plan.tensors.items():
             if name in self.stored:
                 values[slot] = self._resident(run, self.stored[name], check_stop)
-            else:  # flattened in the order in which it lies in memory
-                values[slot] = run.upload(inputs[name].ravel("K"))
+            else:
+                values[slot] = run.upload(flattened(inputs[name], self.executable.backend))
         for output, _ in plan.outputs if self.stored else ():
             if output in plan.tensors and (stored := self.stored.get(plan.tensors[output])):
                 stored.is_exclusive = False  # a reply or another ID is about to share it

@@ -1,10 +1,11 @@
 """Finding the executable for a program, with as little planning as its history allows.
 
-Calls that differ only in their lengths are a *family*. The lengths are the template's, and then
-the dimensions of the inputs. A family's first plan is for its lengths as they are. When a call
-brings others, the lengths that have changed become `SymInt`s, and the same planner runs on those.
-Replaying that run's `ShapeEnv` gives the plan for any lengths that lead to the same decisions.
-Only where a program appends to a cache are the changing lengths guessed, for its first plan.
+Calls that differ only in their lengths are a *family*. The lengths are the template's, then the
+dimensions of the inputs, and then the strides of those that are read with gaps. A family's first
+plan is for its lengths as they are. When a call brings others, the lengths that have changed become
+`SymInt`s, and the same planner runs on those. Replaying that run's `ShapeEnv` gives the plan for
+any lengths that lead to the same decisions. Only where a program appends to a cache are the
+changing lengths guessed, for its first plan.
 """
 
 import itertools
@@ -20,7 +21,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from opwire_core.collector import fewer_collections
-from opwire_core.dtypes import Array, Number, from_numpy
+from opwire_core.dtypes import Number, from_numpy
 from opwire_core.graph import TensorType
 from opwire_core.ops.powers import LONG_EXPONENT, SHORT_EXPONENTS, pow_
 from opwire_core.ops.random_bits import threefry
@@ -30,6 +31,7 @@ from opwire_core.tracing import trace_with_ranges
 from opwire_kernels.backend import Backend
 from opwire_kernels.formulas import Formula
 from opwire_kernels.growth import guess_next_lengths
+from opwire_kernels.host_arrays import order_of, strides_over_gaps
 from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
@@ -131,7 +133,7 @@ class PlanCache:
         if_ready: bool,
     ) -> Executable | None:
         """With `if_ready`, gives None rather than do work that may take long."""
-        inputs, lengths = _signature(program, stored)
+        inputs, lengths = _signature(program, stored, backend)
         keep = tuple([name for name, _ in program.keep]) if program.keep else ()
         key = backend.device, program.template, program.fetch, keep, program.donate, inputs
         found = self._find(key, lengths, if_quick=if_ready)
@@ -231,21 +233,24 @@ def _plan(
     dimensions = iter(lengths[count:])
     signature: dict[str, TensorType | Number] = {}
     orders: dict[str, Order] = {}
+    gapped_ranks: dict[str, int] = {}
     exponents: dict[str, float] = {}
     for entry, given in zip(inputs, program.inputs.values(), strict=True):
         if isinstance(given, np.ndarray | StoredId):
-            name, dtype, rank, order = entry
+            name, dtype, rank, order, has_gaps = entry
             signature[name] = TensorType(
                 from_numpy(dtype), tuple(itertools.islice(dimensions, rank))
             )
             orders |= {name: order} if order else {}
+            gapped_ranks |= {name: rank} if has_gaps else {}
         else:
             name, _, exponent = entry
             signature[name] = given
             exponents |= {name: exponent} if exponent else {}
     wanted = *program.fetch, *(name for name, _ in program.keep)
     outputs, ranges = trace_with_ranges(signature, program.template.bind(lengths[:count]), wanted)
-    specialization = Specialization(orders, exponents, len(program.fetch), program.donate)
+    strides = {name: [*itertools.islice(dimensions, rank)] for name, rank in gapped_ranks.items()}
+    specialization = Specialization(orders, strides, exponents, len(program.fetch), program.donate)
     return plan(outputs, specialization, supports), ranges
 
 
@@ -257,23 +262,27 @@ def _executable(
 
 
 def _signature(
-    program: ParsedProgram, stored: Mapping[str, TensorType]
+    program: ParsedProgram, stored: Mapping[str, TensorType], backend: Backend
 ) -> tuple[tuple[Any, ...], Lengths]:
     """What a plan depends on of each input, and all the lengths. Every call pays for this.
 
-    A tensor's entry is its name, dtype, rank, and order in memory if that is not row-major. A
-    number's is its name, its class, and its value if that is an exponent with a short form.
+    A tensor's entry is its name, dtype and rank, its order in memory if that is not row-major, and
+    whether it is read with gaps. A number's is its name, its class, and its value if that is an
+    exponent with a short form.
     """
     entries: list[object] = []
-    lengths = list(program.lengths)
+    lengths, strides = list(program.lengths), list[int]()
     for name, given in program.inputs.items():
         if isinstance(given, np.ndarray):
-            order = None if given.flags.c_contiguous else _memory_order(given)
-            entries.append((name, given.dtype, given.ndim, order))
+            order, own = None, []
+            if not given.flags.c_contiguous:
+                order, own = order_of(given), strides_over_gaps(given, backend)
+            entries.append((name, given.dtype, given.ndim, order, bool(own)))
+            strides += own
             lengths += given.shape
         elif isinstance(given, StoredId):
             dtype, shape = stored[name]
-            entries.append((name, dtype.numpy, len(shape), None))
+            entries.append((name, dtype.numpy, len(shape), None, False))
             lengths += shape
         elif given in SHORT_EXPONENTS and type(given) is not complex:
             is_exponent = name in _uses(program.template).exponents
@@ -283,7 +292,7 @@ def _signature(
             entries.append((name, int if is_key else _class_of(given), None))
         else:
             entries.append((name, type(given), None))
-    return tuple(entries), tuple(lengths)
+    return tuple(entries), tuple(lengths + strides)
 
 
 class _Uses(NamedTuple):
@@ -308,11 +317,6 @@ def _uses(template: Template) -> _Uses:
 
 def _is_output(name: str, program: ParsedProgram) -> bool:
     return name in program.fetch or name in map(operator.itemgetter(0), program.keep)
-
-
-def _memory_order(array: Array) -> Order:
-    """The order in which a job's `ravel("K")` takes the axes of a program's input."""
-    return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
 
 
 def _class_of(number: int) -> str:

@@ -86,6 +86,8 @@ def unaligned(x):
 LAYOUTS = {
     "fortran": np.asfortranarray,
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2],
+    "sliced": lambda x: np.concatenate([x, x], -1)[..., : x.shape[-1]],
+    "a field": lambda x: np.rec.fromarrays([x, np.zeros(x.shape, np.float32)])["f0"],
     "reversed": lambda x: x[::-1].copy()[::-1],
     "big-endian": lambda x: x if x.dtype.kind == "V" else x.astype(x.dtype.newbyteorder(">")),
     "unaligned": unaligned,
@@ -108,6 +110,15 @@ def test_memory_order_and_byte_order_change_no_bit(server, remote, layout, call,
     with opwire.Client(server.url if remote else "") as client:
         assert client.run(op, *odd, **attrs).tobytes() == client.run(op, *plain, **attrs).tobytes()
     assert all((before == after).all() for before, after in zip(plain, odd, strict=True))
+
+
+def test_a_repeated_call_reads_each_view_through_its_own_strides():
+    whole, client = np.arange(60).reshape(6, 10), opwire.Client("")
+    windows = np.lib.stride_tricks.sliding_window_view(whole[0, :5], 3)
+    views = whole[:3, :3], whole[3:, 4:7], whole[::2, :9:3], whole[:3, 2::-1], windows
+    for view in (*views, np.broadcast_to(whole[1, :3], (3, 3))) * 4:
+        whole += 1
+        np.testing.assert_array_equal(client.run("cumsum", view, axis=1), view.cumsum(1))
 
 
 @pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))

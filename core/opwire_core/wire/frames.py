@@ -31,7 +31,7 @@ def _write_any(header: Document) -> bytes:
 
 def bytes_of(array: Array) -> memoryview:
     """The elements in row-major order: the array's own memory, if it is contiguous."""
-    return array.reshape(-1).view(np.uint8).data
+    return array.ravel().view(np.uint8).data
 
 
 def encode(

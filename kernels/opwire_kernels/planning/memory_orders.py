@@ -39,17 +39,23 @@ class MemoryOrders:
         self,
         replaced: Mapping[Node, Node],
         of_inputs: Mapping[str, Order],
+        strides: Mapping[str, Sequence[int]],
         rewrite: Callable[[Node], Node],
     ) -> None:
         self._replaced, self._of_inputs, self._rewrite = replaced, of_inputs, rewrite
+        self._strides = strides
+        """Those of the inputs that have gaps."""
         self.of_nodes: dict[Node, Order] = {}
         """The inputs that are not row-major, and the nodes that keep the order of those."""
 
     def rewrite(self, node: Node) -> Node | None:
         """The node as a view of a buffer that is not row-major, or None if it keeps no order."""
-        if not (self._of_inputs and (order := self._order_for(node))):
+        if order := self._order_for(node) if self._of_inputs else None:
+            self.of_nodes[node] = order
+        if node.op is input_ and node.attrs in self._strides:
+            return views.with_gaps(node, self._strides[node.attrs])
+        if not order:
             return None
-        self.of_nodes[node] = order
         args = tuple(_turned(self._replaced[arg], order) for arg in node.args)
         attrs = (
             _TURNED_ATTRS[node.op](node.attrs, order) if node.op in _TURNED_ATTRS else node.attrs

@@ -20,6 +20,8 @@ class Specialization(NamedTuple):
 
     orders: Mapping[str, Order]
     """The order of each array that is not row-major."""
+    strides: Mapping[str, Sequence[int]]
+    """Those of each array that is read with its gaps."""
     exponents: Mapping[str, float]
     """The numbers that are exponents with a short form."""
     fetched: int = 0
@@ -33,7 +35,9 @@ def plan(
     supports: Supports,
 ) -> Plan:
     types = [node.type for node in outputs]
-    outputs, orders = simplify(outputs, specialization.fetched, specialization.orders, supports)
+    outputs, orders = simplify(
+        outputs, specialization.fetched, specialization.orders, specialization.strides, supports
+    )
     results = {storage(node) for node in outputs}
     groups = schedule(outputs)
     calls = fuse_rows(lower(groups, results, specialization.exponents), results, supports)

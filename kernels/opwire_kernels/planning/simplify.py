@@ -31,7 +31,11 @@ _RULES = lowering_rules.RULES | window_rules.RULES
 
 
 def simplify(
-    outputs: Sequence[Node], fetched: int, orders: Mapping[str, Order], supports: Supports
+    outputs: Sequence[Node],
+    fetched: int,
+    orders: Mapping[str, Order],
+    strides: Mapping[str, Sequence[int]],
+    supports: Supports,
 ) -> tuple[list[Node], list[Order | None]]:
     """Equivalent outputs, with common subexpressions merged and steps that do nothing dropped.
 
@@ -59,7 +63,7 @@ def simplify(
     uses = Counter([*outputs, *[arg for node in nodes for arg in node.args]])
     halves = HalfProducts(replaced, uses, supports)
     padded = PaddedSums(replaced, uses, _rewrite)
-    in_memory = MemoryOrders(replaced, orders, _rewrite)
+    in_memory = MemoryOrders(replaced, orders, strides, _rewrite)
     products: set[Node] = set()
     """The nodes that are a matrix product which nothing else uses."""
     for node, step in zip(nodes, _steps(nodes), strict=True):

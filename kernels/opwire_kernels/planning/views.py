@@ -7,7 +7,7 @@ from opwire_core.graph import Node, Op, Shape, input_, scalar
 from opwire_core.ops.elementwise import as_dtype, cast
 from opwire_core.ops.movement import detach, reshape, roll
 from opwire_core.ops.slices import slice_, transpose
-from opwire_kernels.access import Access, Axis
+from opwire_kernels.access import Access, Axis, span_of
 from opwire_kernels.tasks import Copy, Move
 
 SMALL_SHARE = 16
@@ -79,6 +79,12 @@ def _view(buffer: Node, access: Access, shape: Shape) -> Node:
         return buffer if buffer.shape == shape else cast.broadcast(number, buffer.dtype, shape)
     node = Node(view, (buffer,), access.coalesced(), buffer.dtype, shape)
     return buffer if is_dense(node) and buffer.shape == shape else node
+
+
+def with_gaps(x: Node, strides: Sequence[int]) -> Node:
+    """An input as a view of all the memory that it spans."""
+    buffer = Node(input_, (), x.attrs, x.dtype, (span_of(x.shape, strides),))
+    return _view(buffer, Access(tuple(map(Axis, x.shape, strides))), x.shape)
 
 
 def permuted(x: Node, order: Sequence[int]) -> Node:

@@ -7,7 +7,7 @@ from opwire_checker.samples import scattered
 from opwire_core import dtypes
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.tasks import Copy, Move
-from tests.programs import assert_same_bits
+from tests.programs import assert_same_bits, with_gaps
 from tests.sweep import swept
 
 pytestmark = pytest.mark.usefixtures("either_way")
@@ -61,6 +61,12 @@ def test_a_transpose_has_whole_tiles_and_ragged_edges_in_any_layout(target, rng)
         for view in x.transpose(order), np.flip(x).transpose(order):
             out = np.empty(view.shape, x.dtype)
             assert_copied(target, out, (x, view, out))
+
+
+def test_an_input_is_uploaded_without_its_gaps(target, rng):
+    for _ in range(8):
+        x = rng.integers(99, size=(3, 4, 5))
+        assert_same_bits(target.run("roll", with_gaps(rng, x), shifts=1, axis=1), np.roll(x, 1, 1))
 
 
 def test_moves_may_start_anywhere_and_later_ones_overwrite(target, rng):

@@ -153,4 +153,4 @@ def test_an_op_that_no_task_runs_is_not_taken_for_another():
 
     x = input_("x", TensorType(dtypes.float32, (3,)))
     with pytest.raises(NotImplementedError, match="no kind of task runs unheard"):
-        plan([Node(Unheard(), (x,), (0, False, False), *x.type)], Specialization({}, {}), bool)
+        plan([Node(Unheard(), (x,), (0, False, False), *x.type)], Specialization({}, {}, {}), bool)

@@ -9,7 +9,7 @@ from opwire_core import requests
 from opwire_core.program import StoredId
 from opwire_kernels.cpu import CpuBackend
 from opwire_kernels.tasks import Matmul
-from tests.programs import assert_same_bits, random_program, step
+from tests.programs import assert_same_bits, random_program, step, with_gaps
 from tests.sweep import sampled
 from tests.targets import EngineTarget
 
@@ -118,6 +118,30 @@ def test_a_program_has_the_same_bits_whatever_the_orders_of_its_inputs(seed):
         if np.ndim(x) > 1
     }
     assert_same_bits(cpu.execute(steps, inputs | turned, fetch), cpu.execute(steps, inputs, fetch))
+
+
+@pytest.mark.parametrize("seed", sampled(range(100), 8))
+def test_a_program_has_the_same_bits_whatever_the_gaps_in_its_inputs(seed):
+    rng, (steps, inputs, fetch) = np.random.default_rng(seed), random_program(seed)
+    sliced = {name: with_gaps(rng, x) for name, x in inputs.items() if np.ndim(x)}
+    assert_same_bits(cpu.execute(steps, inputs | sliced, fetch), cpu.execute(steps, inputs, fetch))
+
+
+def test_a_slice_of_an_array_is_multiplied_where_it_lies(rng):
+    x, whole = np.ones(30, np.float32), rng.integers(9, size=(40, 50)).astype(np.float32)
+    program = [step("matmul", "x", "w", out="y")], {"x": x, "w": whole[5:35, 10:30]}, ["y"]
+    job = cpu.prepare(*program)
+    (launch,) = job.executable.plan.launches
+    assert [axis.stride for axis in launch.task.y.axes] == [50, 1]
+    assert_same_bits(job.run()["y"], x @ whole[5:35, 10:30])
+
+
+def test_a_result_has_no_gaps_but_keeps_the_order_of_an_operand_that_has(rng):
+    x = rng.random((12, 20)).T[::2, 3:]
+    for result in cpu.run("abs", x), cpu.execute([], {"x": x}, ["x"])["x"]:
+        assert result.flags.f_contiguous
+        assert not np.shares_memory(result, x)
+        assert_same_bits(result, x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])

@@ -132,6 +132,14 @@ def test_a_replay_that_may_take_long_is_not_made_ahead(rng, monkeypatch):
     assert not is_ready(target, decoding(rng, 25))
 
 
+def test_new_strides_of_a_sliced_input_need_no_plan(rng, plans):
+    target, steps = EngineTarget(BACKEND), [step("cumsum", "x", out="y", axis=1)]
+    for length, width in (5, 9), (7, 12), (11, 10), (4, 30), (6, 7):
+        x = rng.integers(99, size=(3, length, width))[..., 1:5]
+        assert_same_bits(target.execute(steps, {"x": x}, ["y"])["y"], x.cumsum(1))
+    assert len(plans) == 2
+
+
 def test_a_new_batch_size_and_a_new_sequence_length_need_no_plan(rng, plans):
     target = EngineTarget(BACKEND)
     for batch, length in (3, 17), (5, 19), *itertools.product([2, 7, 6], [40, 11, 23]):
