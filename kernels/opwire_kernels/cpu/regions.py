@@ -20,7 +20,7 @@ from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, ways_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
-from opwire_kernels.cpu.reductions.transposed import TransposedLines
+from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula
@@ -93,8 +93,9 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
 def region_kernel(region: Region) -> Kernel:
     layout = next((each.layout_of_parts for each in region.reductions if each), None)
     tile = _tile(region)
-    if transposed := TransposedLines.of(region):
-        region, tiling = replace(region, accesses=(Access.flat(region.size),)), transposed.tiling
+    if strided := StridedLines.of(region):
+        flat = (own and own.with_axes([Axis(region.size, 1)]) for own in region.accesses)
+        region, tiling = replace(region, accesses=tuple(flat)), strided.tiling
     elif layout:
         is_dense = all(access and access.is_contiguous for access in region.accesses)
         only_reduces = is_dense and not region.formula.instructions
@@ -103,7 +104,7 @@ def region_kernel(region: Region) -> Kernel:
         tiling = tiling_for(layout, tile, only_reduces, ways)
     else:
         tiling = Tiling.flat(region.size, tile)
-    builder = _KernelBuilder(len(region.accesses), tiling, transposed=transposed)
+    builder = _KernelBuilder(len(region.accesses), tiling, strided=strided)
     sources = list(map(Pointer, range(len(region.accesses))))
     builder.add(region, sources, [True] * len(region.reductions))
     return builder.finish()
@@ -159,7 +160,7 @@ class _Values:
 class _KernelBuilder:
     """Adds tasks to one loop over tiles. Its items are elements, or else so many `rows`.
 
-    If it reduces `transposed` lines, its elements are in their order in memory.
+    If it reduces `strided` lines, its elements are in their order in memory.
     """
 
     def __init__(
@@ -167,9 +168,9 @@ class _KernelBuilder:
         inputs: int,
         tiling: Tiling,
         rows: int | None = None,
-        transposed: TransposedLines | None = None,
+        strided: StridedLines | None = None,
     ) -> None:
-        self.tiles, self._transposed = TileLoop(tiling), transposed
+        self.tiles, self._strided = TileLoop(tiling), strided
         self._kernel, self._rows, self._work = Kernel(inputs), rows, 0
         self._later_loops: list[Loop] = []
         self._slow_stages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -351,8 +352,8 @@ class _KernelBuilder:
                 targets = [self._allocate(leaf, chunks.size, is_output=False) for leaf in leaves]
             kind = Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
             count, pointers = reduce.layout.length, sources + targets
-            if is_first and self._transposed:
-                self._transposed.add_reduction(tiles, kind, count, pointers)
+            if is_first and self._strided:
+                self._strided.add_reduction(tiles, kind, count, pointers)
             else:
                 add_reduction(tiles, kind, layout, count, pointers)
             if tiles is not self.tiles:

@@ -42,7 +42,8 @@ def down_columns(
     stage = Stage()
     io = PassIo(stage, kind)
     open_accumulators = stage.pointer()
-    length, inner, band, count, most_columns = stage.numbers(5)
+    length, inner, band, count, most_columns, gap = stage.numbers(6)
+    stride = inner + gap
     lanes = known_width or target.vector_bytes // 2
     slot = WORD * len(tree_leaves(io.empty))
 
@@ -61,8 +62,8 @@ def down_columns(
         def take(row: Value, run: int) -> None:
             rows = [row + k * ways for k in range(run)]
             for each in rows if prefetches else ():
-                io.prefetch(first + (each + RUN) * inner, lanes)
-            items = [io.read(first + each * inner, lanes, active) for each in rows]
+                io.prefetch(first + (each + RUN) * stride, lanes)
+            items = [io.read(first + each * stride, lanes, active) for each in rows]
             into.value = io.in_order(into.value, items, position + row, ways)
 
         in_runs = (height + (ways - 1)) & (-RUN * ways)
@@ -76,6 +77,7 @@ def down_columns(
         io.write(chunk * inner + first_column + column, total, count, lanes, active)
 
     line, first_column, rows, columns = stage.rectangle(inner)
+    io.skip(line * gap)
     first = line % length
     chunk = line // length * ((length + band - 1) // band) + first // band
     progress = Variable((constant(0, int64), first, first % band, chunk))
@@ -90,7 +92,10 @@ def down_columns(
                 total, left = Variable(io.empty, lanes), columns - column
                 with when(taken + top >= ways):
                     total.value = reload(place(way, column), io.empty, lanes)
-                start, ragged = (done + top) * inner + column, ActiveLanes(0, left, is_partial=True)
+                start, ragged = (
+                    (done + top) * stride + column,
+                    ActiveLanes(0, left, is_partial=True),
+                )
                 for applies, mask in (left >= lanes, None), (left < lanes, ragged):
                     with when(applies):
                         take_rows(total, start, position + top, height - top, mask)
@@ -119,9 +124,10 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
     stage = Stage()
     io = PassIo(stage, kind)
     unfolded = stage.pointer()
-    length, inner, band, count = stage.numbers(4)
+    length, inner, band, count, gap = stage.numbers(5)
     # Each row of memory is one of the operand's columns.
     memory_row, first_row, columns, rows = stage.rectangle(length)
+    io.skip(memory_row * gap)
     matrix, first_column = memory_row // inner, memory_row % inner
     first_chunk = matrix * ((length + band - 1) // band) + first_row // band
     positions = first_row + lane_numbers(WAYS, int64)
@@ -150,7 +156,7 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
 
     for column in loop(0, columns, WAYS):
         for k in loop(0, constant(WAYS, int64)):
-            start = minimum(column + k, columns - 1) * length
+            start = minimum(column + k, columns - 1) * (length + gap)
             place = Variable(unfolded + k * slot)
             for top in loop(0, rows, band):
                 spill(place.value, accumulate(start, top), WAYS)
@@ -168,15 +174,16 @@ def down_transposed_columns_in_order(target: Target, kind: Pass) -> None:
     stage = Stage()
     io = PassIo(stage, kind)
     last_square = stage.pointer()
-    length, inner, band, count = stage.numbers(4)
-    dtype, side = kind.source, WAYS
+    length, inner, band, count, gap = stage.numbers(5)
+    dtype, side, stride = kind.source, WAYS, length + gap
     # Each row of memory is one of the operand's columns.
     memory_row, first_row, columns, rows = stage.rectangle(length)
+    io.skip(memory_row * gap)
     matrix, first_column = memory_row // inner, memory_row % inner
     first_chunk = matrix * ((length + band - 1) // band) + first_row // band
 
     for column in loop(0, columns, side):
-        starts = [io.address(minimum(column + k, columns - 1) * length) for k in range(side)]
+        starts = [io.address(minimum(column + k, columns - 1) * stride) for k in range(side)]
         result = Variable(first_chunk * inner + first_column + column)
         for top in loop(0, rows, band):
             total, bottom = Variable(io.empty, side), minimum(top + band, rows)

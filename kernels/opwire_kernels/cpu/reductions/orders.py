@@ -16,7 +16,7 @@ LANES = 16
 CHUNK = 1024
 """The elements in a chunk of a row."""
 BAND = 64
-"""The fewest rows in a chunk of columns."""
+"""The rows in a chunk of columns are a multiple of this, which is whole runs for all `WAYS`."""
 WAYS = 8
 """The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
 _NARROW_BANDS, _NARROW_CHUNK = (256, 512, 1024, 2048, 4096, 8192), 16 * CHUNK

@@ -51,6 +51,10 @@ class PassIo:
         self._sources = [stage.tile(dtype.itemsize) for dtype in read]
         self._targets = [stage.pointer() for _ in range(parts if kind.gives_accumulators else 1)]
 
+    def skip(self, elements: Value) -> None:
+        """Move the tile on, past the gaps of the rows that come before it."""
+        self._sources[0] = self.address(elements)
+
     def read(
         self, index: Value, lanes: int, active: ActiveLanes | None = None, step: int = 1
     ) -> Item:

@@ -71,7 +71,7 @@ def along_rows(target: Target, kind: Pass) -> None:
     stage = Stage()
     io = PassIo(stage, kind)
     unfolded = stage.pointer()
-    length, chunk_length, count = stage.numbers(3)
+    length, chunk_length, count, gap = stage.numbers(4)
     reducer, numbers = io.reducer, lane_numbers(LANES, int64)
     slot = SPILLED_LANES * WORD * len(tree_leaves(io.empty))
     # Only a line's last chunk can end within a vector, so one mask serves them all.
@@ -103,7 +103,7 @@ def along_rows(target: Target, kind: Pass) -> None:
         in_line = (length + chunk_length - 1) // chunk_length
         return element // length * in_line + element % length // chunk_length
 
-    progress = Variable((constant(0, int64), stage.start % length))
+    progress = Variable((stage.start // length * gap, stage.start % length))
     stop = chunks_before(stage.start + stage.count)
     for batch in loop(chunks_before(stage.start), stop, BATCH):
         chunks = minimum(stop - batch, BATCH)
@@ -114,7 +114,8 @@ def along_rows(target: Target, kind: Pass) -> None:
             else:  # Each chunk is a whole line, so its bounds are worked out only once.
                 position, size = constant(0, int64), length
             spill(unfolded + chunk * slot, accumulate(done, position, size), SPILLED_LANES)
-            progress.value = done + size, where(position + size == length, 0, position + size)
+            at_end = position + size == length
+            progress.value = done + size + where(at_end, gap, 0), where(at_end, 0, position + size)
         _fold_together(io, unfolded, slot, chunks)
         for chunk in loop(0, chunks, SPILLED_LANES):
             folded = reload(unfolded + chunk * (slot // SPILLED_LANES), io.empty, SPILLED_LANES)
@@ -140,17 +141,20 @@ def side_by_side(target: Target, kind: Pass) -> None:
 
     Each element of the first `LANES` rows starts an accumulator. Those rows are cut into *strips*,
     and the tile is read a strip at a time, from top to bottom. A strip is the tile's part of one
-    row; or if rows are short, it runs on through several, so that no lane is idle.
+    row; or if rows are short, it runs on through several, so that no lane is idle. So only long
+    rows may have gaps.
     """
     stage = Stage()
     io = PassIo(stage, kind)
     accumulators = _Accumulators(stage.pointer(), io.empty)
-    length, inner, chunk_length, count = stage.numbers(4)
+    length, inner, chunk_length, count, gap = stage.numbers(5)
     memory_row, first_column, rows, columns = stage.rectangle(inner)
+    io.skip(memory_row * gap)
+    stride, extent = inner + gap, stage.count + (rows - 1) * gap
     matrix, first_row = memory_row // length, memory_row % length
-    reducer, step, in_runs = io.reducer, LANES * inner, (rows & (-RUN * LANES)) * inner
+    reducer, step, in_runs = io.reducer, LANES * stride, (rows & (-RUN * LANES)) * stride
     has_short_rows, size = inner <= NARROW, kind.source.itemsize
-    gap = where(has_short_rows, PANEL, inner)  # from the start of one strip to that of the next
+    spacing = where(has_short_rows, PANEL, stride)  # from one strip's start to the next's
     widest = where(has_short_rows, PANEL, columns)
     pitch = where(has_short_rows, inner, PANEL)  # from one row's accumulators to the next's
 
@@ -162,7 +166,7 @@ def side_by_side(target: Target, kind: Pass) -> None:
 
         The last overlaps the one before it, which is quicker than a mask.
         """
-        width = minimum(widest, step - strip * gap)
+        width = minimum(widest, step - strip * spacing)
         for column in loop(0, width, LANES):
             total = Variable(io.empty, LANES)
             with when(is_open):
@@ -171,9 +175,9 @@ def side_by_side(target: Target, kind: Pass) -> None:
             accumulators.store(strip * PANEL + column, total.value)
 
     was_open = first_row % chunk_length > 0
-    for strip in loop(0, (step + gap - 1) // gap):
-        top = strip * gap
-        following = where(top + gap < step, top + gap, rows * inner)
+    for strip in loop(0, (step + spacing - 1) // spacing):
+        top = strip * spacing
+        following = where(top + spacing < step, top + spacing, rows * stride)
         for at in loop(top, in_runs, RUN * step):
             ahead = where(at + RUN * step < in_runs, maximum(RUN * step, _LEAD), following - at)
             # With these worked out beforehand, the loop has one index for them all.
@@ -184,11 +188,11 @@ def side_by_side(target: Target, kind: Pass) -> None:
                     prefetch_ahead(address + column * size, LANES * size, ahead=0)
                 items = [load(kind.source, each + column * size, LANES) for each in sources]
                 total.value = reducer.combine(total.value, io.run(items, [at] * RUN))
-        with when(in_runs < stage.count):
+        with when(in_runs < extent):
             for column, total in vectors(strip, was_open | (in_runs > 0)):
-                for start in loop(in_runs + top + column, stage.count, step):
-                    io.prefetch(start + gap, LANES)
-                    ragged = ActiveLanes(0, stage.count - start, is_partial=True)
+                for start in loop(in_runs + top + column, extent, step):
+                    io.prefetch(start + spacing, LANES)
+                    ragged = ActiveLanes(0, extent - start, is_partial=True)
                     with when(ragged.high >= LANES):
                         total.value = reducer.extend(total.value, single(start))
                     with when(ragged.high < LANES):

@@ -10,7 +10,7 @@ from opwire_kernels.cpu.reductions.orders import LANES, chunk_length, goes_as_ro
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout
+from opwire_kernels.tasks import FUSED_SIZE, NARROW, AxisLayout
 
 _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
@@ -51,19 +51,30 @@ def _is_streamed(layout: AxisLayout) -> bool:
     return layout.size >= _STREAMED and layout.inner > _PANEL // 4
 
 
+def may_have_gaps(in_memory: AxisLayout) -> bool:
+    """The kernels for short rows load several at once, so those must lie end to end."""
+    return in_memory.length >= LANES if in_memory.inner == 1 else in_memory.inner > NARROW
+
+
 def add_reduction(
-    tiles: TileLoop, kind: Pass, layout: AxisLayout, count: int, pointers: Sequence[Pointer]
+    tiles: TileLoop,
+    kind: Pass,
+    layout: AxisLayout,
+    count: int,
+    pointers: Sequence[Pointer],
+    gap: int = 0,
 ) -> None:
     """Add a stage that reduces. `pointers` are to the tiles it reads, then the buffers it writes.
 
-    `count` is the number of elements in a whole line, which `mean` divides by.
+    `count` is the number of elements in a whole line, which `mean` divides by. The `gap` is the
+    elements to skip after each row of memory. It is 0 unless the layout `may_have_gaps`.
     """
     if layout.inner == 1 and layout.length < LANES:
         # Only a large reduction is worth compiling a kernel for its own length.
         known_length = layout.length if layout.size >= FUSED_SIZE else None
         tiles.add((rows.along_short_rows, kind, known_length), pointers, [count, layout.length])
     elif goes_as_rows(kind.op, layout):
-        add_in_order_of_rows(tiles, kind, layout, chunk_length(layout), count, pointers)
+        add_in_order_of_rows(tiles, kind, layout, chunk_length(layout), count, pointers, gap)
     else:
         # With room for a last vector, and so that each way starts a cache line.
         width = (min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES) & -LANES
@@ -74,7 +85,7 @@ def add_reduction(
         reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
         prefetches = reads_memory and ways == 1 and _is_streamed(layout)
         spec = columns.down_columns, kind, known_width, ways, prefetches
-        numbers = [layout.length, layout.inner, chunk_length(layout), count, width]
+        numbers = [layout.length, layout.inner, chunk_length(layout), count, width, gap]
         tiles.add(spec, [*pointers, open_accumulators], numbers)
 
 
@@ -85,12 +96,13 @@ def add_in_order_of_rows(
     chunk: int,
     count: int,
     pointers: Sequence[Pointer],
+    gap: int,
 ) -> None:
     """As `add_reduction`, for lines that lie in this way, and are cut into chunks this long."""
     (_, length, inner), leaves = in_memory, len(accumulator_dtypes(kind.op, kind.source))
     if inner == 1:
         unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
-        tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count])
+        tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
     else:
         held = tiles.scratch(leaves * rows.LEAF_BYTES)
-        tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count])
+        tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])

@@ -1,4 +1,4 @@
-"""A large transposed operand is reduced as it lies, with the bits of a row-major one."""
+"""A large transposed or sliced operand is reduced as it lies, with the bits of a row-major one."""
 
 from itertools import product
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cpu.reductions.transposed import TransposedLines
+from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.tasks import Rows
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
@@ -37,21 +37,31 @@ def transposed_in_memory(x):
     return x.swapaxes(-1, -2).copy().swapaxes(-1, -2)
 
 
+def with_gaps_after_rows(x):
+    return np.concatenate([x, np.full_like(x[..., :3], 99)], -1)[..., :-3]
+
+
+def other_layouts(x):
+    turned_with_gaps = with_gaps_after_rows(x.swapaxes(-1, -2).copy()).swapaxes(-1, -2)
+    return transposed_in_memory(x), with_gaps_after_rows(x), turned_with_gaps
+
+
 def tasks_of(*program):
     return [launch.task for launch in cpu.prepare(*program).executable.plan.launches]
 
 
-def assert_same_in_either_order(op, x):
+def assert_same_in_any_layout(op, x):
     for axis in -1, -2, [-2, -1]:
-        got = cpu.run(op, transposed_in_memory(x), axis=axis)
-        assert_same_bits(got, cpu.run(op, x, axis=axis))
+        expected = cpu.run(op, x, axis=axis)
+        for each in other_layouts(x):
+            assert_same_bits(cpu.run(op, each, axis=axis), expected)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_a_float64_sum_has_the_same_bits_in_either_order(rng, shape):
+def test_a_float64_sum_has_the_same_bits_in_any_layout(rng, shape):
     """float64 has no wider accumulator to hide a change in the order of additions."""
     x = rng.normal(size=shape)
-    assert_same_in_either_order("sum", x)
+    assert_same_in_any_layout("sum", x)
     for axis in -1, -2, (-2, -1):
         got = cpu.run("sum", transposed_in_memory(x), axis=np.ravel(axis).tolist())
         np.testing.assert_allclose(got, x.sum(axis), rtol=0, atol=1e-10)
@@ -66,8 +76,8 @@ def test_means_and_products_over_the_whole_range_have_the_same_bits(rng, shape, 
     x = (2 ** (powers + rng.uniform(-0.05, 0.05, shape))).astype(dtype)
     x[..., 0, 0], x[..., 0, 1], x[..., 1, 2] = 0, np.inf, -0.0
     for op in "mean", "prod":
-        assert_same_in_either_order(op, x)
-        assert_same_in_either_order(op, x.swapaxes(-1, -2).copy())
+        assert_same_in_any_layout(op, x)
+        assert_same_in_any_layout(op, x.swapaxes(-1, -2).copy())
 
 
 @pytest.mark.parametrize("dtype", sampled(["float32", "float16", "float64"], 3))
@@ -80,9 +90,18 @@ def test_the_extremes_of_a_part_of_a_transposed_matrix(rng, op, dtype):
             step("slice", "x", out="part", axes=1, starts=0, stops=-1),
             step(op, "part", out="y", axis=axis),
         ]
-        reads_in_place = any(map(TransposedLines.of, tasks_of(steps, {"x": x}, ["y"])))
+        reads_in_place = any(map(StridedLines.of, tasks_of(steps, {"x": x}, ["y"])))
         assert reads_in_place == (op in ("max", "min"))
         assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x[:, :-1], axis))
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("argmax", "f4"), ("sum", "i2"), ("sum", "c16")])
+def test_any_reduction_skips_the_gaps_of_a_slice(rng, op, dtype):
+    for shape, axis in product([(301, 2111), (545, 257), (3, 263, 300)], [-1, -2]):
+        x = with_gaps_after_rows(rng.integers(-90, 90, shape).astype(dtype))
+        (task,) = tasks_of([step(op, "x", out="y", axis=axis)], {"x": x}, ["y"])
+        assert StridedLines.of(task).gap == 3
+        assert_same_bits(cpu.run(op, x, axis=axis), getattr(np, op)(x, axis))
 
 
 @pytest.mark.parametrize("op", ["max", "argmax"])
@@ -108,7 +127,7 @@ def test_a_transposed_sum_overflows_only_if_its_answer_does():
 def test_it_needs_no_transposed_tiles(shape, axis):
     x = np.ones(shape, np.float32, "F")
     (task,) = tasks_of([step("sum", "x", out="y", axis=axis)], {"x": x}, ["y"])
-    assert TransposedLines.of(task)
+    assert StridedLines.of(task)
 
 
 def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
