@@ -16,7 +16,7 @@ from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import FAULTS, SCRATCH, Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
-from opwire_kernels.cpu.vectors import WORD, default_float_mode, invoke, load, store, words
+from opwire_kernels.cpu.vectors import WORD, Integer, default_float_mode, invoke, load, store, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -31,7 +31,6 @@ from opwire_kernels.language import (
 )
 
 T = TypeVar("T")
-Integer = TypeVar("Integer", int, Value)
 
 # These are amounts of `Loop.work`.
 CHUNK_WORK = 1 << 17

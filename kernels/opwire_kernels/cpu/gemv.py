@@ -3,11 +3,13 @@
 import operator
 from collections.abc import Iterator, Sequence
 
+from opwire_core.dtypes import Kind
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import (
+    AHEAD,
     ActiveLanes,
     fold_lanes,
     join,
@@ -19,9 +21,9 @@ from opwire_kernels.cpu.vectors import (
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 STREAMS = 8
-"""How many rows or columns of the matrix are read side by side, or half as many long columns.
+"""The most rows or columns of the matrix that are read side by side.
 
-They are spaced evenly, so each moves straight on through memory, as the CPU's prefetcher expects.
+Rows and long columns are far apart, so each moves straight on, as the CPU's prefetcher expects.
 """
 SHORT_DEPTH = 128
 """Columns up to this length are taken with their neighbours, whose results share one store."""
@@ -97,27 +99,21 @@ def _vectors(length: Value, lanes: int) -> Iterator[tuple[Value, int, ActiveLane
         yield in_registers, lanes, ActiveLanes(0, length - in_registers, is_partial=True)
 
 
-def dot_products(target: Target, product: Product, is_short: bool) -> None:
+def dot_products(target: Target, product: Product, rows: int, is_short: bool) -> None:
     """For a column-major matrix: each result is the dot product of a column with a row of `x`."""
-    dtype, size = product.dtype, product.dtype.itemsize
-    streams, registers = (STREAMS, 1) if is_short else (STREAMS // 2, 2)
-    lanes = registers * lanes_for(target, dtype)
+    dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
+    if rows > 1:  # A column meets all the rows at once, and their sums take half the registers.
+        streams = target.vector_registers // (16 if dtype.kind is Kind.COMPLEX else 8)
+    elif not is_short:
+        streams, lanes = STREAMS // 2, 2 * lanes
 
     for unit in units(product):
-        x = Matrix(dtype, unit.scratch, unit.step * size, size)
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
-            chunk = lanes if product.x_is_row_major else 1
-            for row in loop(0, unit.rows):
-                for k in loop(0, depth, chunk):
-                    active = ActiveLanes(0, depth - k) if chunk > 1 else None
-                    line = unit.x.read(dtype, unit.x.at(row, start + k), chunk, active)
-                    store(x.at(row, k), line, chunk, active)
-            y = unit.y.from_(start, 0)
+            x, y = _readable_x(product, unit, start, depth, lanes), unit.y.from_(start, 0)
             for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                 lines = [y.from_(0, column) for column in columns]
-                for row in loop(0, unit.rows):
-                    totals = _dots(target, x.from_(row, 0), lines, depth, lanes)
+                for row, totals in enumerate(_dots(target, x, rows, lines, depth, lanes)):
                     if is_short:
                         store(unit.out.at(row, columns[0]), totals, len(columns))
                         continue
@@ -126,6 +122,21 @@ def dot_products(target: Target, product: Product, is_short: bool) -> None:
                         with when(start > 0):
                             total.value += load(dtype, unit.out.at(row, column))
                         store(unit.out.at(row, column), total.value)
+
+
+def _readable_x(product: Product, unit: Unit, start: Value, depth: Value, lanes: int) -> Matrix:
+    """So many columns of `x` from `start` on, row-major and in the result's dtype."""
+    dtype, source = product.dtype, unit.x.from_(0, start)
+    if product.x_is_row_major and product.x is dtype:
+        return source
+    copy = Matrix(dtype, unit.scratch, unit.step * dtype.itemsize, dtype.itemsize)
+    lanes = lanes if product.x_is_row_major else 1
+    for row in loop(0, unit.rows):
+        for k in loop(0, depth, lanes):
+            active = ActiveLanes(0, depth - k) if lanes > 1 else None
+            line = source.read(dtype, source.at(row, k), lanes, active)
+            store(copy.at(row, k), line, lanes, active)
+    return copy
 
 
 def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[list[Value]]:
@@ -138,26 +149,31 @@ def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[l
         yield [column]
 
 
-def _dots(target: Target, x: Matrix, lines: list[Matrix], depth: Value, lanes: int) -> Element:
-    """The first row of `x` times the first column of each of the `lines`, in a lane for each."""
+def _dots(
+    target: Target, x: Matrix, rows: int, lines: list[Matrix], depth: Value, lanes: int
+) -> list[Element]:
+    """Each row of `x` times the first column of each of the `lines`, in a lane for each."""
     dtype = x.dtype
-    totals = [Variable(number(0, dtype), lanes) for _ in lines]
+    totals = [[Variable(number(0, dtype), lanes) for _ in lines] for _ in range(rows)]
 
     def add(k: Value, active: ActiveLanes | None) -> None:
-        factor = x.read(dtype, x.at(0, k), lanes, active)
-        for y, total in zip(lines, totals, strict=True):
-            _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize)
+        factors = [x.read(dtype, x.at(row, k), lanes, active) for row in range(rows)]
+        for y, *column in zip(lines, *totals, strict=True):
+            if len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
+                _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize)
             line = y.read(dtype, y.at(k, 0), lanes, active)
-            total.value = multiply_add(target, factor, line, total.value)
+            for factor, total in zip(factors, column, strict=True):
+                total.value = multiply_add(target, factor, line, total.value)
 
     whole = depth & -lanes
     for k in loop(0, whole, lanes):
         add(k, None)
     with when(whole < depth):
         add(whole, ActiveLanes(0, depth - whole, is_partial=True))
-    return fold_lanes(operator.add, join([total.value for total in totals]), lanes, len(lines))
+    joined = (join([total.value for total in row]) for row in totals)
+    return [fold_lanes(operator.add, each, lanes, len(lines)) for each in joined]
 
 
 def _prefetch_stream(target: Target, address: Value, nbytes: int) -> None:
     """Only a core with 64-byte vectors draws enough from memory to gain by asking early."""
-    prefetch_ahead(address, nbytes, 2048 if target.vector_bytes >= 64 else 512)
+    prefetch_ahead(address, nbytes, AHEAD if target.vector_bytes >= 64 else AHEAD // 4)

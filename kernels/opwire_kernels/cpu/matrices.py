@@ -12,6 +12,7 @@ from opwire_core.ops.sums import sum_
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.kernel import Kernel, Loop
+from opwire_kernels.cpu.packing import SLACK
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK
 from opwire_kernels.cpu.reductions.passes import Pass
@@ -19,7 +20,7 @@ from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
 from opwire_kernels.tasks import AxisLayout, Matmul
 
-FEW_ROWS = 3
+FEW_ROWS = 4
 """With no more rows than this, each is a vector that multiplies the matrix where it lies."""
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
@@ -54,21 +55,41 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     # The fewest units for each matrix that threads share evenly. Four to a thread is even enough.
     batch = math.prod(task.shape[:-2])
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
+    if _is_small(x, y, task.dtype):
+        return _unblocked(x, y, task.dtype, units, streams_y=False)
+    if _may_stream(x, y):
+        return _unblocked(x, y, task.dtype, units, streams_y=True)
     if x.rows.length > FEW_ROWS:
-        return (_by_tiles if _is_small(x, y, task.dtype) else _by_blocks)(x, y, task.dtype, units)
+        return _by_blocks(x, y, task.dtype, units)
     if y.rows.stride == 1:
         return _by_columns(x, y, task.dtype, 2 * units)
     return _by_rows(x, y, task.dtype, units)
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
-    """Whether `y` fits the first-level cache, and `x` can be read where it lies."""
+    """Whether `y` fits the first-level cache, and `x` has the rows to repay any packing of it."""
     depth = y.rows.length
     return (
-        depth <= gemm.DEPTH
+        x.rows.length >= (2 if _is_row_major(y) else small_gemm.HEIGHT)
+        and depth <= gemm.DEPTH
         and depth * y.columns.length * dtype.itemsize <= small_gemm.MAX_BYTES
-        and depth * x.columns.stride * x.dtype.itemsize <= small_gemm.MAX_ROW_SPAN
+        and _has_compact_rows(x)
     )
+
+
+def _may_stream(x: Operand, y: Operand) -> bool:
+    """Whether `x` has so few rows that a `y` of middling size is best read where it lies."""
+    return (
+        1 < x.rows.length <= 2 * small_gemm.HEIGHT
+        and _is_row_major(y)
+        and y.columns.length >= SLACK
+        and y.rows.length * y.columns.length * y.dtype.itemsize <= small_gemm.MAX_STREAMED_BYTES
+        and _has_compact_rows(x)
+    )
+
+
+def _has_compact_rows(x: Operand) -> bool:
+    return x.columns.length * x.columns.stride * x.dtype.itemsize <= small_gemm.MAX_ROW_SPAN
 
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -101,14 +122,15 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return _kernel(spec, x, y, dtype, cut, scratch)
 
 
-def _by_tiles(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+def _unblocked(x: Operand, y: Operand, dtype: DType, units: int, *, streams_y: bool) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     down = _share(-(-rows // SMALL_HEIGHT), 1, units)
-    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, depth)
-    spec = small_gemm.multiply, Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
-    scratch = small_gemm.scratch_elements(depth, columns)
+    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, gemm.DEPTH)
+    product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
+    scratch = 0 if streams_y else small_gemm.scratch_elements(depth, columns)
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(depth, cut.height)
+    spec = small_gemm.multiply, product, streams_y
     return _kernel(spec, x, y, dtype, cut, scratch * dtype.itemsize)
 
 
@@ -128,9 +150,13 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
 
 
 def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
-    cut = Cut(FEW_ROWS, _vectors_width(y, units), min(x.columns.length, gemv.DEPTH))
+    """Threads share out the columns. Where those are few and long, they share their terms too."""
+    depth, is_narrow = x.columns.length, y.columns.length < COLUMN_GRAIN
+    parts = _parts(depth // gemv.DEPTH) if is_narrow else 1
+    width = _vectors_width(y, -(-units // parts))
+    cut = Cut(FEW_ROWS, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
-    spec = gemv.dot_products, product, x.columns.length <= gemv.SHORT_DEPTH
+    spec = gemv.dot_products, product, x.rows.length, depth <= gemv.SHORT_DEPTH
     return _kernel(spec, x, y, dtype, cut, FEW_ROWS * cut.step * dtype.itemsize)
 
 

@@ -68,8 +68,9 @@ def pack_columns(
                 store(target + (k + at) * strip.row_step, line, side)
 
 
-def convert_rows(source: Matrix, rows: Value, depth: Value, target: Matrix, lanes: int) -> None:
+def convert_rows(source: Matrix, rows: Value, columns: Value, copy: Matrix, lanes: int) -> None:
+    """Copy a row-major block in another dtype. Each row is padded to whole vectors."""
     for row in loop(0, rows):
-        for k in loop(0, depth, lanes):
-            line = source.read(target.dtype, source.at(row, k), lanes, ActiveLanes(0, depth - k))
-            store(target.at(row, k), line, lanes)
+        for k in loop(0, columns, lanes):
+            line = source.read(copy.dtype, source.at(row, k), lanes, ActiveLanes(0, columns - k))
+            store(copy.at(row, k), line, lanes)

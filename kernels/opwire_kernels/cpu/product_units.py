@@ -22,6 +22,9 @@ from opwire_kernels.language import (
     where,
 )
 
+_HEAD_WORDS = 17
+"""The words that `table_for` writes before the batch's axes."""
+
 
 class Operand(NamedTuple):
     buffer: int
@@ -114,16 +117,18 @@ class Unit(NamedTuple):
     panel: Value
     scratch: Value
     batch_steps: tuple[Value, Value]
-    """The bytes from `x` and `y` to those of the next matrix in the batch, as a rule."""
+    """The bytes from `x` and `y` to those of the next matrix along the batch's last axis."""
 
 
 def units(product: Product) -> Iterator[Unit]:
     """Record a kernel's parameters, and its loop over units."""
     table, frame, scratch, first, stop = (parameter(int64) for _ in range(5))
-    rows, depth, columns, height, width, step, panel, parts, *operands, rank = words(table, 17)
+    rows, depth, columns, height, width, step, panel, parts, *operands, rank = words(
+        table, _HEAD_WORDS
+    )
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
     size, share = product.dtype.itemsize, (depth + parts - 1) // parts
-    last_length, x_batch_step, y_batch_step = words(table + 17 * WORD, 3)
+    last_length, x_batch_step, y_batch_step = words(batch_axes := table + _HEAD_WORDS * WORD, 3)
     x_steps = _steps(product.x, operands[2:4], is_row_major=product.x_is_row_major)
     y_steps = _steps(product.y, operands[6:8], is_row_major=product.y_is_row_major)
     following = Variable(first)
@@ -133,7 +138,7 @@ def units(product: Product) -> Iterator[Unit]:
         matrix = unit // down // across
         batch, term = matrix // parts, matrix % parts * share
         starts = tuple(load(int64, frame + operands[k] * WORD) + operands[k + 1] for k in (0, 4))
-        x, y = _in_batch(table + 17 * WORD, rank, batch, starts)
+        x, y = _in_batch(batch_axes, rank, batch, starts)
         out = load(int64, frame + 2 * WORD) + matrix * rows * columns * size
         # Whole matrices along the batch's last axis are found by steps, which spares the divisions.
         in_axis = minimum(last_length - batch % last_length, stop - unit)

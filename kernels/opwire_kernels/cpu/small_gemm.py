@@ -1,70 +1,76 @@
-"""The kernel that multiplies by a matrix so small that it stays in the first-level cache.
+"""The kernel for products that blocking would slow: `y` is small, or `x` has only a few rows.
 
-Blocking would cost more than it saves. So `x` is read where it lies, and each tile of the result
-takes all its terms at once. A tile that would pass an edge repeats its last row, or overlaps its
-last two vectors, and so stores some results twice. Only rows shorter than a vector need a mask.
+`x` is read where it lies, and a tile of the result is stored only once it has all its terms. A tile
+that would pass an edge repeats its last row, or overlaps its last two vectors, and so stores some
+results twice. Only rows shorter than a vector need a mask.
 """
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 
 from opwire_core.dtypes import Kind
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE, convert_rows, pack_columns, pack_rows
 from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
-from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store
+from opwire_kernels.cpu.vectors import ActiveLanes, Integer, prefetch, store
 from opwire_kernels.language import Value, loop, maximum, minimum, when, where
 
-Integer = TypeVar("Integer", int, Value)
-
 MAX_BYTES = 32 << 10
-"""The largest `y` that this kernel takes. It packs one whose rows are spread over more."""
+"""The largest `y` that stays in the first-level cache."""
+MAX_STREAMED_BYTES = 1 << 20
+"""The largest `y` that a few rows read where it lies, while the batch's next one is prefetched."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
 """The rows of a tile, and the most vectors across it."""
 
+_Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
+"""Records a tile, from its top row, its rows counted from there, and its vectors' first columns."""
+
 
 def scratch_elements(depth: Integer, lines: Integer) -> Integer:
-    """The room to pack so many columns of `y`, or rows of `x`."""
+    """The room to pack so many columns of `y`, or rows of `x`, with more than a vector to spare."""
     return (depth + SLACK) * (lines + SLACK)
 
 
-def multiply(target: Target, product: Product) -> None:
+def multiply(target: Target, product: Product, streams_y: bool) -> None:
+    """If it `streams_y`, that is row-major and at least a vector wide, and is never packed."""
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
-    most = min((registers - 1) // (HEIGHT + 1), MAX_VECTORS)
+    most_vectors = min((registers - 1) // (HEIGHT + 1), MAX_VECTORS)
 
     for unit in units(product):
-        operands = _readable_x(product, unit, lanes), _readable_y(product, unit, lanes)
-        for column in loop(0, unit.columns, most * lanes):
-            needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most)
-            for vectors in range(1, most + 1):
+        x, free = _readable_x(product, unit, lanes)
+        y = unit.y if streams_y else _readable_y(product, unit, free, lanes)
+        tile = partial(_tile, target, unit, x, y, streams_y)
+        for column in loop(0, unit.columns, most_vectors * lanes):
+            needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most_vectors)
+            for vectors in range(1, most_vectors + 1):
                 with when(needed == vectors):
                     *starts, last = (column + k * lanes for k in range(vectors))
                     starts.append(maximum(minimum(last, unit.columns - lanes), 0))
-                    _strip(target, unit, operands, starts, is_narrow=2 * vectors <= most)
+                    _strip(tile, unit.rows, starts, has_spare_registers=2 * vectors <= most_vectors)
 
 
-def _readable_x(product: Product, unit: Unit, lanes: int) -> Matrix:
-    """`x` in the result's dtype. A converted one keeps its order in memory."""
+def _readable_x(product: Product, unit: Unit, lanes: int) -> tuple[Matrix, Value]:
+    """`x` in the result's dtype and its own order, and where the free scratch memory starts."""
     dtype, size = product.dtype, product.dtype.itemsize
     if product.x is dtype:
-        return unit.x
+        return unit.x, unit.scratch
     source, lines, length = unit.x, unit.rows, unit.depth
     if not product.x_is_row_major:
         source, lines, length = source.transposed(), length, lines
-    after_y = unit.scratch + (scratch_elements(unit.depth, unit.columns) & -lanes) * size
-    converted = Matrix(dtype, after_y, _in_vectors(length, lanes) * size, size)
+    converted = Matrix(dtype, unit.scratch, _in_vectors(length, lanes) * size, size)
     convert_rows(source, lines, length, converted, lanes)
-    return converted if product.x_is_row_major else converted.transposed()
+    return converted if product.x_is_row_major else converted.transposed(), converted.at(lines, 0)
 
 
-def _readable_y(product: Product, unit: Unit, lanes: int) -> Matrix:
-    """`y` with rows of at least a whole vector. It is packed unless it lies so already."""
+def _readable_y(product: Product, unit: Unit, scratch: Value, lanes: int) -> Matrix:
+    """`y` with rows of at least a whole vector, close together. It is packed unless it lies so."""
     dtype, size = product.dtype, product.dtype.itemsize
-    packed = Matrix(dtype, unit.scratch, _in_vectors(unit.columns, lanes) * size, size)
+    packed = Matrix(dtype, scratch, _in_vectors(unit.columns, lanes) * size, size)
     arguments = unit.y, unit.depth, unit.columns, packed, size, lanes, lanes
     if not product.y_is_row_major:
         pack_columns(*arguments, grain=min(lanes, SQUARE))
@@ -75,8 +81,8 @@ def _readable_y(product: Product, unit: Unit, lanes: int) -> Matrix:
     stays = (unit.depth * unit.y.row_step <= MAX_BYTES) & (unit.columns >= lanes)
     with when(~stays):
         pack_rows(*arguments)
-    address, row_step = where(stays, unit.y[1:3], packed[1:3])
-    return Matrix(dtype, address, row_step, size)
+    address = where(stays, unit.y.address, packed.address)
+    return Matrix(dtype, address, where(stays, unit.y.row_step, packed.row_step), size)
 
 
 def _in_vectors(length: Value, lanes: int) -> Value:
@@ -84,55 +90,68 @@ def _in_vectors(length: Value, lanes: int) -> Value:
 
 
 def _strip(
-    target: Target,
-    unit: Unit,
-    operands: Sequence[Matrix],
-    columns: Sequence[Value],
-    *,
-    is_narrow: bool,
+    tile: _Tile, rows: Value, columns: Sequence[Value], *, has_spare_registers: bool
 ) -> None:
     """The results in the vectors that start at these columns.
 
-    A narrow strip's tiles are twice as high, or each sum would wait for its last multiply-add.
+    A strip of few vectors has tiles twice as high, or each sum would wait for its last term.
     """
     in_high_tiles: Value | int = 0
-    if is_narrow:
-        in_high_tiles = unit.rows & (-2 * HEIGHT)
+    if has_spare_registers:
+        in_high_tiles = rows & (-2 * HEIGHT)
         for top in loop(0, in_high_tiles, 2 * HEIGHT):
-            _tile(target, unit, operands, top, range(2 * HEIGHT), columns)
-    for top in loop(in_high_tiles, unit.rows, HEIGHT):
-        rows = [minimum(unit.rows - 1 - top, at) if at else 0 for at in range(HEIGHT)]
-        _tile(target, unit, operands, top, rows, columns)
+            tile(top, range(2 * HEIGHT), columns)
+    for top in loop(in_high_tiles, rows, HEIGHT):
+        tile(top, [minimum(rows - 1 - top, at) if at else 0 for at in range(HEIGHT)], columns)
 
 
 def _tile(
     target: Target,
     unit: Unit,
-    operands: Sequence[Matrix],
+    x: Matrix,
+    y: Matrix,
+    streams_y: bool,
     top: Value,
     rows: Sequence[Value | int],
     columns: Sequence[Value],
 ) -> None:
-    (x, y), dtype, lanes = operands, unit.out.dtype, lanes_for(target, unit.out.dtype)
+    dtype, lanes = unit.out.dtype, lanes_for(target, unit.out.dtype)
     x, out, height = x.from_(top, 0), unit.out.from_(top, 0), len(rows)
-    sums = TileSums(target, dtype, height, len(columns))
-    for k in loop(0, unit.depth):
-        if len(columns) > 1:
-            _prefetch_next_operands(unit, top * unit.depth, k * height)
-        factors = [load(dtype, y.at(0, column) + k * y.row_step, lanes) for column in columns]
-        sums.add([x.at(row, k) for row in rows], factors)
+
+    def sums_of_terms(first: Value | int, stop: Value) -> TileSums:
+        sums = TileSums(target, dtype, height, len(columns))
+        for k in loop(first, stop):
+            addresses = [y.at(0, column) + k * y.row_step for column in columns]
+            if streams_y:
+                for address in addresses:
+                    prefetch(address + unit.batch_steps[1])
+            elif len(columns) > 1:  # A tile of one vector has no load to spare.
+                _prefetch_next_operands(unit, top * unit.depth, k * height)
+            factors = [y.read(dtype, address, lanes) for address in addresses]
+            sums.add([x.at(row, k) for row in rows], factors)
+        return sums
+
+    if streams_y:  # A long sum has less error if it is added in steps.
+        sums = TileSums(target, dtype, height, len(columns))
+        for k in loop(0, unit.depth, unit.step):
+            part = sums_of_terms(k, minimum(k + unit.step, unit.depth))
+            for total, own in zip(chain(*sums.rows), chain(*part.rows), strict=True):
+                total.value += own.value
+    else:
+        sums = sums_of_terms(0, unit.depth)
     active = ActiveLanes(0, unit.columns) if len(columns) == 1 else None
     for row, totals in zip(rows, sums.rows, strict=True):
         for column, total in zip(columns, totals, strict=True):
             store(out.at(row, column), total.value, lanes, active)
 
 
-def _prefetch_next_operands(unit: Unit, above: Value, in_tile: Value) -> None:
-    """Small matrices are used too briefly to hide their own loads, so each fetches the next.
+def _prefetch_next_operands(unit: Unit, above_tile: Value, in_tile: Value) -> None:
+    """Small matrices are used too briefly to hide their own loads, so each pair fetches the next.
 
-    It gets as far through those as it is through `x`: so many elements above its tile, and in it.
+    The arguments count the elements of `x` that have been used. For each of them it moves on by so
+    many bytes, in the next `x` and the next `y`, that it ends where those do.
     """
-    y_pace = (unit.columns * unit.y.dtype.itemsize + unit.rows - 1) // unit.rows
-    paces: list[Value | int] = [unit.x.dtype.itemsize, y_pace]
-    for own, step, pace in zip((unit.x, unit.y), unit.batch_steps, paces, strict=True):
-        prefetch(own.address + step + above * pace + in_tile * pace)
+    y_bytes = (unit.columns * unit.y.dtype.itemsize + unit.rows - 1) // unit.rows
+    paces: list[Value | int] = [unit.x.dtype.itemsize, y_bytes]
+    for own, step, nbytes in zip((unit.x, unit.y), unit.batch_steps, paces, strict=True):
+        prefetch(own.address + step + above_tile * nbytes + in_tile * nbytes)

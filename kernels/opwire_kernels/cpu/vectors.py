@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType, Kind, int32, int64
@@ -27,6 +27,8 @@ from opwire_kernels.language import (
 )
 from opwire_kernels.language.recording import current
 from opwire_kernels.language.values import add
+
+Integer = TypeVar("Integer", int, Value)
 
 WORD = 8
 AHEAD = 2048

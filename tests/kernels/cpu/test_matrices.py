@@ -23,6 +23,10 @@ SHAPES = [
     (5, 3 * gemm.DEPTH, 513),
     (MAX_HEIGHT + 9, 12, 700),
     (1, gemv.DEPTH + 21, 9),
+    (3, 2 * gemv.DEPTH + 21, 5),
+    (2, gemm.DEPTH + 3, 16),
+    (4, 100, 203),
+    (8, 2 * gemm.DEPTH + 1, 29),
     (2, 19, gemv.SUMS_BYTES // 4 + 5),
     (300, gemv.DEPTH + 1, 1),
     (7, 9001, 70),  # these three are cut into parts of unequal depth
@@ -101,6 +105,9 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((5003, 60), (60, 70)),
         ((20011, 50), (50,)),
         ((2, 3001), (3001, 33)),
+        ((2, 9001), (9001, 33)),
+        ((3, 70001), (70001,)),
+        ((5, 7, 700), (5, 700, 50)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):
