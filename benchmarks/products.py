@@ -51,6 +51,9 @@ def contests() -> Iterator[Contest]:
         batch = SIZE // side**2, side, side
         for turned, orders in TURNS.items():
             yield product(f"{side} by {side} in batches{turned}", batch, batch, orders)
+    yield product("4 queries by keys, in batches", (96, 4, 64), (96, 64, 256), "CF")
+    yield product("4 queries' weights by values, in batches", (96, 4, 256), (96, 256, 64))
+    yield product("a vector by a vector", (4 * SIZE,), (4 * SIZE,))
     yield sliced(product("a vector by sliced weights", WEIGHTS[:1], WEIGHTS), slice(WEIGHTS[0]))
     for layout, order in LAYOUTS.items():
         yield product(f"a vector by {layout} weights", WEIGHTS[:1], WEIGHTS, "C" + order)

@@ -19,7 +19,7 @@ from opwire_kernels.language import Value, loop, maximum, minimum, when, where
 MAX_BYTES = 32 << 10
 """The largest `y` that stays in the first-level cache."""
 MAX_STREAMED_BYTES = 1 << 20
-"""The largest `y` that a few rows read where it lies, while the batch's next one is prefetched."""
+"""The largest `y` that a few rows read where it lies."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
@@ -124,7 +124,7 @@ def _tile(
             addresses = [y.at(0, column) + k * y.row_step for column in columns]
             if streams_y:
                 for address in addresses:
-                    prefetch(address + unit.batch_steps[1])
+                    prefetch(address + _lead(unit))
             elif len(columns) > 1:  # A tile of one vector has no load to spare.
                 _prefetch_next_operands(unit, top * unit.depth, k * height)
             factors = [y.read(dtype, address, lanes) for address in addresses]
@@ -143,6 +143,13 @@ def _tile(
     for row, totals in zip(rows, sums.rows, strict=True):
         for column, total in zip(columns, totals, strict=True):
             store(out.at(row, column), total.value, lanes, active)
+
+
+def _lead(unit: Unit) -> Value:
+    """How many bytes ahead a streamed `y` is prefetched. Strips jump about in a wide one."""
+    step = unit.y.row_step
+    lead: Value = where(unit.columns <= 128, 32 * step, unit.batch_steps[1])
+    return lead
 
 
 def _prefetch_next_operands(unit: Unit, above_tile: Value, in_tile: Value) -> None:
