@@ -10,6 +10,8 @@ from functools import partial
 from itertools import chain
 
 from opwire_core.dtypes import Kind
+from opwire_core.recycling import PAGE
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE, convert_rows, pack_columns, pack_rows
 from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
@@ -138,6 +140,7 @@ def _tile(
             for total, own in zip(chain(*sums.rows), chain(*part.rows), strict=True):
                 total.value += own.value
     else:
+        _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
         sums = sums_of_terms(0, unit.depth)
     active = ActiveLanes(0, unit.columns) if len(columns) == 1 else None
     for row, totals in zip(rows, sums.rows, strict=True):
@@ -150,6 +153,16 @@ def _lead(unit: Unit) -> Value:
     step = unit.y.row_step
     lead: Value = where(unit.columns <= 128, 32 * step, unit.batch_steps[1])
     return lead
+
+
+def _prefetch_spread_rows(x: Matrix, rows: int, depth: Value) -> None:
+    """A CPU doesn't foresee rows that are each in a page of their own, as one head's may be."""
+    if isinstance(x.row_step, Value):  # so it is row-major
+        in_line = CACHE_LINE // x.dtype.itemsize
+        with when(x.row_step > PAGE // 2):
+            for k in loop(0, depth + (in_line - 1), in_line):
+                for row in range(rows):
+                    prefetch(x.at(row, k))
 
 
 def _prefetch_next_operands(unit: Unit, above_tile: Value, in_tile: Value) -> None:
