@@ -41,21 +41,21 @@ def sum_of_rows(target: Target, product: Product) -> None:
             for column in loop(0, unit.columns, lanes):
                 active = ActiveLanes(0, unit.columns - column)
                 store(unit.out.at(row, column), number(0, dtype), lanes, active)
-        spacing = unit.depth // STREAMS
-        for first, stop, count in (0, spacing, STREAMS), (spacing * STREAMS, unit.depth, 1):
-            streams = [at * spacing for at in range(count)]
+        done: Value | int = 0
+        for count in STREAMS, 2, 1:
+            length = (unit.depth - done) // count
+            streams = [done + at * length for at in range(count)]
             with when(unit.columns <= lanes):
-                _add_short_rows(target, unit, streams, first, stop)
+                _add_short_rows(target, unit, streams, length)
             with when(unit.columns > lanes):
-                _add_long_rows(target, unit, streams, first, stop)
+                _add_long_rows(target, unit, streams, length)
+            done += count * length
 
 
-def _add_long_rows(
-    target: Target, unit: Unit, streams: Sequence[Value], first: Value | int, stop: Value
-) -> None:
-    """Add these rows of each stream, which are counted from the row where it starts."""
+def _add_long_rows(target: Target, unit: Unit, streams: Sequence[Value], length: Value) -> None:
+    """Add `length` rows from the start of each stream."""
     dtype, y = unit.out.dtype, unit.y
-    for k in loop(first, stop):
+    for k in loop(0, length):
         for row in loop(0, unit.rows):
             weights = [unit.x.read(dtype, unit.x.at(row, k + start)) for start in streams]
             for column, lanes, active in _vectors(unit.columns, lanes_for(target, dtype)):
@@ -69,15 +69,13 @@ def _add_long_rows(
                 store(address, load(dtype, address, lanes, active) + total, lanes, active)
 
 
-def _add_short_rows(
-    target: Target, unit: Unit, streams: Sequence[Value], first: Value | int, stop: Value
-) -> None:
+def _add_short_rows(target: Target, unit: Unit, streams: Sequence[Value], length: Value) -> None:
     """As `_add_long_rows`, to the bit. The sums fit one register, and so stay there."""
     x, y, dtype, lanes = unit.x, unit.y, unit.out.dtype, lanes_for(target, unit.out.dtype)
     active = ActiveLanes(0, unit.columns, is_partial=True)
     for row in loop(0, unit.rows):
         sums = Variable(load(dtype, unit.out.at(row, 0), lanes, active))
-        for k in loop(first, stop):
+        for k in loop(0, length):
             total = number(0, dtype)
             for start in streams:
                 weight = x.read(dtype, x.from_(row, start).at(0, k))

@@ -143,7 +143,9 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     row_bytes = columns * y.dtype.itemsize
     limits = depth // PART_ROWS, depth * row_bytes // PART_BYTES, PARTS_ROW_BYTES // row_bytes
     parts = _parts(min(limits))
-    across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
+    # Where a matrix has few rows, most loads are of the sums, so those keep to the fastest cache.
+    sums_bytes = gemv.SUMS_BYTES // (4 if depth < gemv.STREAMS else 1)
+    across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // sums_bytes))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)
     return _kernel(spec, x, y, dtype, cut)
