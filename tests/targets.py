@@ -1,6 +1,6 @@
 """The calls of `opwire.Client`, straight on an engine: no client, no codec, no web stack."""
 
-from opwire._arrays import as_strided_array
+from opwire._arrays import as_array_in_any_layout
 from opwire_core import ops, requests
 from opwire_kernels.engine import Engine
 
@@ -42,4 +42,4 @@ def _document(op, operands, attrs):
 def _value(given):
     if type(given) in (bool, int, float, complex):
         return given
-    return as_strided_array(given)
+    return as_array_in_any_layout(given)

@@ -26,10 +26,10 @@ _READ_AS_THEY_ARE = {dtype.numpy for dtype in dtypes.ALL if dtype is not dtypes.
 
 def as_array(value: Any) -> Array:
     """A C-contiguous, aligned array in native byte order. It is `value`'s own memory if that is."""
-    return np.asarray(as_strided_array(value), order="C")
+    return np.asarray(as_array_in_any_layout(value), order="C")
 
 
-def as_strided_array(value: Any, will_be_cast: bool = False) -> Array:
+def as_array_in_any_layout(value: Any, will_be_cast: bool = False) -> Array:
     """As `as_array`, but a transpose is not copied, nor a slice whose steps are positive.
 
     uint16 is taken only if it `will_be_cast` to a dtype that the caller names.

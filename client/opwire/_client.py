@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypedDict, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from opwire._arrays import as_array, as_json, as_strided_array
+from opwire._arrays import as_array, as_array_in_any_layout, as_json
 from opwire._installation import require_full_package
 from opwire._lists import as_number
 from opwire._refs import Ref
@@ -352,7 +352,7 @@ def _as_value(value: Any, will_be_cast: bool = False) -> program.Value:
             return program.StoredId(value.id)
         if (number := as_number(value)) is not None:
             return number
-    return as_strided_array(value, will_be_cast)
+    return as_array_in_any_layout(value, will_be_cast)
 
 
 _as_value_to_cast = partial(_as_value, will_be_cast=True)

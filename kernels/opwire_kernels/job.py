@@ -192,7 +192,8 @@ class Job:
             job = replace(self, program=replace(self.program, inputs={}))
             return lambda given, check: job.run(check, dict(zip(names, given, strict=True)))
 
-        # Nothing is moved or copied, so all but the executor's work is done just once.
+        # Nothing is moved or copied, so all but the executor's work is done just once. That
+        # reads only where an array starts, so none has to be flattened.
         execute, scalars = executable.executor.execute, executable.scalars(self.program.inputs)
         tensors = [(slot, names.index(name)) for slot, name in plan.tensors.items()]
         outputs = [

@@ -274,11 +274,11 @@ def _signature(
     lengths, strides = list(program.lengths), list[int]()
     for name, given in program.inputs.items():
         if isinstance(given, np.ndarray):
-            order, own = None, []
+            order, over_gaps = None, []
             if not given.flags.c_contiguous:
-                order, own = order_of(given), strides_over_gaps(given, backend)
-            entries.append((name, given.dtype, given.ndim, order, bool(own)))
-            strides += own
+                order, over_gaps = order_of(given), strides_over_gaps(given, backend)
+            entries.append((name, given.dtype, given.ndim, order, bool(over_gaps)))
+            strides += over_gaps
             lengths += given.shape
         elif isinstance(given, StoredId):
             dtype, shape = stored[name]

@@ -1,6 +1,7 @@
 """Numerically stable formulas that several families share: no overflow, no small term lost."""
 
 import math
+from typing import NamedTuple
 
 from opwire._graph.tracing import Tracer, where
 from opwire._graph.value_types import Axes
@@ -17,18 +18,20 @@ def top_of(axis: int, x: Tracer) -> Tracer:
 
 def log_of_sum(x: Tracer, top: Tracer, axes: Axes | None) -> Tracer:
     """`log(sum(exp(x - top)))`. The greatest power, 1, stays out of the sum, for `log1p` to add."""
-    *_, lower_sum, tops = _beside_top(x, top, axes)
-    return (lower_sum + (tops - 1)).op("log1p")
+    powers = _powers(x, top, top, axes)
+    return (powers.lower_sum + (powers.tops - 1)).op("log1p")
 
 
-def through_log_softmax(axis: int, x: Tracer, seed: Tracer) -> Tracer:
-    """Its gradient, `seed - softmax * sum(seed)`. The two may all but cancel at the top.
+def log_softmax_gradient(axis: int, x: Tracer, seed: Tracer) -> Tracer:
+    """`seed - softmax * sum(seed)`. Those two may all but cancel at the top of a line.
 
     So there the mean of the top's own seeds is first taken from both, which leaves small terms.
     """
     if 0 in x.shape:
         return seed
-    is_top, lower, lower_sum, tops = _beside_top(x, top_of(axis, x), (axis,))
+    # These are not detached, so a second derivative at the top is a sum of small terms too.
+    top, own_top = (x.op("max", axis=axis, keepdim=True) for _ in range(2))
+    is_top, lower, lower_sum, tops = _powers(x, top, own_top, (axis,))
     top_seeds, lower_seeds = (
         each.double().op("sum", axis=axis, keepdim=True)
         for each in (where(is_top, seed, False), where(is_top, False, seed))
@@ -41,12 +44,21 @@ def through_log_softmax(axis: int, x: Tracer, seed: Tracer) -> Tracer:
     return where(is_top, at_top, seed) - lower * share
 
 
-def _beside_top(x: Tracer, top: Tracer, axes: Axes | None) -> tuple[Tracer, ...]:
-    """Where `x` is `top`; `exp(x - top)`, but 0 there; the sum of those; and how many are `top`."""
-    is_top = x.op("equal", top)
-    lower = x.op("shifted_exp", top) - is_top
+class _Powers(NamedTuple):
+    is_top: Tracer
+    lower: Tracer
+    """`exp(x - top)`, but 0 at the top."""
+    lower_sum: Tracer
+    tops: Tracer
+    """How many elements of each line are at its top."""
+
+
+def _powers(x: Tracer, top: Tracer, own_top: Tracer, axes: Axes | None) -> _Powers:
+    """`own_top` equals `top`. The gradients through it cancel before the small ones join them."""
+    is_top, power = x.op("equal", top), x.op("shifted_exp", top)
+    lower = where(is_top, x.op("shifted_exp", own_top) - 1, power)
     lower_sum, tops = (each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))
-    return is_top, lower, lower_sum, tops.cast(x.dtype)
+    return _Powers(is_top, lower, lower_sum, tops.cast(x.dtype))
 
 
 _LOG_2 = 0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34

@@ -20,6 +20,8 @@ from opwire_kernels.cpu.vectors import (
 )
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
+FEW_ROWS = 4
+"""The most vectors that these kernels take."""
 STREAMS = 8
 """The most rows or columns of the matrix that are read side by side.
 
@@ -27,8 +29,11 @@ Rows and long columns are far apart, so each moves straight on, as the CPU's pre
 """
 SHORT_DEPTH = 128
 """Columns up to this length are taken with their neighbours, whose results share one store."""
-SUMS_BYTES = 64 << 10
-"""The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
+SUMS_BYTES, THIN_SUMS_BYTES = 64 << 10, 16 << 10
+"""The most partial sums that `sum_of_rows` should have, so that they stay in the cache.
+
+Where a matrix has fewer rows than `STREAMS`, most loads are of sums, which need the fastest cache.
+"""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
 
@@ -101,7 +106,8 @@ def dot_products(target: Target, product: Product, rows: int, is_short: bool) ->
     """For a column-major matrix: each result is the dot product of a column with a row of `x`."""
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
     if rows > 1:  # A column meets all the rows at once, and their sums take half the registers.
-        streams = target.vector_registers // (16 if dtype.kind is Kind.COMPLEX else 8)
+        parts = 2 if dtype.kind is Kind.COMPLEX else 1
+        streams = target.vector_registers // 2 // (FEW_ROWS * parts)
     elif not is_short:
         streams, lanes = STREAMS // 2, 2 * lanes
 

@@ -11,6 +11,7 @@ from opwire_core.dtypes import DType
 from opwire_core.ops.sums import sum_
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
+from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.packing import SLACK
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
@@ -20,8 +21,6 @@ from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
 from opwire_kernels.tasks import AxisLayout, Matmul
 
-FEW_ROWS = 4
-"""With no more rows than this, each is a vector that multiplies the matrix where it lies."""
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
 MIN_HEIGHT = 16 * gemm.HEIGHT
@@ -143,8 +142,7 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     row_bytes = columns * y.dtype.itemsize
     limits = depth // PART_ROWS, depth * row_bytes // PART_BYTES, PARTS_ROW_BYTES // row_bytes
     parts = _parts(min(limits))
-    # Where a matrix has few rows, most loads are of the sums, so those keep to the fastest cache.
-    sums_bytes = gemv.SUMS_BYTES // (4 if depth < gemv.STREAMS else 1)
+    sums_bytes = gemv.THIN_SUMS_BYTES if depth < gemv.STREAMS else gemv.SUMS_BYTES
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // sums_bytes))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)

@@ -26,6 +26,7 @@ MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
 """The rows of a tile, and the most vectors across it."""
+_LEAD_ROWS, _NARROW_COLUMNS = 32, 128
 
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
 """Records a tile, from its top row, its rows counted from there, and its vectors' first columns."""
@@ -149,9 +150,12 @@ def _tile(
 
 
 def _lead(unit: Unit) -> Value:
-    """How many bytes ahead a streamed `y` is prefetched. Strips jump about in a wide one."""
-    step = unit.y.row_step
-    lead: Value = where(unit.columns <= 128, 32 * step, unit.batch_steps[1])
+    """How many bytes ahead a streamed `y` is prefetched.
+
+    A narrow one is read nearly in order. Strips jump about in a wide one, so it fetches the next.
+    """
+    rows_ahead, next_matrix = _LEAD_ROWS * unit.y.row_step, unit.batch_steps[1]
+    lead: Value = where(unit.columns <= _NARROW_COLUMNS, rows_ahead, next_matrix)
     return lead
 
 

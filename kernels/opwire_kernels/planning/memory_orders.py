@@ -49,8 +49,9 @@ class MemoryOrders:
         """The inputs that are not row-major, and the nodes that keep the order of those."""
 
     def rewrite(self, node: Node) -> Node | None:
-        """The node as a view of a buffer that is not row-major, or None if it keeps no order."""
-        if order := self._order_for(node) if self._of_inputs else None:
+        """The node as a view of a buffer that has gaps or is not row-major, or else None."""
+        order = self._order_for(node) if self._of_inputs else None
+        if order:
             self.of_nodes[node] = order
         if node.op is input_ and node.attrs in self._strides:
             return views.with_gaps(node, self._strides[node.attrs])

@@ -132,6 +132,17 @@ def test_a_soft_or_smoothed_label_keeps_the_small_gradient_of_a_sure_class(dtype
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("row", [[45, 0, 1], [2, 2, -1]], ids=["sure", "tied"])
+def test_a_second_derivative_at_the_top_of_a_log_softmax_keeps_its_digits(dtype, row):
+    x, label = paddle.to_tensor([row], dtype, stop_gradient=False), paddle.eye(1, 3, dtype)
+    first, *others = map(exp, log_softmax(list(map(mpmath.mpf, row))))
+    for loss in F.cross_entropy(x, label, soft_label=True), -F.log_softmax(x)[0, 0]:
+        (slopes,) = paddle.grad(loss, x, create_graph=True)
+        exact = [first * sum(others), *(-first * each for each in others)]
+        assert_within(8, paddle.grad(slopes[0, 0], x)[0], exact)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_cross_entropy_keeps_the_digits_of_a_small_chance(dtype):
     p = paddle.to_tensor([1e-30, 1e-9, 0.3, 1 - 2**-20], dtype)
     for label in 0, 0.25, 1:

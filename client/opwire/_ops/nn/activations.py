@@ -6,7 +6,7 @@ from typing import Literal
 from opwire._graph.composites import primitive
 from opwire._graph.tracing import Composite, Tracer, where
 from opwire._ops.signatures import Name, Out, aliases
-from opwire._ops.stable import is_finite, log_of_sum, through_log_softmax, top_of
+from opwire._ops.stable import is_finite, log_of_sum, log_softmax_gradient, top_of
 from opwire._tensor.arguments import read_integer
 from opwire._tensor.data_types import DTypeLike, read_optional_dtype
 from opwire._tensor.dispatch import call, checked, overwrite, write_out
@@ -213,4 +213,4 @@ def _log_softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
 def _log_softmax_gradient(
     axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer
 ) -> Tracer:
-    return through_log_softmax(axis, x.cast(dtype or x.dtype).widen(), seed.widen()).cast(x.dtype)
+    return log_softmax_gradient(axis, x.cast(dtype or x.dtype).widen(), seed.widen()).cast(x.dtype)

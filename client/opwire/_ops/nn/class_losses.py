@@ -7,7 +7,13 @@ from opwire._graph.tracing import Composite, Tracer, where
 from opwire._graph.value_types import product
 from opwire._ops.nn.losses import _read_reduction, _Reduction
 from opwire._ops.signatures import Name, aliases
-from opwire._ops.stable import is_finite, log_of_sum, power_of_two_near, through_log_softmax, top_of
+from opwire._ops.stable import (
+    is_finite,
+    log_of_sum,
+    log_softmax_gradient,
+    power_of_two_near,
+    top_of,
+)
 from opwire._tensor.dispatch import call, checked
 from opwire._tensor.indexing import gathering
 from opwire._tensor.tensor import Tensor
@@ -233,7 +239,7 @@ def _half_logs_of_logits(axis: int, x: Tracer) -> Tracer:
 
 
 def _half_logs_gradient(axis: int, _: int, x: Tracer, seed: Tracer) -> Tracer:
-    return through_log_softmax(axis, x.widen(), seed * 0.5).cast(x.dtype)
+    return log_softmax_gradient(axis, x.widen(), seed * 0.5).cast(x.dtype)
 
 
 def _chances(

@@ -52,7 +52,7 @@ class PassIo:
         self._targets = [stage.pointer() for _ in range(parts if kind.gives_accumulators else 1)]
 
     def skip(self, elements: Value) -> None:
-        """Move the tile on, past the gaps of the rows that come before it."""
+        """Move the tile on, past the gaps of earlier rows. Accumulators never have gaps."""
         self._sources[0] = self.address(elements)
 
     def read(
