@@ -117,7 +117,9 @@ def dot_products(target: Target, product: Product, rows: int, is_short: bool) ->
             x, y = _readable_x(product, unit, start, depth, lanes), unit.y.from_(start, 0)
             for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                 lines = [y.from_(0, column) for column in columns]
-                for row, totals in enumerate(_dots(target, x, rows, lines, depth, lanes)):
+                # A lone, long column has registers to spare.
+                wide = 2 * lanes if len(lines) == 1 and not is_short and rows == 1 else lanes
+                for row, totals in enumerate(_dots(target, x, rows, lines, depth, wide)):
                     if is_short:
                         store(unit.out.at(row, columns[0]), totals, len(columns))
                         continue
@@ -164,7 +166,7 @@ def _dots(
         factors = [x.read(dtype, x.at(row, k), lanes, active) for row in range(rows)]
         for y, *column in zip(lines, *totals, strict=True):
             if len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
-                _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize)
+                _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
             line = y.read(dtype, y.at(k, 0), lanes, active)
             for factor, total in zip(factors, column, strict=True):
                 total.value = multiply_add(target, factor, line, total.value)
@@ -174,10 +176,12 @@ def _dots(
         add(k, None)
     with when(whole < depth):
         add(whole, ActiveLanes(0, depth - whole, is_partial=True))
-    joined = (join([total.value for total in row]) for row in totals)
-    return [fold_lanes(operator.add, each, lanes, len(lines)) for each in joined]
+    joined, width = join([total.value for row in totals for total in row]), len(lines)
+    folded = fold_lanes(operator.add, joined, lanes, rows * width)
+    return [shuffle(folded, range(row * width, (row + 1) * width)) for row in range(rows)]
 
 
-def _prefetch_stream(target: Target, address: Value, nbytes: int) -> None:
+def _prefetch_stream(target: Target, address: Value, nbytes: int, is_far: bool = False) -> None:
     """Only a core with 64-byte vectors draws enough from memory to gain by asking early."""
-    prefetch_ahead(address, nbytes, AHEAD if target.vector_bytes >= 64 else AHEAD // 4)
+    ahead = AHEAD if target.vector_bytes >= 64 else AHEAD // 4
+    prefetch_ahead(address, nbytes, 2 * ahead if is_far else ahead)
