@@ -1,6 +1,6 @@
 """Matrix products against NumPy's BLAS with the same threads, and bfloat16 against float32."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,57 +9,74 @@ from benchmarks.measure import Row
 
 WEIGHTS = 4096, 8192
 """64 MiB of bfloat16."""
-LAYOUTS = {"row-major": "C", "transposed": "F"}
-TURNS = {"": "CC", ", the first transposed": "FC", ", the second transposed": "CF"}
+View = Callable[[np.ndarray], np.ndarray]
+"""Each side takes its own views, since pickling an array for its process may lose its strides."""
+
+
+def whole(x: np.ndarray) -> np.ndarray:
+    return x
+
+
+def turned(x: np.ndarray) -> np.ndarray:
+    return x.mT
+
+
+def left_half(x: np.ndarray) -> np.ndarray:
+    return x[:, : x.shape[1] // 2]
+
+
+def every_other(x: np.ndarray) -> np.ndarray:
+    return x[:, ::2]
 
 
 def product(
-    name: str, left: Sequence[int], right: Sequence[int], orders: str = "CC", dtype: str = "float32"
+    name: str,
+    left: Sequence[int],
+    right: Sequence[int],
+    of_left: View = whole,
+    of_right: View = whole,
+    dtype: str = "float32",
 ) -> Contest:
-    """`orders` has NumPy's letter for each matrix's order in memory. `dtype` is the second's."""
+    """The shapes are those of the arrays that the views are taken of. `dtype` is the second's."""
 
     def operands() -> list[np.ndarray]:
-        x, y = uniform("float32", left, 0, 1), uniform(dtype, right, 0, 1, draw=1)
-        return [
-            each.mT.copy().mT if order == "F" else each
-            for each, order in zip((x, y), orders, strict=True)
-        ]
+        return [uniform("float32", left, 0, 1), uniform(dtype, right, 0, 1, draw=1)]
 
-    def theirs(library: object, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return x @ y
+    def ours(arrays: Sequence[np.ndarray], seed: np.ndarray | None) -> Work:
+        return one_op("matmul")([of_left(arrays[0]), of_right(arrays[1])], seed)
 
-    return Contest(name, operands, one_op("matmul"), theirs)
+    return Contest(name, operands, ours, lambda _, x, y: of_left(x) @ of_right(y))
 
 
-def sliced(contest: Contest, part: slice) -> Contest:
-    """With a `part` of the second operand's columns. Each side slices its own copy of the whole."""
+def in_each_order(name: str, left: Sequence[int], right: Sequence[int]) -> Iterator[Contest]:
+    def swapped(shape: Sequence[int]) -> Sequence[int]:
+        return *shape[:-2], shape[-1], shape[-2]
 
-    def ours(operands: Sequence[np.ndarray], seed: np.ndarray | None) -> Work:
-        return contest.ours([operands[0], operands[1][:, part]], seed)
-
-    return contest._replace(ours=ours, theirs=lambda _, x, y: x @ y[:, part])
+    yield product(name, left, right)
+    yield product(f"{name}, the first transposed", swapped(left), right, of_left=turned)
+    yield product(f"{name}, the second transposed", left, swapped(right), of_right=turned)
 
 
 def contests() -> Iterator[Contest]:
-    for turned, orders in TURNS.items():
-        yield product(f"square{turned}", SHAPE, SHAPE[::-1], orders)
-    wide = SHAPE[1], 2 * SHAPE[0]
-    for name, part in {"sliced": slice(SHAPE[0]), "in steps of 2": slice(0, None, 2)}.items():
-        yield sliced(product(f"square, the second {name}", SHAPE, wide), part)
+    yield from in_each_order("square", SHAPE, SHAPE[::-1])
+    for name, view in {"sliced": left_half, "in steps of 2": every_other}.items():
+        yield product(f"square, the second {name}", SHAPE, (SHAPE[1], 2 * SHAPE[0]), of_right=view)
     yield product("a few rows by a matrix", (20, SHAPE[0]), (SHAPE[0], 4 * SHAPE[1]))
     for side in 16, 32, 64:
         batch = SIZE // side**2, side, side
-        for turned, orders in TURNS.items():
-            yield product(f"{side} by {side} in batches{turned}", batch, batch, orders)
-    yield product("4 queries by keys, in batches", (96, 4, 64), (96, 64, 256), "CF")
-    yield product("4 queries' weights by values, in batches", (96, 4, 256), (96, 256, 64))
+        yield from in_each_order(f"{side} by {side} in batches", batch, batch)
+    cache = 96, 256, 64
+    yield product("4 queries by keys, in batches", (96, 4, 64), cache, of_right=turned)
+    yield product("4 queries' weights by values, in batches", (96, 4, 256), cache)
+    yield product("4 rows by wide matrices, in batches", (96, 4, 64), (96, 64, 256))
     yield product("a vector by a vector", (4 * SIZE,), (4 * SIZE,))
-    yield sliced(product("a vector by sliced weights", WEIGHTS[:1], WEIGHTS), slice(WEIGHTS[0]))
-    for layout, order in LAYOUTS.items():
-        yield product(f"a vector by {layout} weights", WEIGHTS[:1], WEIGHTS, "C" + order)
-        yield product(
-            f"a vector by {layout} bfloat16", WEIGHTS[:1], WEIGHTS, "C" + order, "bfloat16"
-        )
+    yield product("a vector by sliced weights", WEIGHTS[:1], WEIGHTS, of_right=left_half)
+    for name, dtype in {"weights": "float32", "bfloat16": "bfloat16"}.items():
+        for layout, shape, view in (
+            ("row-major", WEIGHTS, whole),
+            ("transposed", WEIGHTS[::-1], turned),
+        ):
+            yield product(f"a vector by {layout} {name}", WEIGHTS[:1], shape, whole, view, dtype)
 
 
 def rows() -> Iterator[Row]:

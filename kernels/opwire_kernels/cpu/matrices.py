@@ -55,9 +55,10 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     batch = math.prod(task.shape[:-2])
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
     if _is_small(x, y, task.dtype):
-        return _unblocked(x, y, task.dtype, units, streams_y=False)
+        return _unblocked(x, y, task.dtype, units, "small")
     if _may_stream(x, y):
-        return _unblocked(x, y, task.dtype, units, streams_y=True)
+        is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
+        return _unblocked(x, y, task.dtype, units, "cache" if is_cached else "memory")
     if x.rows.length > FEW_ROWS:
         return _by_blocks(x, y, task.dtype, units)
     if y.rows.stride == 1:
@@ -121,15 +122,17 @@ def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return _kernel(spec, x, y, dtype, cut, scratch)
 
 
-def _unblocked(x: Operand, y: Operand, dtype: DType, units: int, *, streams_y: bool) -> Kernel:
+def _unblocked(
+    x: Operand, y: Operand, dtype: DType, units: int, y_source: small_gemm.Source
+) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     down = _share(-(-rows // SMALL_HEIGHT), 1, units)
     cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, gemm.DEPTH)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
-    scratch = 0 if streams_y else small_gemm.scratch_elements(depth, columns)
+    scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(depth, cut.height)
-    spec = small_gemm.multiply, product, streams_y
+    spec = small_gemm.multiply, product, y_source
     return _kernel(spec, x, y, dtype, cut, scratch * dtype.itemsize)
 
 

@@ -8,6 +8,7 @@ results twice. Only rows shorter than a vector need a mask.
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from typing import Literal
 
 from opwire_core.dtypes import Kind
 from opwire_core.recycling import PAGE
@@ -22,12 +23,18 @@ MAX_BYTES = 32 << 10
 """The largest `y` that stays in the first-level cache."""
 MAX_STREAMED_BYTES = 1 << 20
 """The largest `y` that a few rows read where it lies."""
+CACHED_BYTES = 8 << 20
+"""A batch of them up to this size is likely to be in a cache, where a prefetch only slows it."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
 """The rows of a tile, and the most vectors across it."""
 _LEAD_ROWS, _NARROW_COLUMNS = 32, 128
 
+Source = Literal["small", "cache", "memory"]
+"""How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is
+row-major and at least a vector wide, and is never packed.
+"""
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
 """Records a tile, from its top row, its rows counted from there, and its vectors' first columns."""
 
@@ -37,8 +44,7 @@ def scratch_elements(depth: Integer, lines: Integer) -> Integer:
     return (depth + SLACK) * (lines + SLACK)
 
 
-def multiply(target: Target, product: Product, streams_y: bool) -> None:
-    """If it `streams_y`, that is row-major and at least a vector wide, and is never packed."""
+def multiply(target: Target, product: Product, y_source: Source) -> None:
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
@@ -46,8 +52,8 @@ def multiply(target: Target, product: Product, streams_y: bool) -> None:
 
     for unit in units(product):
         x, free = _readable_x(product, unit, lanes)
-        y = unit.y if streams_y else _readable_y(product, unit, free, lanes)
-        tile = partial(_tile, target, unit, x, y, streams_y)
+        y = _readable_y(product, unit, free, lanes) if y_source == "small" else unit.y
+        tile = partial(_tile, target, unit, x, y, y_source)
         for column in loop(0, unit.columns, most_vectors * lanes):
             needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most_vectors)
             for vectors in range(1, most_vectors + 1):
@@ -113,7 +119,7 @@ def _tile(
     unit: Unit,
     x: Matrix,
     y: Matrix,
-    streams_y: bool,
+    y_source: Source,
     top: Value,
     rows: Sequence[Value | int],
     columns: Sequence[Value],
@@ -125,16 +131,16 @@ def _tile(
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(first, stop):
             addresses = [y.at(0, column) + k * y.row_step for column in columns]
-            if streams_y:
+            if y_source == "memory":
                 for address in addresses:
                     prefetch(address + _lead(unit))
-            elif len(columns) > 1:  # A tile of one vector has no load to spare.
+            elif y_source == "small" and len(columns) > 1:  # One vector has no load to spare.
                 _prefetch_next_operands(unit, top * unit.depth, k * height)
             factors = [y.read(dtype, address, lanes) for address in addresses]
             sums.add([x.at(row, k) for row in rows], factors)
         return sums
 
-    if streams_y:  # A long sum has less error if it is added in steps.
+    if y_source != "small":  # A long sum has less error if it is added in steps.
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(0, unit.depth, unit.step):
             part = sums_of_terms(k, minimum(k + unit.step, unit.depth))

@@ -108,6 +108,7 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((2, 9001), (9001, 33)),
         ((3, 70001), (70001,)),
         ((5, 7, 700), (5, 700, 50)),
+        ((40, 3, 300), (40, 300, 200)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):
