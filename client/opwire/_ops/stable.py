@@ -54,7 +54,11 @@ class _Powers(NamedTuple):
 
 
 def _powers(x: Tracer, top: Tracer, own_top: Tracer, axes: Axes | None) -> _Powers:
-    """`own_top` equals `top`. The gradients through it cancel before the small ones join them."""
+    """`top` and `own_top` are both the maximum, and the greatest elements use only the second.
+
+    Such an element gets two large gradients: directly, and as the maximum. With a node of their
+    own, those cancel exactly before the small gradients through `top` are added.
+    """
     is_top, power = x.op("equal", top), x.op("shifted_exp", top)
     lower = where(is_top, x.op("shifted_exp", own_top) - 1, power)
     lower_sum, tops = (each.op("sum", axis=axes, keepdim=True) for each in (lower, is_top))

@@ -182,6 +182,9 @@ def _dots(
 
 
 def _prefetch_stream(target: Target, address: Value, nbytes: int, is_far: bool = False) -> None:
-    """Only a core with 64-byte vectors draws enough from memory to gain by asking early."""
+    """Only a core with 64-byte vectors draws enough from memory to gain by asking early.
+
+    The lead is doubled where it `is_far`, which suits columns that several rows of `x` meet.
+    """
     ahead = AHEAD if target.vector_bytes >= 64 else AHEAD // 4
     prefetch_ahead(address, nbytes, 2 * ahead if is_far else ahead)

@@ -24,12 +24,13 @@ MAX_BYTES = 32 << 10
 MAX_STREAMED_BYTES = 1 << 20
 """The largest `y` that a few rows read where it lies."""
 CACHED_BYTES = 8 << 20
-"""A batch of them up to this size is likely to be in a cache, where a prefetch only slows it."""
+"""A batch of `y` up to this size is likely to be in a cache, where a prefetch only slows it."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_VECTORS = 4, 4
 """The rows of a tile, and the most vectors across it."""
 _LEAD_ROWS, _NARROW_COLUMNS = 32, 128
+"""How many rows ahead a narrow, streamed `y` is prefetched, and the most columns that it has."""
 
 Source = Literal["small", "cache", "memory"]
 """How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is

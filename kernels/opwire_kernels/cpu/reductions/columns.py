@@ -92,10 +92,8 @@ def down_columns(
                 total, left = Variable(io.empty, lanes), columns - column
                 with when(taken + top >= ways):
                     total.value = reload(place(way, column), io.empty, lanes)
-                start, ragged = (
-                    (done + top) * stride + column,
-                    ActiveLanes(0, left, is_partial=True),
-                )
+                start = (done + top) * stride + column
+                ragged = ActiveLanes(0, left, is_partial=True)
                 for applies, mask in (left >= lanes, None), (left < lanes, ragged):
                     with when(applies):
                         take_rows(total, start, position + top, height - top, mask)
