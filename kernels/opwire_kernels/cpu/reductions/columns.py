@@ -1,5 +1,6 @@
 """The kernels that reduce lines in the order of columns: of a matrix, and of a transposed one."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from opwire_core.dtypes import int64
@@ -66,11 +67,25 @@ def down_columns(
             items = [io.read(first + each * stride, lanes, active) for each in rows]
             into.value = io.in_order(into.value, items, position + row, ways)
 
+        # A CPU prefetches for a load that keeps to one row. So a tile's rows each get their own.
         in_runs = (height + (ways - 1)) & (-RUN * ways)
-        for row in loop(0, in_runs, RUN * ways):
+        in_two_runs = in_runs & (-2 * RUN * ways)
+        for row in loop(0, in_two_runs, 2 * RUN * ways):
             take(row, RUN)
+            take(row + RUN * ways, RUN)
+        with when(in_two_runs < in_runs):
+            take(in_two_runs, RUN)
         for row in loop(in_runs, height, ways):
             take(row, 1)
+
+    def vectors() -> Iterator[tuple[Value, ActiveLanes | None]]:
+        """The first column of each whole vector, and then that of a ragged one, with its lanes."""
+        whole = columns if known_width else columns & -lanes
+        for column in loop(0, whole, lanes):
+            yield column, None
+        if not known_width:
+            with when(whole < columns):
+                yield whole, ActiveLanes(0, columns - whole, is_partial=True)
 
     def write(chunk: Value, column: Value, total: Accumulator) -> None:
         active = ActiveLanes(0, columns - column)
@@ -88,15 +103,12 @@ def down_columns(
         height = minimum(rows - done, due)
         for top in loop(0, minimum(height, ways) if ways > 1 else constant(1, int64)):
             way = (taken + top) & (ways - 1)
-            for column in loop(0, columns, lanes):
-                total, left = Variable(io.empty, lanes), columns - column
+            for column, active in vectors():
+                total = Variable(io.empty, lanes)
                 with when(taken + top >= ways):
                     total.value = reload(place(way, column), io.empty, lanes)
                 start = (done + top) * stride + column
-                ragged = ActiveLanes(0, left, is_partial=True)
-                for applies, mask in (left >= lanes, None), (left < lanes, ragged):
-                    with when(applies):
-                        take_rows(total, start, position + top, height - top, mask)
+                take_rows(total, start, position + top, height - top, active)
                 is_complete = (height == due) & (ways == 1)
                 with when(is_complete):
                     write(chunk, column, total.value)

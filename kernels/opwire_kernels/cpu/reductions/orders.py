@@ -10,13 +10,15 @@ columns have fewer accumulators: see `ways_of`.
 from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.along_axes import argmax, argmin, prod
 from opwire_core.ops.sums import mean, sum_
-from opwire_kernels.tasks import TALL, AxisLayout
+from opwire_kernels.tasks import AxisLayout
 
 LANES = 16
 CHUNK = 1024
 """The elements in a chunk of a row."""
 BAND = 64
 """The rows in a chunk of columns are a multiple of this, which is whole runs for all `WAYS`."""
+_BANDS_FROM_LENGTH = {BAND: 0, 2 * BAND: 512, 4 * BAND: 2048}
+"""Taller chunks take less folding. But threads share whole chunks, so several must be left."""
 WAYS = 8
 """The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
 _NARROW_BANDS, _NARROW_CHUNK = (256, 512, 1024, 2048, 4096, 8192), 16 * CHUNK
@@ -28,8 +30,9 @@ def chunk_length(layout: AxisLayout) -> int:
         return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= _NARROW_CHUNK)
     if layout.inner == 1:
         return CHUNK
-    band = max(BAND if layout.length < TALL else 2 * BAND, 4 * CHUNK // layout.inner // BAND * BAND)
-    return 2 * band if layout.length < 2 * band else band  # Two chunks aren't worth a second pass.
+    least = max(rows for rows, length in _BANDS_FROM_LENGTH.items() if layout.length >= length)
+    band = max(least, 4 * CHUNK // layout.inner // BAND * BAND)
+    return 3 * band if layout.length <= 3 * band else band  # So few aren't worth a second pass.
 
 
 def needs_positions(op: str) -> bool:

@@ -36,6 +36,7 @@ def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1)
         return Tiling(outer, length, 1, tile, 1, tile)
     if only_reduces and (ways > 1 or inner > _PANEL or _is_streamed(layout)):
         height = RUN if ways == 1 and _is_streamed(layout) else ways * _PANEL_ROWS
+        height = length if length < 2 * _PANEL_ROWS else height
         return Tiling(outer, length, inner, band, min(inner, _PANEL), height * inner)
     height = max(tile // inner, 1)
     return Tiling(outer, length, inner, band, min(inner, tile), height * inner)
