@@ -148,6 +148,7 @@ def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
     [
         *[(64, 1100), (65, 1100), (131, 700), (70, 3000), (67, 9000), (1001, 100), (1101, 140)],
         *[(30001, 3), (1024, 64), (1091, 100), (4200, 17), (1345, 128)],  # narrow
+        *[(270_001, 2), (180_001, 3), (5301, 99)],  # narrow and large
     ],
 )
 def test_a_sum_of_columns_has_the_same_bits_wherever_its_tiles_end(rng, shape):

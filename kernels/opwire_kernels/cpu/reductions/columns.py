@@ -1,7 +1,6 @@
 """The kernels that reduce lines in the order of columns: of a matrix, and of a transposed one."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.reductions import RUN, Accumulator
@@ -45,7 +44,7 @@ def down_columns(
     open_accumulators = stage.pointer()
     length, inner, band, count, most_columns, gap = stage.numbers(6)
     stride = inner + gap
-    lanes = known_width or target.vector_bytes // 2
+    lanes = known_width or 2 * target.vector_bytes // max(kind.source.itemsize, 4)
     slot = WORD * len(tree_leaves(io.empty))
 
     def place(way: Value | int, column: Value) -> Value:
@@ -172,9 +171,7 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
                 spill(place.value, accumulate(start, top), WAYS)
                 place.value += WAYS * slot
         for chunk in loop(0, chunks):
-            places = (unfolded + (chunk * WAYS + k) * slot for k in range(WAYS))
-            totals = [reload(place, io.empty, WAYS) for place in places]
-            folded = in_pairs(partial(io.fold_pair, lanes=WAYS), totals)
+            folded = io.fold_together([unfolded + (chunk * WAYS + k) * slot for k in range(WAYS)])
             result = (first_chunk + chunk) * inner + first_column + column
             io.write(result, folded, count, WAYS, ActiveLanes(0, columns - column))
 

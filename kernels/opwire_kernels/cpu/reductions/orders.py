@@ -21,13 +21,16 @@ _BANDS_FROM_LENGTH = {BAND: 0, 2 * BAND: 512, 4 * BAND: 2048}
 """Taller chunks take less folding. But threads share whole chunks, so several must be left."""
 WAYS = 8
 """The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
-_NARROW_BANDS, _NARROW_CHUNK = (256, 512, 1024, 2048, 4096, 8192), 16 * CHUNK
-"""The rows that a chunk of a narrow matrix may have, and the fewest elements."""
+_NARROW_BANDS = tuple(256 << k for k in range(8))
+"""The rows that a chunk of a narrow matrix may have."""
+_NARROW_CHUNK, _LARGE_NARROW_CHUNK, _LARGE = 16 * CHUNK, 64 * CHUNK, 512 * CHUNK
+"""The fewest elements in such a chunk; and the fewest if the matrix has `_LARGE` or more."""
 
 
 def chunk_length(layout: AxisLayout) -> int:
     if layout.is_narrow:
-        return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= _NARROW_CHUNK)
+        least = _NARROW_CHUNK if layout.length * layout.inner < _LARGE else _LARGE_NARROW_CHUNK
+        return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= least)
     if layout.inner == 1:
         return CHUNK
     least = max(rows for rows, length in _BANDS_FROM_LENGTH.items() if layout.length >= length)

@@ -14,6 +14,7 @@ from opwire_kernels.cpu.vectors import (
     load,
     pick,
     prefetch_ahead,
+    reload,
     shuffle,
     store,
 )
@@ -94,13 +95,21 @@ class PassIo:
         positions = [first + k * step for k in range(len(items))]
         return self.reducer.settle(self.run(items, positions, start))
 
-    def fold_pair(self, first: Accumulator, second: Accumulator, lanes: int) -> Accumulator:
-        """Combine neighbouring lanes. Those of `first` give the lower half of the result."""
-        even, odd = (
-            tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), first, second)
-            for start in (0, 1)
-        )
-        return self.reducer.combine(even, odd)
+    def fold_together(self, addresses: Sequence[Value]) -> Accumulator:
+        """Fold each of these spilled vectors into one lane. They are as many as their lanes.
+
+        Each step combines neighbouring lanes, of two vectors at once, so that no lane is idle.
+        """
+        lanes = len(addresses)
+
+        def fold_pair(first: Accumulator, second: Accumulator) -> Accumulator:
+            even, odd = (
+                tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), first, second)
+                for start in (0, 1)
+            )
+            return self.reducer.combine(even, odd)
+
+        return in_pairs(fold_pair, [reload(each, self.empty, lanes) for each in addresses])
 
     def write(
         self,

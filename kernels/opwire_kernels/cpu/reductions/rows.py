@@ -17,7 +17,6 @@ from opwire_kernels.cpu.vectors import (
     lane_numbers,
     load,
     prefetch_ahead,
-    reload,
     shuffle,
     spill,
     store,
@@ -116,24 +115,10 @@ def along_rows(target: Target, kind: Pass) -> None:
             spill(unfolded + chunk * slot, accumulate(done, position, size), SPILLED_LANES)
             at_end = position + size == length
             progress.value = done + size + where(at_end, gap, 0), where(at_end, 0, position + size)
-        _fold_together(io, unfolded, slot, chunks)
-        for chunk in loop(0, chunks, SPILLED_LANES):
-            folded = reload(unfolded + chunk * (slot // SPILLED_LANES), io.empty, SPILLED_LANES)
-            io.write(batch + chunk, folded, count, SPILLED_LANES, ActiveLanes(0, chunks - chunk))
-
-
-def _fold_together(io: PassIo, address: Value, slot: int, count: Value) -> None:
-    """Fold each of these spilled vectors into one lane, and leave those side by side at the start.
-
-    Each round combines neighbouring lanes, of two vectors at once, so that no lane is idle.
-    """
-    lanes, left = SPILLED_LANES, Variable(count)
-    for _ in loop(0, constant(lanes.bit_length() - 1, int64)):
-        for first in loop(0, left.value, 2):
-            second = minimum(first + 1, left.value - 1)
-            low, high = (reload(address + each * slot, io.empty, lanes) for each in (first, second))
-            spill(address + first * (slot // 2), io.fold_pair(low, high, lanes), lanes)
-        left.value = (left.value + 1) >> 1
+        for first in loop(0, chunks, SPILLED_LANES):
+            own = (minimum(first + k, chunks - 1) for k in range(SPILLED_LANES))
+            folded = io.fold_together([unfolded + chunk * slot for chunk in own])
+            io.write(batch + first, folded, count, SPILLED_LANES, ActiveLanes(0, chunks - first))
 
 
 def side_by_side(target: Target, kind: Pass) -> None:

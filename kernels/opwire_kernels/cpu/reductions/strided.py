@@ -80,7 +80,8 @@ class StridedLines(NamedTuple):
     def tiling(self) -> Tiling:
         """Its items are the elements in memory, without the gaps."""
         if self._is_as_in_memory or self.layout.is_narrow:
-            return stages.tiling_for(self.in_memory, _UNIT, only_reduces=True, ways=self.ways)
+            unit = max(_UNIT, chunk_length(self.layout))  # Both are powers of two, if it is narrow.
+            return stages.tiling_for(self.in_memory, unit, only_reduces=True, ways=self.ways)
         if self.layout.inner == 1:
             matrices, length, rows = self.in_memory
             return Tiling(matrices, length, rows, CHUNK, min(rows, PANEL), CHUNK * rows)
