@@ -32,7 +32,7 @@ SHORT_DEPTH = 128
 SUMS_BYTES, THIN_SUMS_BYTES = 64 << 10, 16 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache.
 
-Where a matrix has fewer rows than `STREAMS`, most loads are of sums, which need the fastest cache.
+A matrix with fewer rows than `STREAMS` gets less, so that each row of `x` finds it in the fastest.
 """
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
@@ -53,29 +53,40 @@ def sum_of_rows(target: Target, product: Product) -> None:
             with when(unit.columns <= lanes):
                 _add_short_rows(target, unit, streams, length)
             with when(unit.columns > lanes):
-                _add_long_rows(target, unit, streams, length)
+                for k in loop(0, length):
+                    _take_long_rows(target, unit, k, streams, adds=True)
             done += count * length
 
 
-def _add_long_rows(target: Target, unit: Unit, streams: Sequence[Value], length: Value) -> None:
-    """Add `length` rows from the start of each stream."""
+def sum_of_few_rows(target: Target, product: Product, depth: int) -> None:
+    """As `sum_of_rows`, for a matrix with so few that one pass takes them all."""
+    for unit in units(product):
+        _take_long_rows(target, unit, 0, range(depth), adds=False)
+
+
+def _take_long_rows(
+    target: Target, unit: Unit, k: Value | int, streams: Sequence[Value | int], *, adds: bool
+) -> None:
+    """Sum row `k` of each stream. That is stored as the result, unless it `adds` to it."""
     dtype, y = unit.out.dtype, unit.y
-    for k in loop(0, length):
-        for row in loop(0, unit.rows):
-            weights = [unit.x.read(dtype, unit.x.at(row, k + start)) for start in streams]
-            for column, lanes, active in _vectors(unit.columns, lanes_for(target, dtype)):
-                total = number(0, dtype)
-                for start, weight in zip(streams, weights, strict=True):
-                    address = y.from_(k, 0).at(start, column)
+    for row in loop(0, unit.rows):
+        weights = [unit.x.read(dtype, unit.x.at(row, k + start)) for start in streams]
+        for column, lanes, active in _vectors(unit.columns, lanes_for(target, dtype)):
+            total = number(0, dtype)
+            for start, weight in zip(streams, weights, strict=True):
+                address = y.from_(k, 0).at(start, column)
+                if adds:  # A lone pass comes faster if the CPU is left to fetch it.
                     _prefetch_stream(target, address, lanes * y.dtype.itemsize)
-                    line = y.read(dtype, address, lanes, active)
-                    total = multiply_add(target, weight, line, total)
-                address = unit.out.at(row, column)
-                store(address, load(dtype, address, lanes, active) + total, lanes, active)
+                line = y.read(dtype, address, lanes, active)
+                total = multiply_add(target, weight, line, total)
+            address = unit.out.at(row, column)
+            if adds:
+                total = load(dtype, address, lanes, active) + total
+            store(address, total, lanes, active)
 
 
 def _add_short_rows(target: Target, unit: Unit, streams: Sequence[Value], length: Value) -> None:
-    """As `_add_long_rows`, to the bit. The sums fit one register, and so stay there."""
+    """Add `length` rows of each stream, with the bits of long rows. The sums stay in a register."""
     x, y, dtype, lanes = unit.x, unit.y, unit.out.dtype, lanes_for(target, unit.out.dtype)
     active = ActiveLanes(0, unit.columns, is_partial=True)
     for row in loop(0, unit.rows):

@@ -17,13 +17,16 @@ class Target(NamedTuple):
 
     cpu: str
     features: str
+    most_vector_bytes: int = 64
+    """A kernel for very short rows may keep to shorter vectors than the CPU has."""
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+        widest = 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+        return min(widest, self.most_vector_bytes)
 
     @property
     def converts_halves(self) -> bool:
@@ -96,4 +99,5 @@ class Linker:
 
 
 def _machine_for(target: Target) -> Any:
-    return _llvm().Target.from_default_triple().create_target_machine(*target, **_OPTIONS)
+    triple = _llvm().Target.from_default_triple()
+    return triple.create_target_machine(target.cpu, target.features, **_OPTIONS)

@@ -5,6 +5,7 @@ threads. 16-bit operands are converted as they are read, never as a whole.
 """
 
 import math
+from collections.abc import Callable
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -13,13 +14,14 @@ from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
+from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
-from opwire_kernels.tasks import AxisLayout, Matmul
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul
 
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
@@ -37,6 +39,8 @@ PARTS_ROW_BYTES = 64 << 10
 """Each part adds a row of results to sum up, so the parts times a row's bytes stay within this."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
+_SHORT_VECTORS = 16, 32
+"""In bytes."""
 
 
 def is_supported(task: Matmul) -> bool:
@@ -89,7 +93,9 @@ def _may_stream(x: Operand, y: Operand) -> bool:
 
 
 def _has_compact_rows(x: Operand) -> bool:
-    return x.columns.length * x.columns.stride * x.dtype.itemsize <= small_gemm.MAX_ROW_SPAN
+    """Whether the elements of a row are too close, or too few, to evict each other."""
+    span = x.columns.length * x.columns.stride * x.dtype.itemsize
+    return span <= small_gemm.MAX_ROW_SPAN or x.columns.length <= gemv.STREAMS
 
 
 def _by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -132,7 +138,7 @@ def _unblocked(
     scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(depth, cut.height)
-    spec = small_gemm.multiply, product, y_source
+    spec = _for_lines((small_gemm.multiply, product, y_source), columns, x, y, dtype)
     return _kernel(spec, x, y, dtype, cut, scratch * dtype.itemsize)
 
 
@@ -148,8 +154,11 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     sums_bytes = gemv.THIN_SUMS_BYTES if depth < gemv.STREAMS else gemv.SUMS_BYTES
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // sums_bytes))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
-    spec = gemv.sum_of_rows, Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)
-    return _kernel(spec, x, y, dtype, cut)
+    product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)
+    spec: KernelSpec = gemv.sum_of_rows, product
+    if depth < gemv.STREAMS and depth * columns >= FUSED_SIZE:
+        spec = gemv.sum_of_few_rows, product, depth
+    return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut)
 
 
 def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -160,7 +169,25 @@ def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     cut = Cut(FEW_ROWS, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
     spec = gemv.dot_products, product, x.rows.length, depth <= gemv.SHORT_DEPTH
-    return _kernel(spec, x, y, dtype, cut, FEW_ROWS * cut.step * dtype.itemsize)
+    scratch = FEW_ROWS * cut.step * dtype.itemsize
+    return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
+
+
+def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:
+    """A kernel whose vectors lie along lines of this length, with vectors no longer than need be.
+
+    A masked vector touches all the cache lines that a whole one would. But only a large product is
+    worth compiling another kernel.
+    """
+    nbytes = next((n for n in _SHORT_VECTORS if length * dtype.itemsize <= n), None)
+    is_large = max(x.access.size, y.access.size) >= FUSED_SIZE
+    return (_with_short_vectors, nbytes, *spec) if nbytes and is_large else spec
+
+
+def _with_short_vectors(
+    target: Target, nbytes: int, record: Callable[..., None], *args: object
+) -> None:
+    record(target._replace(most_vector_bytes=nbytes), *args)
 
 
 def _parts(most: int) -> int:

@@ -150,10 +150,19 @@ def _tile(
     else:
         _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
         sums = sums_of_terms(0, unit.depth)
-    active = ActiveLanes(0, unit.columns) if len(columns) == 1 else None
-    for row, totals in zip(rows, sums.rows, strict=True):
-        for column, total in zip(columns, totals, strict=True):
-            store(out.at(row, column), total.value, lanes, active)
+
+    def store_sums(active: ActiveLanes | None = None) -> None:
+        for row, totals in zip(rows, sums.rows, strict=True):
+            for column, total in zip(columns, totals, strict=True):
+                store(out.at(row, column), total.value, lanes, active)
+
+    if len(columns) > 1:
+        store_sums()
+        return
+    with when(unit.columns >= lanes):
+        store_sums()
+    with when(unit.columns < lanes):
+        store_sums(ActiveLanes(0, unit.columns, is_partial=True))
 
 
 def _lead(unit: Unit) -> Value:

@@ -111,11 +111,13 @@ def store(address: Value, x: Element, lanes: int = 1, active: ActiveLanes | None
     x = _vector(x.to(dtypes.uint8) if x.dtype is dtypes.bool_ else x, lanes)
     if active is None:
         _effect("store", address, x)
-        return
-    with when(~_is_whole(active, lanes), is_rare=True):
+    elif active.is_partial:
         _effect("store", address, x, active_mask(active, lanes))
-        _otherwise()
-        _effect("store", address, x)
+    else:
+        with when(~_is_whole(active, lanes), is_rare=True):
+            store(address, x, lanes, active._replace(is_partial=True))
+            _otherwise()
+            store(address, x, lanes)
 
 
 def copy_bytes(to: Value, source: Value, nbytes: Value) -> None:
