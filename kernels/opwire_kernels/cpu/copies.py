@@ -17,14 +17,14 @@ def copy_kernel(task: Copy, inputs: int | None = None) -> Kernel:
     """`inputs` is the number of the kernel's inputs, if the copy is only the start of a task."""
     kernel = Kernel(inputs or len(task.moves))
     out = kernel.allocate(task.dtype, task.size, is_output=True)
-    kernel.loops += [_loop(task.dtype, *each, out) for each in enumerate(task.moves)]
+    kernel.loops += [move_loop(task.dtype, *each, out) for each in enumerate(task.moves)]
     whole = Access.flat(task.size)
     if task.moves[0] == Move(whole, whole) and (inputs or len(task.moves) > 1):
         kernel.in_place.append(InPlace(out, 0, skipped_loops=1))
     return kernel
 
 
-def _loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
+def move_loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
     size = move.source.size
     is_direct = move.source.is_contiguous or move.target.is_contiguous
     tile = DIRECT_TILE_BYTES // dtype.itemsize if is_direct else TILE

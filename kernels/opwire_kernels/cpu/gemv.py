@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from opwire_core.dtypes import Kind
 from opwire_kernels.arithmetic.complexes import Element
-from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.arithmetic.conversions import dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.packing import SLACK, convert_rows
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import (
     AHEAD,
@@ -21,7 +22,7 @@ from opwire_kernels.cpu.vectors import (
 from opwire_kernels.language import Value, Variable, loop, minimum, when
 
 FEW_ROWS = 4
-"""The most vectors that these kernels take."""
+"""The most vectors that these kernels take at once."""
 STREAMS = 8
 """The most rows or columns of the matrix that are read side by side.
 
@@ -113,46 +114,54 @@ def _vectors(length: Value, lanes: int) -> Iterator[tuple[Value, int, ActiveLane
         yield in_registers, lanes, ActiveLanes(0, length - in_registers, is_partial=True)
 
 
-def dot_products(target: Target, product: Product, rows: int, is_short: bool) -> None:
-    """For a column-major matrix: each result is the dot product of a column with a row of `x`."""
+def dot_products(target: Target, product: Product, height: int, is_short: bool) -> None:
+    """For a column-major matrix: each result is the dot product of a column with a row of `x`.
+
+    A unit has `height` rows. If its columns are not short it may have fewer, and repeats its last.
+    """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
-    if rows > 1:  # A column meets all the rows at once, and their sums take half the registers.
+    lone_lanes = lanes
+    if height > 1:  # A column meets all the rows at once, and their sums take half the registers.
         parts = 2 if dtype.kind is Kind.COMPLEX else 1
         streams = target.vector_registers // 2 // (FEW_ROWS * parts)
-    elif not is_short:
-        streams, lanes = STREAMS // 2, 2 * lanes
+    elif not is_short:  # A lone column has still more registers to spare.
+        streams, lanes, lone_lanes = STREAMS // 2, 2 * lanes, 4 * lanes
 
     for unit in units(product):
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
-            x, y = _readable_x(product, unit, start, depth, lanes), unit.y.from_(start, 0)
+            x, y = _readable_x(target, product, unit, start, depth), unit.y.from_(start, 0)
+            rows = [x, *(x.from_(minimum(unit.rows - 1, row), 0) for row in range(1, height))]
             for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                 lines = [y.from_(0, column) for column in columns]
-                # A lone, long column has registers to spare.
-                wide = 2 * lanes if len(lines) == 1 and not is_short and rows == 1 else lanes
-                for row, totals in enumerate(_dots(target, x, rows, lines, depth, wide)):
+                dots = _dots(target, rows, lines, depth, lanes if len(lines) > 1 else lone_lanes)
+                for row, totals in enumerate(dots):
                     if is_short:
                         store(unit.out.at(row, columns[0]), totals, len(columns))
                         continue
-                    for lane, column in enumerate(columns):
-                        total = Variable(shuffle(totals, [lane]))
-                        with when(start > 0):
-                            total.value += load(dtype, unit.out.at(row, column))
-                        store(unit.out.at(row, column), total.value)
+                    with when(row < unit.rows):
+                        _store_apart(
+                            [unit.out.at(row, each) for each in columns], totals, start > 0
+                        )
 
 
-def _readable_x(product: Product, unit: Unit, start: Value, depth: Value, lanes: int) -> Matrix:
+def _store_apart(addresses: Sequence[Value], totals: Element, adds: Value) -> None:
+    """Store each lane at an address of its own, or add it to what is there."""
+    for lane, address in enumerate(addresses):
+        total = Variable(shuffle(totals, [lane]))
+        with when(adds):
+            total.value += load(dtype_of(totals), address)
+        store(address, total.value)
+
+
+def _readable_x(target: Target, product: Product, unit: Unit, start: Value, depth: Value) -> Matrix:
     """So many columns of `x` from `start` on, row-major and in the result's dtype."""
     dtype, source = product.dtype, unit.x.from_(0, start)
     if product.x_is_row_major and product.x is dtype:
         return source
-    copy = Matrix(dtype, unit.scratch, unit.step * dtype.itemsize, dtype.itemsize)
-    lanes = lanes if product.x_is_row_major else 1
-    for row in loop(0, unit.rows):
-        for k in loop(0, depth, lanes):
-            active = ActiveLanes(0, depth - k) if lanes > 1 else None
-            line = source.read(dtype, source.at(row, k), lanes, active)
-            store(copy.at(row, k), line, lanes, active)
+    copy = Matrix(dtype, unit.scratch, (unit.step + SLACK) * dtype.itemsize, dtype.itemsize)
+    lanes = lanes_for(target, dtype) if product.x_is_row_major else 1
+    convert_rows(source, unit.rows, depth, copy, lanes)
     return copy
 
 
@@ -167,14 +176,14 @@ def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[l
 
 
 def _dots(
-    target: Target, x: Matrix, rows: int, lines: list[Matrix], depth: Value, lanes: int
+    target: Target, xs: list[Matrix], lines: list[Matrix], depth: Value, lanes: int
 ) -> list[Element]:
-    """Each row of `x` times the first column of each of the `lines`, in a lane for each."""
-    dtype = x.dtype
-    totals = [[Variable(number(0, dtype), lanes) for _ in lines] for _ in range(rows)]
+    """The first row of each of `xs` by the first column of each of `lines`, in a lane for each."""
+    dtype, rows = xs[0].dtype, len(xs)
+    totals = [[Variable(number(0, dtype), lanes) for _ in lines] for _ in xs]
 
     def add(k: Value, active: ActiveLanes | None) -> None:
-        factors = [x.read(dtype, x.at(row, k), lanes, active) for row in range(rows)]
+        factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
         for y, *column in zip(lines, *totals, strict=True):
             if len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)

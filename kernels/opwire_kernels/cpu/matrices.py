@@ -10,8 +10,10 @@ from collections.abc import Callable
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
 from opwire_core.ops.sums import sum_
+from opwire_kernels.access import Access
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
+from opwire_kernels.cpu.copies import move_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
@@ -21,7 +23,7 @@ from opwire_kernels.cpu.reductions.orders import CHUNK
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Matmul, Move
 
 MAX_UNIT_PRODUCTS = 1 << 29
 """A bound on a unit, where the shape allows, since a program stops only between units."""
@@ -37,6 +39,10 @@ PART_ROWS, PART_BYTES = 64, 256 << 10
 """Where a vector multiplies a matrix, a part has at least this much of the matrix."""
 PARTS_ROW_BYTES = 64 << 10
 """Each part adds a row of results to sum up, so the parts times a row's bytes stay within this."""
+FEW_RESULTS, STREAMED_PART = 32, 2048
+"""The most rows and columns of a deep product that is never packed; and a part's fewest terms."""
+TURNING_COST = 8
+"""A result is worth transposing if its sums have this many terms for each of its columns."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
 _SHORT_VECTORS = 16, 32
@@ -53,21 +59,49 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
         Operand(buffer, dtype, access)
         for buffer, (dtype, access) in enumerate(zip(task.operands, (task.x, task.y), strict=True))
     )
-    if task.shape[-1] == 1:  # a column lies in memory as a row does
-        x, y = y.transposed(), x.transposed()
     # The fewest units for each matrix that threads share evenly. Four to a thread is even enough.
-    batch = math.prod(task.shape[:-2])
+    batch, (rows, columns) = math.prod(task.shape[:-2]), task.shape[-2:]
     units = min(threads // math.gcd(threads, batch), -(-4 * threads // batch))
-    if _is_small(x, y, task.dtype):
-        return _unblocked(x, y, task.dtype, units, "small")
+    if columns > 1 and not _is_better_transposed(x, y):
+        return _product(x, y, task.dtype, units)
+    kernel = _product(y.transposed(), x.transposed(), task.dtype, units)
+    if columns > 1:  # A lone column lies in memory as a row does.
+        turned = Access.dense((batch, columns, rows)).permuted([0, 2, 1]).coalesced()
+        move, source = Move(turned, Access.flat(turned.size)), kernel.outputs.pop()
+        out = kernel.allocate(task.dtype, turned.size, is_output=True)
+        kernel.loops.append(move_loop(task.dtype, source, move, out))
+    return kernel
+
+
+def _is_better_transposed(x: Operand, y: Operand) -> bool:
+    """Whether `y` has too few columns to fill a vector, and the result is cheap to turn round."""
+    rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
+    if columns > 2 * FEW_ROWS or rows <= columns or depth < TURNING_COST * columns:
+        return False
+    if columns <= FEW_ROWS or _may_take_dots(y.transposed(), x.transposed()):
+        return True
+    return not _is_row_major(x) and rows >= SLACK
+
+
+def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    if _may_take_dots(x, y):
+        return _by_columns(x, y, dtype, units)
+    if _is_small(x, y, dtype):
+        return _unblocked(x, y, dtype, units, "small")
     if _may_stream(x, y):
         is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
-        return _unblocked(x, y, task.dtype, units, "cache" if is_cached else "memory")
+        return _unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
     if x.rows.length > FEW_ROWS:
-        return _by_blocks(x, y, task.dtype, units)
+        return _by_blocks(x, y, dtype, units)
     if y.rows.stride == 1:
-        return _by_columns(x, y, task.dtype, 2 * units)
-    return _by_rows(x, y, task.dtype, units)
+        return _by_columns(x, y, dtype, units)
+    return _by_rows(x, y, dtype, units)
+
+
+def _may_take_dots(x: Operand, y: Operand) -> bool:
+    """Whether `y` has long columns, and stays in the cache for up to two groups of rows of `x`."""
+    has_long_columns = y.rows.stride == 1 and y.rows.length > gemv.SHORT_DEPTH
+    return has_long_columns and x.rows.length <= 2 * FEW_ROWS and _is_middling(y)
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -82,19 +116,26 @@ def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
 
 
 def _may_stream(x: Operand, y: Operand) -> bool:
-    """Whether `x` has so few rows that a `y` of middling size is best read where it lies."""
-    return (
-        1 < x.rows.length <= 2 * small_gemm.HEIGHT
-        and _is_row_major(y)
-        and y.columns.length >= SLACK
-        and y.rows.length * y.columns.length * y.dtype.itemsize <= small_gemm.MAX_STREAMED_BYTES
-        and _has_compact_rows(x)
-    )
+    """Whether `x` has so few rows that `y` is best read where it lies."""
+    rows, columns = x.rows.length, y.columns.length
+    if not (_is_row_major(y) and _has_compact_rows(x, _streamed_parts(x, y))):
+        return False
+    is_wide_enough = columns >= SLACK and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
+    return is_wide_enough or (FEW_ROWS < rows <= FEW_RESULTS and columns <= FEW_RESULTS)
 
 
-def _has_compact_rows(x: Operand) -> bool:
-    """Whether the elements of a row are too close, or too few, to evict each other."""
-    span = x.columns.length * x.columns.stride * x.dtype.itemsize
+def _streamed_parts(x: Operand, y: Operand) -> int:
+    """Few results are too few units, so their terms are shared out."""
+    return _parts(x.columns.length // STREAMED_PART) if y.columns.length <= FEW_RESULTS else 1
+
+
+def _is_middling(y: Operand) -> bool:
+    return y.rows.length * y.columns.length * y.dtype.itemsize <= small_gemm.MAX_STREAMED_BYTES
+
+
+def _has_compact_rows(x: Operand, parts: int = 1) -> bool:
+    """Whether the elements in each part of a row are too close, or too few, to evict each other."""
+    span = x.columns.length // parts * x.columns.stride * x.dtype.itemsize
     return span <= small_gemm.MAX_ROW_SPAN or x.columns.length <= gemv.STREAMS
 
 
@@ -132,14 +173,17 @@ def _unblocked(
     x: Operand, y: Operand, dtype: DType, units: int, y_source: small_gemm.Source
 ) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    down = _share(-(-rows // SMALL_HEIGHT), 1, units)
-    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, gemm.DEPTH)
+    parts = _streamed_parts(x, y)
+    down = _share(-(-rows // SMALL_HEIGHT), 1, -(-units // parts))
+    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, gemm.DEPTH, parts=parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), _is_row_major(y))
     scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
     if x.dtype is not dtype:
-        scratch += small_gemm.scratch_elements(depth, cut.height)
-    spec = _for_lines((small_gemm.multiply, product, y_source), columns, x, y, dtype)
-    return _kernel(spec, x, y, dtype, cut, scratch * dtype.itemsize)
+        scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
+    spec = small_gemm.multiply, product, y_source, y_source != "small" and columns < SLACK
+    return _kernel(
+        _for_lines(spec, columns, x, y, dtype), x, y, dtype, cut, scratch * dtype.itemsize
+    )
 
 
 def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -165,11 +209,14 @@ def _by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     """Threads share out the columns. Where those are few and long, they share their terms too."""
     depth, is_narrow = x.columns.length, y.columns.length < COLUMN_GRAIN
     parts = _parts(depth // gemv.DEPTH) if is_narrow else 1
+    is_read_in_place = _is_row_major(x) and x.dtype is dtype
+    units *= 2 if is_read_in_place else 1  # Otherwise each unit makes its own copy of `x`.
     width = _vectors_width(y, -(-units // parts))
-    cut = Cut(FEW_ROWS, width, min(depth, gemv.DEPTH), parts=parts)
+    height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
+    cut = Cut(height, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), False)
-    spec = gemv.dot_products, product, x.rows.length, depth <= gemv.SHORT_DEPTH
-    scratch = FEW_ROWS * cut.step * dtype.itemsize
+    spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
+    scratch = 0 if is_read_in_place else height * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 

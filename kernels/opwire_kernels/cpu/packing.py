@@ -69,8 +69,12 @@ def pack_columns(
 
 
 def convert_rows(source: Matrix, rows: Value, columns: Value, copy: Matrix, lanes: int) -> None:
-    """Copy a row-major block in another dtype. Each row is padded to whole vectors."""
+    """Copy a block in another dtype, with its rows padded to whole vectors.
+
+    It is row-major, unless the vectors have one lane.
+    """
     for row in loop(0, rows):
         for k in loop(0, columns, lanes):
-            line = source.read(copy.dtype, source.at(row, k), lanes, ActiveLanes(0, columns - k))
+            active = ActiveLanes(0, columns - k) if lanes > 1 else None
+            line = source.read(copy.dtype, source.at(row, k), lanes, active)
             store(copy.at(row, k), line, lanes)

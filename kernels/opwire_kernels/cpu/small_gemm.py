@@ -34,7 +34,7 @@ _LEAD_ROWS, _NARROW_COLUMNS = 32, 128
 
 Source = Literal["small", "cache", "memory"]
 """How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is
-row-major and at least a vector wide, and is never packed.
+row-major, and is never packed.
 """
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
 """Records a tile, from its top row, its rows counted from there, and its vectors' first columns."""
@@ -45,7 +45,8 @@ def scratch_elements(depth: Integer, lines: Integer) -> Integer:
     return (depth + SLACK) * (lines + SLACK)
 
 
-def multiply(target: Target, product: Product, y_source: Source) -> None:
+def multiply(target: Target, product: Product, y_source: Source, masks_y: bool) -> None:
+    """It `masks_y` if that is streamed, and may be narrower than a vector."""
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
@@ -54,7 +55,7 @@ def multiply(target: Target, product: Product, y_source: Source) -> None:
     for unit in units(product):
         x, free = _readable_x(product, unit, lanes)
         y = _readable_y(product, unit, free, lanes) if y_source == "small" else unit.y
-        tile = partial(_tile, target, unit, x, y, y_source)
+        tile = partial(_tile, target, unit, x, y, y_source, masks_y)
         for column in loop(0, unit.columns, most_vectors * lanes):
             needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most_vectors)
             for vectors in range(1, most_vectors + 1):
@@ -121,12 +122,15 @@ def _tile(
     x: Matrix,
     y: Matrix,
     y_source: Source,
+    masks_y: bool,
     top: Value,
     rows: Sequence[Value | int],
     columns: Sequence[Value],
 ) -> None:
     dtype, lanes = unit.out.dtype, lanes_for(target, unit.out.dtype)
     x, out, height = x.from_(top, 0), unit.out.from_(top, 0), len(rows)
+    in_row = ActiveLanes(0, unit.columns, is_partial=True)
+    in_y = in_row if masks_y and len(columns) == 1 else None
 
     def sums_of_terms(first: Value | int, stop: Value) -> TileSums:
         sums = TileSums(target, dtype, height, len(columns))
@@ -137,7 +141,7 @@ def _tile(
                     prefetch(address + _lead(unit))
             elif y_source == "small" and len(columns) > 1:  # One vector has no load to spare.
                 _prefetch_next_operands(unit, top * unit.depth, k * height)
-            factors = [y.read(dtype, address, lanes) for address in addresses]
+            factors = [y.read(dtype, address, lanes, in_y) for address in addresses]
             sums.add([x.at(row, k) for row in rows], factors)
         return sums
 
@@ -162,7 +166,7 @@ def _tile(
     with when(unit.columns >= lanes):
         store_sums()
     with when(unit.columns < lanes):
-        store_sums(ActiveLanes(0, unit.columns, is_partial=True))
+        store_sums(in_row)
 
 
 def _lead(unit: Unit) -> Value:

@@ -8,8 +8,8 @@ import pytest
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
 from opwire_kernels.cpu import CpuBackend, gemm, gemv, small_gemm
-from opwire_kernels.cpu.matrices import MAX_HEIGHT, SMALL_HEIGHT
-from opwire_kernels.tasks import Matmul
+from opwire_kernels.cpu.matrices import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART
+from opwire_kernels.tasks import FUSED_SIZE, Matmul
 from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
@@ -42,7 +42,16 @@ SHAPES = [
     (3, gemv.SHORT_DEPTH, 27),
     (3, gemv.SHORT_DEPTH + 1, 27),
     (20, 2 * gemm.DEPTH + 5, 100),
+    *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in two groups
+    (7, gemv.DEPTH + 21, 9),
+    *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 32]),  # streamed in parts
 ]
+THIN_SHAPES = [
+    *itertools.product([FUSED_SIZE // 2 + 1], [2, 3, 8], [1, 3, 4, 5]),
+    *itertools.product([1, 3], [2, 7], [FUSED_SIZE // 2 + 1]),
+    *itertools.product([1, 5], [FUSED_SIZE // 2 + 1], [3, 4, 8]),
+]
+"""These are large enough to get kernels of their own."""
 
 
 def whole_numbers(rng, shape, dtype):
@@ -64,7 +73,7 @@ def exact(x, y, dtype):
     ],
 )
 def test_every_edge_of_a_tile_and_a_block_is_right(rng, dtype, orders):
-    for rows, depth, columns in SHAPES:
+    for rows, depth, columns in SHAPES + THIN_SHAPES:
         shapes = zip([(rows, depth), (depth, columns)], orders, strict=True)
         x, y = (whole_numbers(rng, shape, dtype).copy(order) for shape, order in shapes)
         np.testing.assert_array_equal(several.run("matmul", x, y), exact(x, y, dtype), strict=True)
@@ -109,6 +118,9 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((3, 70001), (70001,)),
         ((5, 7, 700), (5, 700, 50)),
         ((40, 3, 300), (40, 300, 200)),
+        ((3, 501, 300), (3, 300, 7)),
+        ((21, 9001), (9001, 11)),
+        ((3, 5), (5, 70001)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):
