@@ -132,6 +132,24 @@ def test_a_soft_or_smoothed_label_keeps_the_small_gradient_of_a_sure_class(dtype
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("row", "seed"),
+    [
+        ([45, 0, 1], [3, 1, 0.5]),
+        ([12, 0, 1], [0.75, 1, 2]),
+        ([0, 1, 2], [2**20, 2**20 + 1, 2**20 + 7]),
+    ],
+    ids=["sure", "nearly sure", "seeds far from 0"],
+)
+def test_a_softmax_keeps_the_digits_of_a_gradient_that_cancels(dtype, row, seed):
+    x = paddle.to_tensor(row, dtype, stop_gradient=False)
+    chances = list(map(exp, log_softmax(list(map(mpmath.mpf, row)))))
+    pairs = list(zip(chances, seed, strict=True))
+    exact = [p * sum(q * (g - h) for q, h in pairs) for p, g in pairs]
+    assert_within(8, paddle.grad(F.softmax(x), x, paddle.to_tensor(seed, dtype))[0], exact)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("row", [[45, 0, 1], [2, 2, -1]], ids=["sure", "tied"])
 def test_a_second_derivative_at_the_top_of_a_log_softmax_keeps_its_digits(dtype, row):
     x, label = paddle.to_tensor([row], dtype, stop_gradient=False), paddle.eye(1, 3, dtype)

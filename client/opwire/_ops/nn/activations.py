@@ -178,8 +178,13 @@ def _softmax(axis: int, dtype: DType | None, x: Tracer) -> Tracer:
 
 
 def _softmax_gradient(axis: int, dtype: DType | None, _: int, x: Tracer, seed: Tracer) -> Tracer:
+    """`p * (seed - sum(seed * p))`. At a sure class those two all but cancel.
+
+    So that mean is taken off twice: the second time, it is what the first rounded away.
+    """
     p, seed = _probabilities(axis, x.cast(dtype or x.dtype).widen()), seed.widen()
-    return (p * (seed - (seed * p).op("sum", axis=axis, keepdim=True))).cast(x.dtype)
+    centred = seed - (seed * p).op("sum", axis=axis, keepdim=True).detach()
+    return (p * (centred - (centred * p).op("sum", axis=axis, keepdim=True))).cast(x.dtype)
 
 
 def _probabilities(axis: int, x: Tracer) -> Tracer:
