@@ -19,7 +19,7 @@ from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
-from opwire_kernels.cpu.reductions.orders import CHUNK
+from opwire_kernels.cpu.reductions.orders import CHUNK, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
@@ -260,9 +260,10 @@ def _kernel(
     parts = kernel.allocate(dtype, results.size, is_output=cut.parts == 1)
     if cut.parts > 1:
         total = Pointer(kernel.allocate(dtype, results.size // cut.parts, is_output=True))
-        tiles = TileLoop(tiling_for(results, 4 * CHUNK, only_reduces=True))
+        order = order_of(sum_.name, dtype, results)
+        tiles = TileLoop(tiling_for(results, 4 * CHUNK, order, only_reduces=True))
         adding = Pass(sum_.name, dtype, dtype, False, False)
-        add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total])
+        add_reduction(tiles, adding, results, cut.parts, [Pointer(parts), total], order)
         kernel.loops.append(tiles.finish(results.size * dtype.itemsize))
     return kernel
 

@@ -17,14 +17,14 @@ from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves
 from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
-from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, ways_of
+from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
 from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.formulas import Formula
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Guard, Reduce, Region, Rows
+from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Guard, Move, Reduce, Region, Rows
 
 TILE = 2 * CHUNK
 """The elements of a tile, where tiles pass through scratch memory."""
@@ -91,17 +91,17 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
 
 
 def region_kernel(region: Region) -> Kernel:
-    layout = next((each.layout_of_parts for each in region.reductions if each), None)
     tile = _tile(region)
     if strided := StridedLines.of(region):
         flat = (own and own.with_axes([Axis(region.size, 1)]) for own in region.accesses)
         region, tiling = replace(region, accesses=tuple(flat)), strided.tiling
-    elif layout:
+    elif first := next(filter(None, region.reductions), None):
+        layout = first.layout_of_parts
         is_dense = all(access and access.is_contiguous for access in region.accesses)
         only_reduces = is_dense and not region.formula.instructions
-        first, source = region.reductions[0], region.formula.inputs[0].dtype
-        ways = ways_of(first.op, source, layout) if only_reduces and first else 1
-        tiling = tiling_for(layout, tile, only_reduces, ways)
+        source = region.formula.inputs[0].dtype if only_reduces else None
+        order = order_of(first.op, source, layout)
+        tiling = tiling_for(layout, tile, order, only_reduces=only_reduces)
     else:
         tiling = Tiling.flat(region.size, tile)
     builder = _KernelBuilder(len(region.accesses), tiling, strided=strided)
@@ -337,7 +337,8 @@ class _KernelBuilder:
         Among fused rows the later passes are more stages. Elsewhere each is a loop of its own.
         """
         tiles, layout, sources, is_first = self.tiles, reduce.layout_of_parts, [source], True
-        leaves = accumulator_dtypes(reduce.op, dtype)
+        leaves, count = accumulator_dtypes(reduce.op, dtype), reduce.layout.length
+        order = order_of(reduce.op, dtype, layout)
         is_local = self._rows is not None and layout.inner == 1
         self._work += 2 * layout.size
         while True:
@@ -351,20 +352,41 @@ class _KernelBuilder:
             else:
                 targets = [self._allocate(leaf, chunks.size, is_output=False) for leaf in leaves]
             kind = Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
-            count, pointers = reduce.layout.length, sources + targets
             if is_first and self._strided:
-                self._strided.add_reduction(tiles, kind, count, pointers)
+                dtypes = leaves if kind.gives_accumulators else [reduce.dtype]
+                self._add_strided_pass(self._strided, kind, count, source, targets, dtypes)
             else:
-                add_reduction(tiles, kind, layout, count, pointers)
+                add_reduction(tiles, kind, layout, count, sources + targets, order)
             if tiles is not self.tiles:
                 self._later_loops.append(tiles.finish(layout.size * WORD * len(leaves)))
             if chunks.length == 1:
                 return
             layout, sources, is_first = chunks, targets, False
+            order = order_of(reduce.op, None, layout)
             if is_local:
                 tiles.scale = chunks.length
             else:
-                tiles = TileLoop(tiling_for(layout, TILE, only_reduces=True))
+                tiles = TileLoop(tiling_for(layout, TILE, order, only_reduces=True))
+
+    def _add_strided_pass(
+        self,
+        lines: StridedLines,
+        kind: Pass,
+        count: int,
+        source: Pointer,
+        targets: Sequence[Pointer],
+        dtypes: Sequence[DType],
+    ) -> None:
+        """If it writes in another order than a row-major operand's pass, copies then mend that."""
+        own, size = list(targets), lines.written.size
+        if not lines.written.is_contiguous:
+            own = [self._allocate(dtype, size, is_output=False) for dtype in dtypes]
+            move = Move(lines.written, Access.flat(size))
+            for dtype, written, target in zip(dtypes, own, targets, strict=True):
+                self._later_loops.append(
+                    copies.move_loop(dtype, written.buffer, move, target.buffer)
+                )
+        lines.add_reduction(self.tiles, kind, count, [source, *own])
 
 
 def _division_by_zero(guard: Guard, fault: int) -> Exception:

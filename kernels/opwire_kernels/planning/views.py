@@ -104,13 +104,13 @@ def reshaped(x: Node, shape: Shape) -> Node:
 
 
 def order_in_memory(x: Node) -> list[int] | None:
-    """For a view that only permutes its buffer's axes: its own, from the longest stride down."""
-    if x.op is not view or x.size != storage(x).size or x.attrs.is_contiguous:
+    """For a transposed view, sliced or not: its axes, from the longest stride down."""
+    if x.op is not view or x.attrs.is_contiguous or (access := x.attrs.reshaped(x.shape)) is None:
         return None
-    if (access := x.attrs.reshaped(x.shape)) is None:
+    strides = [axis.stride for axis in access.axes if axis.length > 1]
+    if strides == sorted(strides, reverse=True) or min(strides) <= 0:
         return None
-    order = sorted(range(len(x.shape)), key=lambda axis: -access.axes[axis].stride)
-    return order if access.permuted(order).is_contiguous else None
+    return sorted(range(len(x.shape)), key=lambda axis: -access.axes[axis].stride)
 
 
 def broadcastable(x: Node, shape: Shape) -> Node:

@@ -1,6 +1,6 @@
 """A large transposed or sliced operand is reduced as it lies, with the bits of a row-major one."""
 
-from itertools import product
+from itertools import permutations, product
 
 import ml_dtypes
 import numpy as np
@@ -67,6 +67,23 @@ def test_a_float64_sum_has_the_same_bits_in_any_layout(rng, shape):
         np.testing.assert_allclose(got, x.sum(axis), rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [(70, 33, 41), (3, 150, 200), (3, 1100, 40), (1030, 7, 10), (20, 3, 2100), (5, 9, 13, 131)],
+    ids=str,
+)
+def test_the_lines_of_any_axis_are_read_in_place_whatever_the_order_of_the_others(rng, shape):
+    x = rng.uniform(0.5, 1.5, shape)
+    for axis, order in product(range(x.ndim), list(permutations(range(x.ndim)))[1:]):
+        turned = x.transpose(order).copy().transpose(np.argsort(order))
+        (task,) = tasks_of([step("sum", "x", out="y", axis=axis)], {"x": turned}, ["y"])
+        assert StridedLines.of(task)
+        for axes in axis, None:
+            assert_same_bits(cpu.run("sum", turned, axis=axes), cpu.run("sum", x, axis=axes))
+        gapped = with_gaps_after_rows(x.transpose(order)).transpose(np.argsort(order))
+        assert_same_bits(cpu.run("prod", gapped, axis=axis), cpu.run("prod", x, axis=axis))
+
+
 @pytest.mark.parametrize("dtype", sampled(["float32", "float64", "float16", "bfloat16"], 2))
 @pytest.mark.parametrize("shape", sampled(map(list, SHAPES), 3), ids=str)
 def test_means_and_products_over_the_whole_range_have_the_same_bits(rng, shape, dtype):
@@ -83,15 +100,13 @@ def test_means_and_products_over_the_whole_range_have_the_same_bits(rng, shape, 
 @pytest.mark.parametrize("dtype", sampled(["float32", "float16", "float64"], 3))
 @pytest.mark.parametrize("op", ["max", "min", "argmax", "argmin"])
 def test_the_extremes_of_a_part_of_a_transposed_matrix(rng, op, dtype):
-    """Of a whole one, the planner reads those in another way."""
     for shape, axis in product([(3001, 41), (41, 2101), (9, 9001), (9001, 9)], [0, 1]):
         x = np.asfortranarray(rng.normal(size=shape).astype(dtype))
         steps = [
             step("slice", "x", out="part", axes=1, starts=0, stops=-1),
             step(op, "part", out="y", axis=axis),
         ]
-        reads_in_place = any(map(StridedLines.of, tasks_of(steps, {"x": x}, ["y"])))
-        assert reads_in_place == (op in ("max", "min"))
+        assert tasks_of(steps, {"x": x}, ["y"])[0].accesses[0].is_contiguous
         assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x[:, :-1], axis))
 
 

@@ -135,10 +135,8 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
     unfolded = stage.pointer()
     length, inner, band, count, gap = stage.numbers(5)
     # Each row of memory is one of the operand's columns.
-    memory_row, first_row, columns, rows = stage.rectangle(length)
-    io.skip(memory_row * gap)
-    matrix, first_column = memory_row // inner, memory_row % inner
-    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+    first_column, first_row, columns, rows = stage.rectangle(length)
+    io.skip(first_column * gap)
     positions = first_row + lane_numbers(WAYS, int64)
     slot, chunks = WAYS * WORD * len(tree_leaves(io.empty)), (rows + band - 1) // band
     # Only a column's last chunk can end within a vector, so one mask serves them all.
@@ -172,7 +170,7 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
                 place.value += WAYS * slot
         for chunk in loop(0, chunks):
             folded = io.fold_together([unfolded + (chunk * WAYS + k) * slot for k in range(WAYS)])
-            result = (first_chunk + chunk) * inner + first_column + column
+            result = (first_row // band + chunk) * inner + first_column + column
             io.write(result, folded, count, WAYS, ActiveLanes(0, columns - column))
 
 
@@ -184,14 +182,12 @@ def down_transposed_columns_in_order(target: Target, kind: Pass) -> None:
     length, inner, band, count, gap = stage.numbers(5)
     dtype, side, stride = kind.source, WAYS, length + gap
     # Each row of memory is one of the operand's columns.
-    memory_row, first_row, columns, rows = stage.rectangle(length)
-    io.skip(memory_row * gap)
-    matrix, first_column = memory_row // inner, memory_row % inner
-    first_chunk = matrix * ((length + band - 1) // band) + first_row // band
+    first_column, first_row, columns, rows = stage.rectangle(length)
+    io.skip(first_column * gap)
 
     for column in loop(0, columns, side):
         starts = [io.address(minimum(column + k, columns - 1) * stride) for k in range(side)]
-        result = Variable(first_chunk * inner + first_column + column)
+        result = Variable(first_row // band * inner + first_column + column)
         for top in loop(0, rows, band):
             total, bottom = Variable(io.empty, side), minimum(top + band, rows)
             for next_row in loop(top, bottom, side):

@@ -4,8 +4,10 @@ A *line* is the elements that go into one result. It is cut into its `Reduce.par
 chunks. If it has several, the accumulator of each goes to a buffer, and a further pass reduces
 those. Within a chunk of a row, element `i` goes to accumulator `i % LANES` on every CPU. The
 columns of a narrow matrix are taken in that order too, unless their op needs positions. Other
-columns have fewer accumulators: see `ways_of`.
+columns have fewer accumulators: see `order_of`.
 """
+
+from typing import NamedTuple
 
 from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.along_axes import argmax, argmin, prod
@@ -42,25 +44,33 @@ def needs_positions(op: str) -> bool:
     return op in (argmax.name, argmin.name)
 
 
-def goes_as_rows(op: str, layout: AxisLayout) -> bool:
-    """Whether its lines are taken in the order of rows."""
+def _goes_as_rows(op: str, layout: AxisLayout) -> bool:
     return layout.inner == 1 or (layout.is_narrow and not needs_positions(op))
 
 
-def ways_of(op: str, source: DType, layout: AxisLayout) -> int:
-    """How many accumulators any other line has. Row `i` of a chunk goes to `i % ways`.
+class Order(NamedTuple):
+    as_rows: bool
+    """Whether the lines are taken in the order of rows."""
+    chunk: int
+    ways: int
+    """How many accumulators any other line has. Row `i` of a chunk goes to `i % ways`."""
 
-    One is a little quicker for a row-major operand. So it serves where the order changes no bit,
-    for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.
+
+def order_of(op: str, source: DType | None, layout: AxisLayout) -> Order:
+    """`source` is the dtype of the elements. It is None in a pass that reads accumulators.
+
+    One way is a little quicker for a row-major operand. So it serves where the order changes no
+    bit, for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.
     """
-    follows_order = source.kind is Kind.FLOAT and op in (sum_.name, mean.name, prod.name)
-    return WAYS if follows_order and layout.inner > 1 and layout.length > BAND else 1
+    follows_order = source and source.kind is Kind.FLOAT and op in (sum_.name, mean.name, prod.name)
+    ways = WAYS if follows_order and layout.inner > 1 and layout.length > BAND else 1
+    return Order(_goes_as_rows(op, layout), chunk_length(layout), ways)
 
 
 def chunks_of(op: str, layout: AxisLayout) -> AxisLayout:
     """The layout of a buffer with an element for each chunk."""
     outer, length, inner = layout
     chunks = -(-length // chunk_length(layout))
-    if goes_as_rows(op, layout):
+    if _goes_as_rows(op, layout):
         return AxisLayout(outer * inner, chunks, 1)
     return AxisLayout(outer, chunks, inner)

@@ -6,7 +6,7 @@ from opwire_kernels.arithmetic.reductions import RUN, accumulator_dtypes
 from opwire_kernels.cpu.kernel import SCRATCH
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.reductions import columns, rows
-from opwire_kernels.cpu.reductions.orders import LANES, chunk_length, goes_as_rows, ways_of
+from opwire_kernels.cpu.reductions.orders import LANES, Order
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
@@ -20,13 +20,13 @@ _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
 
 
-def tiling_for(layout: AxisLayout, tile: int, only_reduces: bool, ways: int = 1) -> Tiling:
+def tiling_for(layout: AxisLayout, tile: int, order: Order, *, only_reduces: bool) -> Tiling:
     """A tiling in which no chunk is split between units. `tile` is a multiple of `CHUNK`.
 
     A loop that `only_reduces` has no other stage, so its tiles need not be contiguous. If its
-    columns have several `ways`, a tile is that much taller, so that each gets as many rows.
+    columns have several ways, a tile is that much taller, so that each gets as many rows.
     """
-    (outer, length, inner), band = layout, chunk_length(layout)
+    (outer, length, inner), (_, band, ways) = layout, order
     if layout.is_narrow:
         height = band if only_reduces else min(in_whole_runs(tile // inner), band)
         return Tiling(outer, length, inner, band, inner, height * inner)
@@ -63,6 +63,7 @@ def add_reduction(
     layout: AxisLayout,
     count: int,
     pointers: Sequence[Pointer],
+    order: Order,
     gap: int = 0,
 ) -> None:
     """Add a stage that reduces. `pointers` are to the tiles it reads, then the buffers it writes.
@@ -70,40 +71,24 @@ def add_reduction(
     `count` is the number of elements in a whole line, which `mean` divides by. The `gap` is the
     elements to skip after each row of memory. It is 0 unless the layout `may_have_gaps`.
     """
-    if layout.inner == 1 and layout.length < LANES:
-        # Only a large reduction is worth compiling a kernel for its own length.
-        known_length = layout.length if layout.size >= FUSED_SIZE else None
-        tiles.add((rows.along_short_rows, kind, known_length), pointers, [count, layout.length])
-    elif goes_as_rows(kind.op, layout):
-        add_in_order_of_rows(tiles, kind, layout, chunk_length(layout), count, pointers, gap)
+    as_rows, chunk, ways = order
+    (_, length, inner), leaves = layout, len(accumulator_dtypes(kind.op, kind.source))
+    is_large = layout.size >= FUSED_SIZE  # and so worth compiling a kernel for its own lengths
+    if inner == 1 and length < LANES:
+        known_length = length if is_large else None
+        tiles.add((rows.along_short_rows, kind, known_length), pointers, [count, length])
+    elif inner == 1:
+        unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
+        tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
+    elif as_rows:
+        held = tiles.scratch(leaves * rows.LEAF_BYTES)
+        tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])
     else:
         # With room for a last vector, and so that each way starts a cache line.
-        width = (min(layout.inner, tiles.tiling.width * tiles.scale) + MAX_LANES) & -LANES
-        ways = 1 if kind.takes_accumulators else ways_of(kind.op, kind.source, layout)
-        leaves = len(accumulator_dtypes(kind.op, kind.source))
+        width = (min(inner, tiles.tiling.width * tiles.scale) + MAX_LANES) & -LANES
         open_accumulators = tiles.scratch(ways * width * leaves * WORD)
-        known_width = layout.inner if layout.inner < LANES and layout.size >= FUSED_SIZE else None
+        known_width = inner if inner <= LANES and is_large else None
         reads_memory = pointers[0].buffer != SCRATCH and not kind.takes_accumulators
         prefetches = reads_memory and ways == 1 and _is_streamed(layout)
         spec = columns.down_columns, kind, known_width, ways, prefetches
-        numbers = [layout.length, layout.inner, chunk_length(layout), count, width, gap]
-        tiles.add(spec, [*pointers, open_accumulators], numbers)
-
-
-def add_in_order_of_rows(
-    tiles: TileLoop,
-    kind: Pass,
-    in_memory: AxisLayout,
-    chunk: int,
-    count: int,
-    pointers: Sequence[Pointer],
-    gap: int,
-) -> None:
-    """As `add_reduction`, for lines that lie in this way, and are cut into chunks this long."""
-    (_, length, inner), leaves = in_memory, len(accumulator_dtypes(kind.op, kind.source))
-    if inner == 1:
-        unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
-        tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
-    else:
-        held = tiles.scratch(leaves * rows.LEAF_BYTES)
-        tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])
+        tiles.add(spec, [*pointers, open_accumulators], [length, inner, chunk, count, width, gap])

@@ -1,6 +1,8 @@
 """The first pass of a reduction whose operand is a transpose or a slice, reading it as it lies."""
 
+import operator
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 from opwire_core.dtypes import Kind
@@ -17,10 +19,9 @@ from opwire_kernels.cpu.reductions.orders import (
     CHUNK,
     LANES,
     WAYS,
-    chunk_length,
-    goes_as_rows,
+    Order,
     needs_positions,
-    ways_of,
+    order_of,
 )
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.rows import PANEL
@@ -33,14 +34,16 @@ _UNIT = 16 * CHUNK
 
 
 class StridedLines(NamedTuple):
-    """The rows or columns of a stack of matrices that are transposed, or have gaps, or both."""
+    """The lines of an operand whose axes lie in another order, or that has gaps, or both."""
 
-    layout: AxisLayout
     in_memory: AxisLayout
-    """The same lines in the buffer. In a transpose, rows are columns and columns are rows."""
+    """The lines in the buffer. In a transpose, rows are columns and columns are rows."""
     gap: int
     """The elements between the end of one row of memory and the start of the next."""
-    ways: int
+    order: Order
+    """That of a row-major operand."""
+    written: Access
+    """Where the pass leaves what a row-major operand's would give, in that one's order."""
 
     @classmethod
     def of(cls, region: Region) -> Self | None:
@@ -54,61 +57,77 @@ class StridedLines(NamedTuple):
         )
         if not (access and reduction and len(access.axes) > 1):
             return None
-        layout = in_memory = reduction.layout_of_parts
-        *stack, rows, columns = access.axes
-        if columns.stride != 1:
-            if input.dtype.kind is not Kind.FLOAT or needs_positions(reduction.op):
-                return None
-            access = access.with_axes([*stack, columns, rows]).coalesced()
-            matrices = region.size // (rows.length * columns.length)
-            if layout == (matrices * rows.length, columns.length, 1):
-                in_memory = AxisLayout(matrices, columns.length, rows.length)
-            elif layout == (matrices, rows.length, columns.length):
-                in_memory = AxisLayout(matrices * columns.length, rows.length, 1)
-            else:
-                return None
-        if (gap := _gap(access, in_memory)) is None:
+        if not (found := _with_axis_of_lines(access, layout := reduction.layout_of_parts)):
             return None
-        return cls(layout, in_memory, gap, ways_of(reduction.op, input.dtype, layout))
+        access, line = found
+        axes = sorted(range(len(access.axes)), key=lambda axis: -access.axes[axis].stride)
+        may_turn = input.dtype.kind is Kind.FLOAT and not needs_positions(reduction.op)
+        if not (may_turn or axes == sorted(axes)):
+            return None
+        lengths = [axis.length for axis in access.axes]
+        in_memory = AxisLayout.along(tuple(lengths[axis] for axis in axes), axes.index(line))
+        if (gap := _gap(access.permuted(axes).coalesced(), in_memory)) is None:
+            return None
+        # A short line has one order however it lies.
+        order = order_of(reduction.op, input.dtype, in_memory if layout.length < LANES else layout)
+        lengths[line] = -(-layout.length // order.chunk)
+        return cls(in_memory, gap, order, _written(lengths, line, axes, order))
 
     @property
-    def _is_as_in_memory(self) -> bool:
-        """Whether `in_memory` gives the right order. A short line has one order however it lies."""
-        return self.in_memory == self.layout or self.layout.length < LANES
+    def _are_transposed_columns(self) -> bool:
+        return self.in_memory.inner == 1 and not self.order.as_rows
 
     @property
     def tiling(self) -> Tiling:
         """Its items are the elements in memory, without the gaps."""
-        if self._is_as_in_memory or self.layout.is_narrow:
-            unit = max(_UNIT, chunk_length(self.layout))  # Both are powers of two, if it is narrow.
-            return stages.tiling_for(self.in_memory, unit, only_reduces=True, ways=self.ways)
-        if self.layout.inner == 1:
-            matrices, length, rows = self.in_memory
-            return Tiling(matrices, length, rows, CHUNK, min(rows, PANEL), CHUNK * rows)
-        (matrices, length, columns), band = self.layout, chunk_length(self.layout)
-        # A unit has so many of the operand's columns, which are rows of memory, and a part of each.
-        part = min(length, _UNIT // 2 // band * band)
-        lines = max(_UNIT // WAYS // part, 1) * WAYS
-        return Tiling(matrices, columns, length, lines, part, lines * length)
+        (outer, length, inner), chunk = self.in_memory, self.order.chunk
+        if self._are_transposed_columns:
+            # A unit has so many of the columns, which are rows of memory, and a part of each.
+            part = min(length, _UNIT // 2 // chunk * chunk)
+            lines = max(_UNIT // WAYS // part, 1) * WAYS
+            return Tiling(1, outer, length, lines, part, lines * length)
+        if self.order.as_rows and inner > 1:
+            return Tiling(outer, length, inner, chunk, min(inner, PANEL), chunk * inner)
+        return stages.tiling_for(self.in_memory, max(_UNIT, chunk), self.order, only_reduces=True)
 
     def add_reduction(
         self, tiles: TileLoop, kind: Pass, count: int, pointers: Sequence[Pointer]
     ) -> None:
         """As `stages.add_reduction`, for a loop that has this `tiling`."""
-        (_, length, inner), chunk, gap = self.layout, chunk_length(self.layout), self.gap
-        if self._is_as_in_memory:
-            stages.add_reduction(tiles, kind, self.in_memory, count, pointers, gap)
-        elif goes_as_rows(kind.op, self.layout):
-            stages.add_in_order_of_rows(tiles, kind, self.in_memory, chunk, count, pointers, gap)
-        elif self.ways > 1:
+        if not self._are_transposed_columns:
+            stages.add_reduction(tiles, kind, self.in_memory, count, pointers, self.order, self.gap)
+            return
+        (columns, length, _), chunk = self.in_memory, self.order.chunk
+        spec: KernelSpec = down_transposed_columns_in_order, kind
+        nbytes = WAYS * CACHE_LINE
+        if self.order.ways > 1:
             leaves = len(accumulator_dtypes(kind.op, kind.source))
-            unfolded = tiles.scratch(-(-self.tiling.width // chunk) * WAYS * WAYS * leaves * WORD)
-            spec: KernelSpec = down_transposed_columns, kind
-            tiles.add(spec, [*pointers, unfolded], [length, inner, chunk, count, gap])
-        else:
-            spec = down_transposed_columns_in_order, kind
-            last_square = tiles.scratch(WAYS * CACHE_LINE)
-            tiles.add(spec, [*pointers, last_square], [length, inner, chunk, count, gap])
+            spec = down_transposed_columns, kind
+            nbytes = -(-self.tiling.width // chunk) * WAYS * WAYS * leaves * WORD
+        numbers = [length, columns, chunk, count, self.gap]
+        tiles.add(spec, [*pointers, tiles.scratch(nbytes)], numbers)
+
+
+def _with_axis_of_lines(access: Access, layout: AxisLayout) -> tuple[Access, int] | None:
+    """An equal access, and its axis along which the lines run. None if that would be several."""
+    ends_of_line = layout.inner, layout.inner * layout.length
+    sizes = accumulate((axis.length for axis in reversed(access.axes)), operator.mul, initial=1)
+    spans = list(pairwise(sorted({*sizes, *ends_of_line})))[::-1]
+    if ends_of_line not in spans or any(larger % smaller for smaller, larger in spans):
+        return None
+    split = access.reshaped(tuple(larger // smaller for smaller, larger in spans))
+    return split and (split, spans.index(ends_of_line))
+
+
+def _written(lengths: Sequence[int], line: int, in_memory: Sequence[int], order: Order) -> Access:
+    """The pass keeps the axes in their order `in_memory`, but for that of each line's chunks."""
+    own, wanted = list(in_memory), list(range(len(lengths)))
+    if order.as_rows:
+        own, wanted = ([*(axis for axis in each if axis != line), line] for each in (own, wanted))
+    elif own[-1] == line:
+        own = [line, *own[:-1]]
+    dense = Access.dense(tuple(lengths[axis] for axis in own))
+    return dense.permuted([own.index(axis) for axis in wanted]).coalesced()
 
 
 def _gap(access: Access, in_memory: AxisLayout) -> int | None:
