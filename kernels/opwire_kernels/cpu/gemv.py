@@ -30,10 +30,12 @@ Rows and long columns are far apart, so each moves straight on, as the CPU's pre
 """
 SHORT_DEPTH = 128
 """Columns up to this length are taken with their neighbours, whose results share one store."""
+THIN_DEPTH = 12
+"""The most rows of a *thin* matrix, which can all be read side by side."""
 SUMS_BYTES, THIN_SUMS_BYTES = 64 << 10, 16 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache.
 
-A matrix with fewer rows than `STREAMS` gets less, so that each row of `x` finds it in the fastest.
+A thin matrix gets less, so that each row of `x` finds its part of that in the fastest cache.
 """
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
@@ -60,7 +62,7 @@ def sum_of_rows(target: Target, product: Product) -> None:
 
 
 def sum_of_few_rows(target: Target, product: Product, depth: int) -> None:
-    """As `sum_of_rows`, for a matrix with so few that one pass takes them all."""
+    """As `sum_of_rows`, for a thin matrix, in one pass."""
     for unit in units(product):
         _take_long_rows(target, unit, 0, range(depth), adds=False)
 

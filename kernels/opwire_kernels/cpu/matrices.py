@@ -39,7 +39,7 @@ PART_ROWS, PART_BYTES = 64, 256 << 10
 """Where a vector multiplies a matrix, a part has at least this much of the matrix."""
 PARTS_ROW_BYTES = 64 << 10
 """Each part adds a row of results to sum up, so the parts times a row's bytes stay within this."""
-FEW_RESULTS, STREAMED_PART = 32, 2048
+STREAMED_ROWS, STREAMED_COLUMNS, STREAMED_PART = 32, 64, 2048
 """The most rows and columns of a deep product that is never packed; and a part's fewest terms."""
 TURNING_COST = 8
 """A result is worth transposing if its sums have this many terms for each of its columns."""
@@ -120,13 +120,13 @@ def _may_stream(x: Operand, y: Operand) -> bool:
     rows, columns = x.rows.length, y.columns.length
     if not (_is_row_major(y) and _has_compact_rows(x, _streamed_parts(x, y))):
         return False
-    is_wide_enough = columns >= SLACK and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
-    return is_wide_enough or (FEW_ROWS < rows <= FEW_RESULTS and columns <= FEW_RESULTS)
+    has_few_rows = columns >= SLACK and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
+    return has_few_rows or (FEW_ROWS < rows <= STREAMED_ROWS and columns <= STREAMED_COLUMNS)
 
 
 def _streamed_parts(x: Operand, y: Operand) -> int:
     """Few results are too few units, so their terms are shared out."""
-    return _parts(x.columns.length // STREAMED_PART) if y.columns.length <= FEW_RESULTS else 1
+    return _parts(x.columns.length // STREAMED_PART) if y.columns.length <= STREAMED_COLUMNS else 1
 
 
 def _is_middling(y: Operand) -> bool:
@@ -195,12 +195,12 @@ def _by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     row_bytes = columns * y.dtype.itemsize
     limits = depth // PART_ROWS, depth * row_bytes // PART_BYTES, PARTS_ROW_BYTES // row_bytes
     parts = _parts(min(limits))
-    sums_bytes = gemv.THIN_SUMS_BYTES if depth < gemv.STREAMS else gemv.SUMS_BYTES
+    sums_bytes = gemv.THIN_SUMS_BYTES if depth <= gemv.THIN_DEPTH else gemv.SUMS_BYTES
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // sums_bytes))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     product = Product(x.dtype, y.dtype, dtype, _is_row_major(x), True)
     spec: KernelSpec = gemv.sum_of_rows, product
-    if depth < gemv.STREAMS and depth * columns >= FUSED_SIZE:
+    if depth <= gemv.THIN_DEPTH and depth * columns >= FUSED_SIZE:
         spec = gemv.sum_of_few_rows, product, depth
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut)
 

@@ -44,11 +44,11 @@ SHAPES = [
     (20, 2 * gemm.DEPTH + 5, 100),
     *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in two groups
     (7, gemv.DEPTH + 21, 9),
-    *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 32]),  # streamed in parts
+    *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
 THIN_SHAPES = [
     *itertools.product([FUSED_SIZE // 2 + 1], [2, 3, 8], [1, 3, 4, 5]),
-    *itertools.product([1, 3], [2, 7], [FUSED_SIZE // 2 + 1]),
+    *itertools.product([1, 3], [2, gemv.THIN_DEPTH], [FUSED_SIZE // 2 + 1]),
     *itertools.product([1, 5], [FUSED_SIZE // 2 + 1], [3, 4, 8]),
 ]
 """These are large enough to get kernels of their own."""
