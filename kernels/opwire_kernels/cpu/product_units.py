@@ -39,6 +39,10 @@ class Operand(NamedTuple):
     def columns(self) -> Axis:
         return self.access.axes[-1]
 
+    @property
+    def is_row_major(self) -> bool:
+        return self.columns.stride == 1
+
     def transposed(self) -> "Operand":
         axes = *self.access.axes[:-2], self.columns, self.rows
         return self._replace(access=self.access.with_axes(axes))

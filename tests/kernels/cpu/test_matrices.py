@@ -8,7 +8,7 @@ import pytest
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
 from opwire_kernels.cpu import CpuBackend, gemm, gemv, small_gemm
-from opwire_kernels.cpu.matrices import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART
+from opwire_kernels.cpu.product_cuts import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
 from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step

@@ -19,8 +19,8 @@ from opwire_kernels.cpu.convolution.addressing import (
 from opwire_kernels.cpu.gemm import DEPTH, HEIGHT, strip_width, sum_products
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.matrices import MAX_UNIT_PRODUCTS, MIN_HEIGHT
 from opwire_kernels.cpu.packing import pack_columns
+from opwire_kernels.cpu.product_cuts import MAX_UNIT_PRODUCTS, MIN_HEIGHT
 from opwire_kernels.cpu.product_units import Matrix, lanes_for
 from opwire_kernels.cpu.vectors import WORD, load, store, transposed, words
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, when
