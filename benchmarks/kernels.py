@@ -23,6 +23,8 @@ from benchmarks.measure import Row
 
 INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 TRIPLES, EIGHTS = (SIZE // 3, 3), (SIZE // 8, 8)
+FLOAT16_ROWS = SHAPE if SHAPE[1] <= 4096 else (SIZE // 4096, 4096)
+"""The gradient of a much longer row's `cumprod` is too large for a float16."""
 USUAL = 0.8
 MEMORY_BOUND = 0.6
 """The target where PyTorch is within 1.5 times a copy's time."""
@@ -108,7 +110,8 @@ def _dtypes() -> Iterator[Contest]:
     for dtype in INEXACT:
         yield from divide(dtype, positive(dtype, SHAPE, SHAPE)).both_ways()
         yield from power(dtype, positive(dtype, SHAPE, SHAPE)).both_ways()
-        yield from cumprod(dtype, factors(dtype)).both_ways()
+        shape = FLOAT16_ROWS if dtype == "float16" else SHAPE
+        yield from cumprod(dtype, factors(dtype, shape)).both_ways()
         forward, both = unary("sgn", dtype, signed(dtype)).both_ways()
         yield forward
         yield both if "complex" in dtype else both._replace(at_least=NO_GRADIENT)

@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from opwire_core import dtypes
-from opwire_core.dtypes import DType, float64, int32
+from opwire_core.dtypes import DType, float64, int32, int64
 from opwire_kernels.arithmetic.complexes import Element, equals
 from opwire_kernels.arithmetic.conversions import convert, number
 from opwire_kernels.arithmetic.floats import bits_of, clamp
@@ -112,16 +112,21 @@ def run_block(
     start_scaled = partial(Runner, traversal, dtype)
     if not dtype.inexact:
         return run(start_scaled)
-    is_one_factor_a_step = only_rule is PRODUCT and isinstance(traversal, Columns)
-    states = _RangeTracker(period=factors_between_checks(dtype) if is_one_factor_a_step else 1)
-    elements = _RangeTracker(sees_subnormals=True)
-    start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
-    if only_rule is SUM and not _is_double(dtype):  # no sum of singles nears a double's ends
-        return run(start_doubles)
-    result = Variable(run(start_doubles))
-    out_of_range = states.are_past(_STATE_RANGE)
-    if _is_double(dtype):
-        out_of_range |= elements.are_past(_ELEMENT_RANGE)
+    if only_rule is SUM:
+        spoiled = Variable(constant(0, float64), LANES)
+        result = Variable(run(partial(_SumRunner, traversal, dtype, spoiled=spoiled)))
+        if not _is_double(dtype):  # no sum of singles nears a double's ends
+            return result.value
+        out_of_range = spoiled.value != 0
+    else:
+        is_one_factor_a_step = only_rule is PRODUCT and isinstance(traversal, Columns)
+        states = _RangeTracker(period=factors_between_checks(dtype) if is_one_factor_a_step else 1)
+        elements = _RangeTracker(sees_subnormals=True)
+        start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
+        result = Variable(run(start_doubles))
+        out_of_range = states.are_past(_STATE_RANGE)
+        if _is_double(dtype):
+            out_of_range |= elements.are_past(_ELEMENT_RANGE)
     with when(any_lane(out_of_range), is_rare=True):
         result.value = run(start_scaled)
     return result.value
@@ -160,6 +165,34 @@ class _RangeTracker:
     def _rough_size(self, x: Value) -> Value:
         """The upper 32 bits of a double's magnitude, which are quicker to compare."""
         return ((bits_of(x) + self._rounding) >> 32).to(int32) & (2**31 - 1)
+
+
+class _SumRunner(Runner):
+    """A sum loses nothing to underflow, so it runs unscaled. An overflow makes `spoiled` NaN."""
+
+    def __init__(
+        self,
+        traversal: Traversal,
+        dtype: DType,
+        rule: ScanRule,
+        state: Scaled,
+        backward: bool,
+        spoiled: Variable[Value],
+    ) -> None:
+        super().__init__(traversal, dtype, rule, state.value(steps=2), backward)
+        self._spoiled = spoiled
+
+    def advance(self, *elements: Element) -> State:
+        after = super().advance(*elements)
+        for part in tree_leaves(after):
+            self._spoiled.value += part * 0
+        return after
+
+    def whole(self, own: State) -> State:
+        return Scaled(own, constant(0, int64))
+
+    def _own(self, x: Element) -> State:
+        return convert(x, dtypes.widest(self._dtype))
 
 
 class _DoubleRunner(Runner):

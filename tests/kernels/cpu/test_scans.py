@@ -127,3 +127,15 @@ def test_very_short_rows_scan_to_the_same_bits_in_a_large_array(cpu, length, dty
 
     for whole, *halves in zip(*map(scans_of, (x, *np.array_split(x, 2))), strict=True):
         assert_same_bits(whole, np.concatenate(halves))
+
+
+@pytest.mark.parametrize("layout", [(9, 10, 1), (9, 70, 1), (3, 1001, 1), (1, 70, 9)], ids=str)
+def test_a_running_sum_comes_back_from_overflow_and_keeps_subnormals(cpu, layout):
+    """Lines of each size lie side by side. Each is whole numbers times one power of two."""
+    outer, _, inner = layout
+    whole = rng(0).integers(-7, 8, layout)
+    whole[:, :6] = np.array([7, 7, 7, -7, -7, -7])[:, None]
+    powers = np.resize([1021, -1074, 0], (outer, 1, inner))
+    with np.errstate(over="ignore"):
+        expected = np.ldexp(whole.cumsum(1), powers)
+    assert_same_bits(cpu.run("cumsum", np.ldexp(whole, powers), axis=1), expected)
