@@ -35,7 +35,7 @@ THIN_DEPTH = 12
 SUMS_BYTES, THIN_SUMS_BYTES = 64 << 10, 16 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache.
 
-A thin matrix gets less, so that each row of `x` finds its part of that in the fastest cache.
+A thin matrix gets fewer, so that a unit's columns stay in the fastest cache for every row of `x`.
 """
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""

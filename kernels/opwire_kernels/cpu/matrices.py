@@ -14,8 +14,7 @@ from opwire_kernels.cpu import product_cuts as cuts
 from opwire_kernels.cpu.copies import move_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel
-from opwire_kernels.cpu.packing import SLACK
-from opwire_kernels.cpu.product_units import Operand
+from opwire_kernels.cpu.product_units import WIDEST_LANES, Operand
 from opwire_kernels.tasks import Matmul, Move
 
 STREAMED_ROWS = 32
@@ -55,7 +54,7 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
         return False
     if columns <= FEW_ROWS or _may_take_dots(y.transposed(), x.transposed()):
         return True
-    return not x.is_row_major and rows >= SLACK
+    return not x.is_row_major and rows >= WIDEST_LANES
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -95,7 +94,7 @@ def _may_stream(x: Operand, y: Operand) -> bool:
     rows, columns = x.rows.length, y.columns.length
     if not (y.is_row_major and _has_compact_rows(x, cuts.streamed_parts(x, y))):
         return False
-    has_few_rows = columns >= SLACK and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
+    has_few_rows = columns >= WIDEST_LANES and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
     return has_few_rows or (FEW_ROWS < rows <= STREAMED_ROWS and columns <= cuts.STREAMED_COLUMNS)
 
 

@@ -13,7 +13,7 @@ from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK
-from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
+from opwire_kernels.cpu.product_units import WIDEST_LANES, Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
@@ -83,7 +83,7 @@ def unblocked(
     scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
-    spec = small_gemm.multiply, product, y_source, y_source != "small" and columns < SLACK
+    spec = small_gemm.multiply, product, y_source, y_source != "small" and columns < WIDEST_LANES
     scratch *= dtype.itemsize
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut, scratch)
 

@@ -149,6 +149,13 @@ def test_a_softmax_keeps_the_digits_of_a_gradient_that_cancels(dtype, row, seed)
     assert_within(8, paddle.grad(F.softmax(x), x, paddle.to_tensor(seed, dtype))[0], exact)
 
 
+def test_a_seed_that_overflows_spoils_no_other_gradient_of_a_softmax():
+    x, seed = paddle.to_tensor([0.0, 1, 2], stop_gradient=False), np.float32([3e38, -3e38, 3e38])
+    p = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
+    (got,) = paddle.grad(F.softmax(x), x, paddle.to_tensor(seed))
+    np.testing.assert_allclose(got.numpy()[::2], (p * (seed - p @ seed))[::2], rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("row", [[45, 0, 1], [2, 2, -1]], ids=["sure", "tied"])
 def test_a_second_derivative_at_the_top_of_a_log_softmax_keeps_its_digits(dtype, row):

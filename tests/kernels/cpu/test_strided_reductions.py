@@ -69,7 +69,7 @@ def test_a_float64_sum_has_the_same_bits_in_any_layout(rng, shape):
 
 @pytest.mark.parametrize(
     "shape",
-    [(70, 33, 41), (3, 150, 200), (3, 1100, 40), (1030, 7, 10), (20, 3, 2100), (5, 9, 13, 131)],
+    [(70, 33, 41), (3, 150, 200), (7, 1100, 40), (1030, 7, 10), (20, 3, 2100), (5, 9, 13, 131)],
     ids=str,
 )
 def test_the_lines_of_any_axis_are_read_in_place_whatever_the_order_of_the_others(rng, shape):
@@ -100,14 +100,15 @@ def test_means_and_products_over_the_whole_range_have_the_same_bits(rng, shape, 
 @pytest.mark.parametrize("dtype", sampled(["float32", "float16", "float64"], 3))
 @pytest.mark.parametrize("op", ["max", "min", "argmax", "argmin"])
 def test_the_extremes_of_a_part_of_a_transposed_matrix(rng, op, dtype):
-    for shape, axis in product([(3001, 41), (41, 2101), (9, 9001), (9001, 9)], [0, 1]):
+    for shape, axis, cut in product([(3001, 41), (41, 2101), (9, 9001), (9001, 9)], [0, 1], [0, 1]):
         x = np.asfortranarray(rng.normal(size=shape).astype(dtype))
         steps = [
-            step("slice", "x", out="part", axes=1, starts=0, stops=-1),
+            step("slice", "x", out="part", axes=cut, starts=0, stops=-1),
             step(op, "part", out="y", axis=axis),
         ]
-        assert tasks_of(steps, {"x": x}, ["y"])[0].accesses[0].is_contiguous
-        assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], getattr(np, op)(x[:, :-1], axis))
+        assert tasks_of(steps, {"x": x}, ["y"])[0].accesses[0].axes[-1].stride == 1
+        expected = getattr(np, op)(np.delete(x, -1, cut), axis)
+        assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], expected)
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("argmax", "f4"), ("sum", "i2"), ("sum", "c16")])

@@ -184,7 +184,9 @@ def _softmax_gradient(axis: int, dtype: DType | None, _: int, x: Tracer, seed: T
     """
     p, seed = _probabilities(axis, x.cast(dtype or x.dtype).widen()), seed.widen()
     centred = seed - (seed * p).op("sum", axis=axis, keepdim=True).detach()
-    return (p * (centred - (centred * p).op("sum", axis=axis, keepdim=True))).cast(x.dtype)
+    rest = (centred * p).op("sum", axis=axis, keepdim=True)
+    rest = where(is_finite(rest), rest, 0)  # or one element's overflow would spoil its whole line
+    return (p * (centred - rest)).cast(x.dtype)
 
 
 def _probabilities(axis: int, x: Tracer) -> Tracer:

@@ -66,7 +66,8 @@ def down_columns(
             items = [io.read(first + each * stride, lanes, active) for each in rows]
             into.value = io.in_order(into.value, items, position + row, ways)
 
-        # A CPU prefetches for a load that keeps to one row. So a tile's rows each get their own.
+        # A CPU prefetches for a load instruction that keeps to one row. A tile gives each way two
+        # runs of rows, so both are recorded, and no instruction has to take turns between rows.
         in_runs = (height + (ways - 1)) & (-RUN * ways)
         in_two_runs = in_runs & (-2 * RUN * ways)
         for row in loop(0, in_two_runs, 2 * RUN * ways):

@@ -19,7 +19,7 @@ CHUNK = 1024
 """The elements in a chunk of a row."""
 BAND = 64
 """The rows in a chunk of columns are a multiple of this, which is whole runs for all `WAYS`."""
-_BANDS_FROM_LENGTH = {BAND: 0, 2 * BAND: 512, 4 * BAND: 2048}
+_BAND_FROM_LENGTH = {0: BAND, 512: 2 * BAND, 2048: 4 * BAND}
 """Taller chunks take less folding. But threads share whole chunks, so several must be left."""
 WAYS = 8
 """The accumulators of a long column of floats. A transposed one then fills a vector as it lies."""
@@ -35,7 +35,7 @@ def chunk_length(layout: AxisLayout) -> int:
         return next(rows for rows in _NARROW_BANDS if rows * layout.inner >= least)
     if layout.inner == 1:
         return CHUNK
-    least = max(rows for rows, length in _BANDS_FROM_LENGTH.items() if layout.length >= length)
+    least = max(rows for length, rows in _BAND_FROM_LENGTH.items() if layout.length >= length)
     band = max(least, 4 * CHUNK // layout.inner // BAND * BAND)
     return 3 * band if layout.length <= 3 * band else band  # So few aren't worth a second pass.
 
@@ -57,7 +57,7 @@ class Order(NamedTuple):
 
 
 def order_of(op: str, source: DType | None, layout: AxisLayout) -> Order:
-    """`source` is the dtype of the elements. It is None in a pass that reads accumulators.
+    """`source` is the dtype of the elements. With None, as for accumulators, there is one way.
 
     One way is a little quicker for a row-major operand. So it serves where the order changes no
     bit, for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.

@@ -31,6 +31,8 @@ from opwire_kernels.tasks import AxisLayout, Region
 
 _UNIT = 16 * CHUNK
 """About how many elements a unit has, where its shape is free."""
+_LEAST_SIDE_BY_SIDE = 256
+"""A matrix with fewer elements is quicker to transpose than to take in the order of rows."""
 
 
 class StridedLines(NamedTuple):
@@ -41,9 +43,9 @@ class StridedLines(NamedTuple):
     gap: int
     """The elements between the end of one row of memory and the start of the next."""
     order: Order
-    """That of a row-major operand."""
+    """The order of additions, which is what a row-major operand would have."""
     written: Access
-    """Where the pass leaves what a row-major operand's would give, in that one's order."""
+    """Reads what the first pass has written, in the order that a row-major operand would give."""
 
     @classmethod
     def of(cls, region: Region) -> Self | None:
@@ -70,6 +72,9 @@ class StridedLines(NamedTuple):
             return None
         # A short line has one order however it lies.
         order = order_of(reduction.op, input.dtype, in_memory if layout.length < LANES else layout)
+        is_side_by_side = order.as_rows and in_memory.inner > 1
+        if is_side_by_side and in_memory.length * in_memory.inner < _LEAST_SIDE_BY_SIDE:
+            return None
         lengths[line] = -(-layout.length // order.chunk)
         return cls(in_memory, gap, order, _written(lengths, line, axes, order))
 
@@ -119,9 +124,14 @@ def _with_axis_of_lines(access: Access, layout: AxisLayout) -> tuple[Access, int
     return split and (split, spans.index(ends_of_line))
 
 
-def _written(lengths: Sequence[int], line: int, in_memory: Sequence[int], order: Order) -> Access:
-    """The pass keeps the axes in their order `in_memory`, but for that of each line's chunks."""
-    own, wanted = list(in_memory), list(range(len(lengths)))
+def _written(lengths: Sequence[int], line: int, by_stride: Sequence[int], order: Order) -> Access:
+    """The access to a buffer that has one element for each chunk of each line.
+
+    Its axes have these `lengths`, and `line` is the one that counts chunks. A kernel writes them as
+    the operand has them, `by_stride`. But in the order of rows the chunks' axis comes last, and for
+    transposed columns it comes first.
+    """
+    own, wanted = list(by_stride), list(range(len(lengths)))
     if order.as_rows:
         own, wanted = ([*(axis for axis in each if axis != line), line] for each in (own, wanted))
     elif own[-1] == line:
