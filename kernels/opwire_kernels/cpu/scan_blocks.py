@@ -113,8 +113,18 @@ def run_block(
     if not dtype.inexact:
         return run(start_scaled)
     if only_rule is SUM:
+        # A sum loses nothing to underflow, so it runs unscaled. An overflow makes this NaN.
         spoiled = Variable(constant(0, float64), LANES)
-        result = Variable(run(partial(_SumRunner, traversal, dtype, spoiled=spoiled)))
+
+        def note_overflow(step: Elements, after: State) -> None:
+            for part in tree_leaves(after):
+                spoiled.value += part * 0
+
+        def start_unscaled(rule: ScanRule, state: Scaled, backward: bool) -> Runner:
+            unscaled = Scaled(state.value(steps=2), constant(0, int64))
+            return _DoubleRunner(traversal, dtype, rule, unscaled, backward, note_overflow)
+
+        result = Variable(run(start_unscaled))
         if not _is_double(dtype):  # no sum of singles nears a double's ends
             return result.value
         out_of_range = spoiled.value != 0
@@ -122,8 +132,12 @@ def run_block(
         is_one_factor_a_step = only_rule is PRODUCT and isinstance(traversal, Columns)
         states = _RangeTracker(period=factors_between_checks(dtype) if is_one_factor_a_step else 1)
         elements = _RangeTracker(sees_subnormals=True)
-        start_doubles = partial(_DoubleRunner, traversal, dtype, states=states, elements=elements)
-        result = Variable(run(start_doubles))
+
+        def note_ranges(step: Elements, after: State) -> None:
+            elements.note(step)
+            states.note(after)
+
+        result = Variable(run(partial(_DoubleRunner, traversal, dtype, note=note_ranges)))
         out_of_range = states.are_past(_STATE_RANGE)
         if _is_double(dtype):
             out_of_range |= elements.are_past(_ELEMENT_RANGE)
@@ -167,35 +181,9 @@ class _RangeTracker:
         return ((bits_of(x) + self._rounding) >> 32).to(int32) & (2**31 - 1)
 
 
-class _SumRunner(Runner):
-    """A sum loses nothing to underflow, so it runs unscaled. An overflow makes `spoiled` NaN."""
-
-    def __init__(
-        self,
-        traversal: Traversal,
-        dtype: DType,
-        rule: ScanRule,
-        state: Scaled,
-        backward: bool,
-        spoiled: Variable[Value],
-    ) -> None:
-        super().__init__(traversal, dtype, rule, state.value(steps=2), backward)
-        self._spoiled = spoiled
-
-    def advance(self, *elements: Element) -> State:
-        after = super().advance(*elements)
-        for part in tree_leaves(after):
-            self._spoiled.value += part * 0
-        return after
-
-    def whole(self, own: State) -> State:
-        return Scaled(own, constant(0, int64))
-
-    def _own(self, x: Element) -> State:
-        return convert(x, dtypes.widest(self._dtype))
-
-
 class _DoubleRunner(Runner):
+    """Runs on the state's mantissa. It gives `note` each step's elements, and the state after."""
+
     def __init__(
         self,
         traversal: Traversal,
@@ -203,23 +191,21 @@ class _DoubleRunner(Runner):
         rule: ScanRule,
         state: Scaled,
         backward: bool,
-        states: _RangeTracker,
-        elements: _RangeTracker,
+        note: Callable[[Elements, State], None],
     ) -> None:
         super().__init__(traversal, dtype, rule, state.mantissa, backward)
-        self._states, self._elements = states, elements
+        self._note = note
         self._exponent = where(equals(state.mantissa, 0), 0, state.exponent)
         shift = clamp(-self._exponent, -_LONGEST_SHIFT, _LONGEST_SHIFT)
         self._term_factor = state.format.power_of_two(shift)
 
     def advance(self, *elements: Element) -> State:
-        wide = list(map(self._own, elements))
-        self._elements.note(tuple(wide))
+        wide = tuple(map(self._own, elements))
         pairs = zip(wide, self._scanner.roles, strict=True)
         after = self._take(
             tuple(x * self._term_factor if role == "term" else x for x, role in pairs)
         )
-        self._states.note(after)
+        self._note(wide, after)
         return after
 
     def whole(self, own: State) -> State:

@@ -46,7 +46,7 @@ def scratch_elements(depth: Integer, lines: Integer) -> Integer:
 
 
 def multiply(target: Target, product: Product, y_source: Source, masks_y: bool) -> None:
-    """It `masks_y` if that is streamed, and may be narrower than a vector."""
+    """With `masks_y`, a streamed `y` may be narrower than a vector, and is read through a mask."""
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)

@@ -57,7 +57,7 @@ class Order(NamedTuple):
 
 
 def order_of(op: str, source: DType | None, layout: AxisLayout) -> Order:
-    """`source` is the dtype of the elements. With None, as for accumulators, there is one way.
+    """`source` is the dtype of the elements. With None, as for accumulators, `ways` is 1.
 
     One way is a little quicker for a row-major operand. So it serves where the order changes no
     bit, for short columns, and for `sum_of_widened`, whose terms seldom come straight from memory.
