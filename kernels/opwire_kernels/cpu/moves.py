@@ -1,28 +1,22 @@
-"""The stages that copy elements between a tile and a strided view, whatever their dtype."""
+"""The stages that copy elements between a tile and a strided view, whatever their dtype.
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Literal, NamedTuple
+A stage cuts its tile into blocks of rows and columns, and gives each to one of the `movers`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from opwire_core import dtypes
-from opwire_core.dtypes import DType
-from opwire_core.recycling import PAGE
+from opwire_core.dtypes import DType, int64
 from opwire_kernels.access import Access, Axis
+from opwire_kernels.cpu import movers
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.kernel import SCRATCH
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.movers import LONG_ROW, SIDES, Block, ListedBlock, Mover
 from opwire_kernels.cpu.tiles import Pointer, Stage, TileLoop
-from opwire_kernels.cpu.vectors import (
-    WORD,
-    copy_bytes,
-    join,
-    load,
-    prefetch,
-    shuffle,
-    store,
-    transposed,
-    words,
-)
+from opwire_kernels.cpu.vectors import AHEAD, WORD, store, words
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -32,17 +26,13 @@ from opwire_kernels.language import (
     maximum,
     minimum,
     repeat,
-    when,
     where,
 )
 from opwire_kernels.tasks import FUSED_SIZE
 
 _OF_SIZE = {each.itemsize: each for each in (*dtypes.INTEGERS, dtypes.complex128)}
-_LONG_ROW = 8
 _LONG_RUN_BYTES = 2048
 _SHORT_STEPS = 2, 3, 4
-_SIDES = 16, 8, 4
-"""The rows that may be transposed together."""
 _TALL_TILE, _USUAL_TILE = 32, 16 << 10
 """The rows and the elements that a transposed tile wants, if it then fits in `_CACHED_BYTES`."""
 _CACHED_BYTES = 512 << 10
@@ -50,20 +40,10 @@ _LONGEST_TILE = 1 << 19
 """The most elements of a transposed tile. Each of its temporaries takes that many."""
 _FEW_TILES = 4
 """A large view is cut into at least this many, if it can be, for threads to share."""
-
-
-class _Block(NamedTuple):
-    """A block of rows and columns in memory. The steps are in bytes."""
-
-    address: Value
-    row_step: Value
-    column_step: Value
-
-    def at(self, row: Value | int, column: Value | int = 0) -> Value:
-        return self.address + row * self.row_step + column * self.column_step
-
-
-_Mover = Callable[[Target, DType, _Block, _Block, Value, Value], None]
+_LISTED_COLUMNS = 512
+"""How many columns have their offsets listed at a time."""
+_SMALL_BLOCK_BYTES = 32 << 10
+"""A block up to this size prefetches the next block, and not its own later rows."""
 
 
 def add_move(
@@ -76,227 +56,180 @@ def add_move(
 ) -> None:
     """Add a stage that copies a tile from a view of `strided` to `flat`, or `writes` it back."""
     size = dtype.itemsize
-    axes = [*reversed(access.axes), Axis(1, 0), Axis(1, 0)][: max(len(access.axes), 2)]
-    numbers = [n for length, stride, shift in axes for n in (length, stride * size, shift)]
-    mover = _mover(access, dtype, writes)
+    pointers = [flat, strided.plus(access.offset * size)]
+    if not writes and len(inner := _transposed_columns(access, dtype)) > 1:
+        outer, offsets = access.axes[: -len(inner)], tiles.scratch(_LISTED_COLUMNS * WORD)
+        numbers = [_size(inner), len(inner), len(outer), *_table(access.axes, size)]
+        tiles.add((_transpose, _OF_SIZE[size]), [*pointers, offsets], numbers)
+        return
+    axes = (Axis(1, 0),) * (2 - len(access.axes)) + access.axes
+    *_, rows, columns = axes
+    mover = _mover(axes, dtype, writes)
     # Vectors are quicker where either end is in the cache: a temporary, or a row that is repeated.
-    columns, rows, *_ = axes
     is_cached = SCRATCH in (flat.buffer, strided.buffer) or (rows.length > 1 and not rows.stride)
-    if mover is _runs and columns.length * size >= _LONG_RUN_BYTES and not is_cached:
-        mover = _long_runs
-    spec = _move, _OF_SIZE[size], mover, writes
-    tiles.add(spec, [flat, strided.plus(access.offset * size)], [len(axes), *numbers])
+    if mover is movers.runs and columns.length * size >= _LONG_RUN_BYTES and not is_cached:
+        mover = movers.long_runs
+    numbers = [_lead(axes, size), len(axes) - 1, *_table(axes, size)]
+    tiles.add((_move, _OF_SIZE[size], mover, writes), pointers, numbers)
 
 
 def elements_to_transpose(access: Access, dtype: DType) -> int:
     """The elements of a tile that has whole rows and cache lines of a transposed view; else 0."""
-    if _mover(access, dtype, False) is not _squares:
+    if not (columns := _transposed_columns(access, dtype)):
         return 0
-    width, side = access.axes[-1].length, _SIDES[0]
+    width, side = _size(columns), SIDES[0]
     wanted = max(_TALL_TILE, 2 * CACHE_LINE // dtype.itemsize, _USUAL_TILE // width)
     cached = min(wanted, _CACHED_BYTES // (width * dtype.itemsize)) // side * side
-    share = max(access.size // _FEW_TILES, _USUAL_TILE, _SIDES[-1] * width)
-    tiles = (rows * width for rows in (cached, *_SIDES))
+    share = max(access.size // _FEW_TILES, _USUAL_TILE, SIDES[-1] * width)
+    tiles = (rows * width for rows in (cached, *SIDES))
     return next((tile for tile in tiles if 0 < tile <= min(share, _LONGEST_TILE)), _USUAL_TILE)
 
 
-def _mover(access: Access, dtype: DType, writes: bool) -> _Mover:
-    rows, columns = (Axis(1, 0), Axis(1, 0), *access.axes)[-2:]
-    if columns.length >= _LONG_ROW and columns.stride in (0, 1):
-        return _runs if columns.stride else _fills
-    if not writes and columns.length >= _LONG_ROW and columns.stride == -1:
-        return _flips
-    if not writes and columns.length >= _LONG_ROW and columns.stride in _SHORT_STEPS:
-        return _every(columns.stride)
-    if not writes and columns.length < _LONG_ROW <= rows.length and access.size >= FUSED_SIZE:
+def _transposed_columns(access: Access, dtype: DType) -> Sequence[Axis]:
+    """The axes after the one that lies along memory, if the view is best read in squares."""
+    axes = access.axes
+    if len(axes) > 1 and _mover(axes, dtype, False) is movers.squares:
+        return axes[-1:]
+    if access.size < FUSED_SIZE or dtype.itemsize > WORD:
+        return ()
+    if _mover(axes, dtype, False) is not movers.elements:
+        return ()
+    rows = (k for k, axis in enumerate(axes[:-2]) if axis.stride == 1 and axis.length >= SIDES[-1])
+    return next((axes[k + 1 :] for k in rows), ())
+
+
+def _mover(axes: Sequence[Axis], dtype: DType, writes: bool) -> Mover:
+    rows, columns = (Axis(1, 0), Axis(1, 0), *axes)[-2:]
+    if columns.length >= LONG_ROW and columns.stride in (0, 1):
+        return movers.runs if columns.stride else movers.fills
+    if not writes and columns.length >= LONG_ROW and columns.stride == -1:
+        return movers.flips
+    if not writes and columns.length >= LONG_ROW and columns.stride in _SHORT_STEPS:
+        return movers.every(columns.stride)
+    if not writes and columns.length < LONG_ROW <= rows.length and _size(axes) >= FUSED_SIZE:
         if {rows.stride, columns.stride} == {0, 1}:
-            return _short_rows(columns.length, "same rows" if columns.stride else "same columns")
-        if rows.stride == 1 and columns.length < _SIDES[-1]:
-            return _short_rows(columns.length, "transposed")
+            view = "same rows" if columns.stride else "same columns"
+            return movers.short_rows(columns.length, view)
+        if rows.stride == 1 and columns.length < SIDES[-1]:
+            return movers.short_rows(columns.length, "transposed")
     if columns.stride == 1 and columns.length > 1 and not columns.shift:
-        return _runs
-    is_square = min(rows.length, columns.length) >= _SIDES[-1] and dtype.itemsize <= WORD
-    return _squares if is_square and rows.stride == 1 and not writes else _elements
+        return movers.runs
+    is_square = min(rows.length, columns.length) >= SIDES[-1] and dtype.itemsize <= WORD
+    return movers.squares if is_square and rows.stride == 1 and not writes else movers.elements
 
 
-def _move(target: Target, dtype: DType, mover: _Mover, writes: bool) -> None:
-    """Cut the tile into blocks with even strides: whole rows, between the wrap-rounds of rolls."""
-    stage = Stage()
-    tile, buffer, (rank,) = stage.tile(dtype.itemsize), stage.pointer(), stage.numbers(1)
-    width, column_step, column_shift, height, row_step, row_shift = stage.numbers(6)
-    size = constant(dtype.itemsize, dtypes.int64)
+def _lead(axes: Sequence[Axis], itemsize: int) -> int:
+    """See `Block.lead`. A CPU's own prefetcher would find the next row late."""
+    *outer, rows, columns = axes
+    row_bytes = columns.length * itemsize
+    if outer and rows.length * row_bytes <= _SMALL_BLOCK_BYTES:
+        return outer[-1].stride * itemsize
+    return -(-AHEAD // max(row_bytes, CACHE_LINE)) * rows.stride * itemsize
 
-    def wrapped(index: Value, length: Value) -> Value:
-        inside: Value = where(index >= length, index - length, index)
-        return inside
 
-    progress = Variable(constant(0, dtypes.int64))
+def _size(axes: Sequence[Axis]) -> int:
+    return math.prod([axis.length for axis in axes])
+
+
+def _table(axes: Sequence[Axis], itemsize: int) -> list[int]:
+    return [n for length, stride, shift in axes[::-1] for n in (length, stride * itemsize, shift)]
+
+
+class _Axes(NamedTuple):
+    """Some axes of a `_table`, in a stage that is being recorded. The innermost is first."""
+
+    table: Value
+    rank: Value | int
+
+    def after(self, count: Value | int) -> Value:
+        return self.table + count * (3 * WORD)
+
+    def offset_of_row(self, row: Value) -> Value:
+        """In bytes. A *row* runs along the first axis, and the others count the rows."""
+        progress = Variable((row, constant(0, int64)))
+        for axis in loop(0, self.rank - constant(1, int64)):
+            length, step, shift = words(self.after(axis + 1), 3)
+            rest, offset = progress.value
+            progress.value = rest // length, offset + _wrapped(rest % length + shift, length) * step
+        return progress.value[1]
+
+
+def _wrapped(index: Value, length: Value) -> Value:
+    inside: Value = where(index >= length, index - length, index)
+    return inside
+
+
+class _Piece(NamedTuple):
+    """A part of a tile: some whole rows between the wrap-rounds of rolls, or a part of one row."""
+
+    flat: Block
+    offset: Value
+    """The bytes from the start of the view to the start of the first row."""
+    rows: Value
+    first_column: Value
+    columns: Value
+
+
+def _pieces(stage: Stage, tile: Value, size: int, width: Value, outer: _Axes) -> Iterator[_Piece]:
+    height, row_step, row_shift = words(outer.table, 3)
+    progress = Variable(constant(0, int64))
     with repeat():
         done = progress.value
         break_if(done >= stage.count)
         line, column = (stage.start + done) // width, (stage.start + done) % width
         row, left = line % height, stage.count - done
-        from_row = wrapped(row + row_shift, height)
-        outer = Variable((line // height, buffer + from_row * row_step))
-        for axis in loop(2, rank):
-            length, step, shift = words(stage.table + (axis - 2) * (3 * WORD), 3)
-            rest, address = outer.value
-            outer.value = rest // length, address + wrapped(rest % length + shift, length) * step
-
+        from_row = _wrapped(row + row_shift, height)
         is_whole = (column == 0) & (left >= width)
         rows = where(is_whole, minimum(left // width, height - maximum(row, from_row)), 1)
         columns = minimum(width - column, left)
-        first = wrapped(column + column_shift, width)
-        before_wrap = minimum(columns, width - first)
-        for part in loop(0, 1 + (before_wrap < columns).to(dtypes.int64)):
-            skip, start, count = where(
-                part == 0, (0, first, before_wrap), (before_wrap, 0, columns - before_wrap)
-            )
-            flat = _Block(tile + (done + skip) * size, width * size, size)
-            strided = _Block(outer.value[1] + start * column_step, row_step, column_step)
-            mover(target, dtype, *((flat, strided) if writes else (strided, flat)), rows, count)
+        offset = outer.offset_of_row(line // height) + from_row * row_step
+        yield _Piece(Block(tile + done * size, width * size, size), offset, rows, column, columns)
         progress.value = done + rows * columns
 
 
-def _vectors(dtype: DType, rows: Value, columns: Value) -> Iterator[tuple[Value, Value, int]]:
-    """Cover a block with vectors. Yields each one's row, first column and lanes.
-
-    The last of a row overlaps the one before it, which is much quicker than a mask. A row that is
-    shorter than a cache line takes two narrower vectors.
-    """
-    widest = CACHE_LINE // dtype.itemsize
-    with when(columns >= widest):
-        for row in loop(0, rows):
-            for column in loop(0, columns - widest, widest):
-                yield row, column, widest
-            yield row, columns - widest, widest
-    for lanes in (widest >> k for k in range(1, widest.bit_length())):
-        with when((columns >= lanes) & (columns < 2 * lanes)):
-            for row in loop(0, rows):
-                yield row, constant(0, dtypes.int64), lanes
-                yield row, columns - lanes, lanes
-
-
-def _runs(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    for row, column, lanes in _vectors(dtype, rows, columns):
-        offset = column * dtype.itemsize
-        prefetch(source.at(row + 1) + offset)  # which the CPU's own prefetcher would find late
-        store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
+def _move(target: Target, dtype: DType, mover: Mover, writes: bool) -> None:
+    """For a mover whose columns are the view's last axis."""
+    stage = Stage()
+    tile, buffer = stage.tile(dtype.itemsize), stage.pointer()
+    lead, rank, width, column_step, column_shift = stage.numbers(5)
+    outer, (_, row_step) = _Axes(stage.table, rank), stage.numbers(2)
+    for piece in _pieces(stage, tile, dtype.itemsize, width, outer):
+        first = _wrapped(piece.first_column + column_shift, width)
+        before_wrap = minimum(piece.columns, width - first)
+        for part in loop(0, 1 + (before_wrap < piece.columns).to(int64)):
+            skip, start, count = where(
+                part == 0, (0, first, before_wrap), (before_wrap, 0, piece.columns - before_wrap)
+            )
+            flat = piece.flat._replace(address=piece.flat.at(0, skip))
+            strided = Block(
+                buffer + piece.offset + start * column_step, row_step, column_step, lead
+            )
+            if writes:
+                flat = flat._replace(lead=flat.row_step)
+            ends = (flat, strided) if writes else (strided, flat)
+            mover(target, dtype, *ends, piece.rows, count)
 
 
-def _long_runs(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    """By `memmove`, unless the target's offset in its page is just past the source's.
-
-    On a Zen 3, `memmove` is known to be many times slower there (glibc's bug 30994).
-    """
-    for row in loop(0, rows):
-        one, other = (side._replace(address=side.at(row)) for side in (source, to))
-        is_just_ahead = ((other.address - one.address - 1) & (PAGE - 1)) < CACHE_LINE
-        with when(is_just_ahead):
-            _runs(target, dtype, one, other, constant(1, dtypes.int64), columns)
-        with when(~is_just_ahead):
-            copy_bytes(other.address, one.address, columns * dtype.itemsize)
-
-
-def _fills(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    for row, column, lanes in _vectors(dtype, rows, columns):
-        store(to.at(row) + column * dtype.itemsize, load(dtype, source.at(row)), lanes)
+def _transpose(target: Target, dtype: DType) -> None:
+    """Read a view in squares. Its rows lie along memory, and its columns span several axes."""
+    stage = Stage()
+    tile, buffer, offsets = stage.tile(dtype.itemsize), stage.pointer(), stage.pointer()
+    width, inner_rank, outer_rank = stage.numbers(3)
+    inner = _Axes(stage.table, inner_rank)
+    outer = _Axes(inner.after(inner_rank), outer_rank)
+    for piece in _pieces(stage, tile, dtype.itemsize, width, outer):
+        for column in loop(0, piece.columns, _LISTED_COLUMNS):
+            count = minimum(piece.columns - column, _LISTED_COLUMNS)
+            _list_offsets(inner, piece.first_column + column, count, offsets)
+            source = ListedBlock(buffer + piece.offset, dtype.itemsize, offsets)
+            flat = piece.flat._replace(address=piece.flat.at(0, column))
+            movers.squares(target, dtype, source, flat, piece.rows, count)
 
 
-def _flips(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    for row, column, lanes in _vectors(dtype, rows, columns):
-        prefetch(source.at(row + 1, column + lanes - 1))
-        line = load(dtype, source.at(row, column + lanes - 1), lanes)
-        store(to.at(row, column), shuffle(line, range(lanes)[::-1]), lanes)
-
-
-@cache
-def _every(step: int) -> _Mover:
-    """A mover for a short step along rows, which picks the elements out of whole vectors."""
-
-    def move(
-        target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-    ) -> None:
-        lanes = max(target.vector_bytes // dtype.itemsize, 2)
-        whole = (columns - 1) & -lanes  # since the buffer may end at a row's last element
-        for row in loop(0, rows):
-            for column in loop(0, whole, lanes):
-                line = load(dtype, source.at(row, column), lanes * step)
-                store(to.at(row, column), shuffle(line, range(0, lanes * step, step)), lanes)
-        source, to = (side._replace(address=side.at(0, whole)) for side in (source, to))
-        _elements(target, dtype, source, to, rows, columns - whole)
-
-    return move
-
-
-@cache
-def _short_rows(width: int, view: Literal["same rows", "same columns", "transposed"]) -> _Mover:
-    """A mover that shuffles a few vectors into many short rows, of a broadcast or a transpose."""
-
-    def move(
-        target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-    ) -> None:
-        lanes = max(target.vector_bytes // dtype.itemsize, 2)
-        row_step, column_step = {"same rows": (0, 1), "same columns": (1, 0)}.get(view, (1, lanes))
-        picks = [n // width * row_step + n % width * column_step for n in range(lanes * width)]
-        whole = where(columns == width, rows & -lanes, 0)
-        for row in loop(0, whole, lanes):
-            if view == "transposed":
-                line = join([load(dtype, source.at(row, k), lanes) for k in range(width)])
-            else:
-                line = load(dtype, source.at(row), lanes if row_step else width)
-            for at in range(0, len(picks), lanes):
-                store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
-        source, to = (side._replace(address=side.at(whole)) for side in (source, to))
-        _elements(target, dtype, source, to, rows - whole, columns)
-
-    return move
-
-
-def _elements(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    """Move one element at a time. Short rows go by columns, so that the inner loop is long."""
-    is_tall = (rows > columns) & (columns < _LONG_ROW)
-
-    def turned(one: Value, other: Value) -> tuple[Value, Value]:
-        pair: tuple[Value, Value] = where(is_tall, (other, one), (one, other))
-        return pair
-
-    source, to = (_Block(side.address, *turned(*side[1:])) for side in (source, to))
-    rows, columns = turned(rows, columns)
-    for row in loop(0, rows):
-        for column in loop(0, columns):
-            store(to.at(row, column), load(dtype, source.at(row, column)))
-
-
-def _squares(
-    target: Target, dtype: DType, source: _Block, to: _Block, rows: Value, columns: Value
-) -> None:
-    """Transpose in registers, in the largest squares that fit. At an edge, the last two overlap.
-
-    Narrow squares go in pairs, to fill more of each cache line before another row evicts it.
-    """
-    largest, shorter = target.vector_bytes // dtype.itemsize, minimum(rows, columns)
-    sides = [side for side in _SIDES if side <= largest] or [largest]
-    with when(shorter < sides[-1]):
-        _elements(target, dtype, source, to, rows, columns)
-    for side in sides:
-        width = side if side * dtype.itemsize >= CACHE_LINE else 2 * side
-        with when((shorter >= side) & ((shorter < 2 * side) | (side == sides[0]))):
-            for next_column in loop(0, columns, width):
-                for next_row in loop(0, rows, side):
-                    row = minimum(next_row, rows - side)
-                    for beside in range(0, width, side):
-                        column = minimum(next_column + beside, columns - side)
-                        lines = [load(dtype, source.at(row, column + k), side) for k in range(side)]
-                        for k, line in enumerate(transposed(lines)):
-                            store(to.at(row + k, column), line, side)
+def _list_offsets(axes: _Axes, first: Value, count: Value, to: Value) -> None:
+    """Store the offsets of so many elements, from the `first` on."""
+    length, step, shift = words(axes.table, 3)
+    for row in loop(first // length, (first + count - 1) // length + 1):
+        offset, start = axes.offset_of_row(row), row * length - first
+        for k in loop(maximum(-start, 0), minimum(count - start, length)):
+            store(to + (start + k) * WORD, offset + _wrapped(k + shift, length) * step)

@@ -1,6 +1,6 @@
 """Operands that are transposed, rolled or broadcast are read in place, and rightly."""
 
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 import pytest
@@ -27,6 +27,23 @@ def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype):
     for shape in *small, *narrow, (9001, 37), (70_001, 9), (140_000, 5):
         x = scattered(rng, dtype, shape)
         assert_same_bits(cpu.run("reshape", x.T, shape=-1), x.T.ravel())
+
+
+@pytest.mark.parametrize("dtype", sampled(["float32", "uint8", "float64", "float16"], 2))
+@pytest.mark.parametrize("shape", [(37, 45, 41), (3, 19, 260, 5), (9000, 2, 4), (2, 3, 12_001)])
+def test_a_large_array_is_read_in_any_order_of_its_axes(cpu, rng, dtype, shape):
+    x = scattered(rng, dtype, shape)
+    for order in permutations(range(x.ndim)):
+        axes = [0, x.ndim - 1] if sum(order[:2]) % 2 else [1, x.ndim - 2]
+        steps = [
+            step("transpose", "x", out="turned", perm=list(order)),
+            step("roll", "turned", out="rolled", shifts=[3, 7], axis=axes),
+            step("reshape", "turned", out="flat", shape=-1),
+            step("reshape", "rolled", out="flat_rolled", shape=-1),
+        ]
+        turned = x.transpose(order)
+        expected = {"flat": turned.ravel(), "flat_rolled": np.roll(turned, [3, 7], axes).ravel()}
+        assert_same_bits(cpu.execute(steps, {"x": x}, list(expected)), expected)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 40_001), (3, 5001, 7), (1, 9001, 37)], ids=str)
