@@ -111,6 +111,14 @@ class Region:
         return self.size >= FUSED_SIZE
 
     @property
+    def lone_reduction(self) -> tuple[DType, Access, Reduce] | None:
+        """If all that it does is to reduce an input: that input's dtype and access, and how."""
+        if self.formula.instructions:
+            return None
+        (input,), (access,), (reduce,) = self.formula.inputs, self.accesses, self.reductions
+        return (input.dtype, access, reduce) if access and reduce else None
+
+    @property
     def outputs(self) -> list[tuple[DType, int]]:
         """The dtype and size of each buffer that it makes."""
         return [

@@ -17,6 +17,7 @@ from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves
 from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
+from opwire_kernels.cpu.reductions import any_order
 from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
@@ -91,14 +92,20 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
 
 
 def region_kernel(region: Region) -> Kernel:
+    kernel = _kernel_in_order(region)
+    any_order.try_first(region, kernel)
+    return kernel
+
+
+def _kernel_in_order(region: Region) -> Kernel:
     tile = _tile(region)
     if strided := StridedLines.of(region):
         flat = (own and own.with_axes([Axis(region.size, 1)]) for own in region.accesses)
         region, tiling = replace(region, accesses=tuple(flat)), strided.tiling
     elif first := next(filter(None, region.reductions), None):
         layout = first.layout_of_parts
-        is_dense = all(access and access.is_contiguous for access in region.accesses)
-        only_reduces = is_dense and not region.formula.instructions
+        lone = region.lone_reduction
+        only_reduces = lone is not None and lone[1].is_contiguous
         source = region.formula.inputs[0].dtype if only_reduces else None
         order = order_of(first.op, source, layout)
         tiling = tiling_for(layout, tile, order, only_reduces=only_reduces)

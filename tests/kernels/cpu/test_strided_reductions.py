@@ -138,6 +138,47 @@ def test_a_transposed_sum_overflows_only_if_its_answer_does():
         assert cpu.run("sum", np.asfortranarray(x), axis=axis).flat[0] == pytest.approx(expected)
 
 
+def hard_sums(rng, dtype, size):
+    """Terms whose rounded sum turns on the order of additions, or that no bound can settle."""
+
+    def among_zeros(*terms):
+        x = np.zeros(size)
+        x[rng.choice(size, len(terms), replace=False)] = terms
+        return x
+
+    limits = ml_dtypes.finfo(dtype)
+    big, tiny = 2.0 ** (limits.maxexp - 1), float(limits.smallest_subnormal)
+    yield rng.normal(size=size)
+    yield np.full(size, -0.0)
+    for terms in [np.inf, 1], [np.inf, -np.inf], [big, big, -big], [tiny, -tiny], [tiny] * 3:
+        yield among_zeros(*terms)
+    for scale in 1, 2.0**-80, 2.0**60:  # In float32, the squares may underflow or overflow.
+        if scale == 1 or dtype != "float16":
+            tie = scale, scale * float(limits.eps) / 2
+            yield from (among_zeros(*tie, *[scale * 2.0**-53] * n) for n in (2, 5, 20))
+    yield among_zeros(*[big, -big] * 9000, *[tiny] * 30_000)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_sum_of_all_of_a_permuted_array_has_the_bits_of_a_row_major_one(rng, dtype):
+    for shape, order in ((301, 257), (1, 0)), ((41, 7, 33, 9), (3, 1, 0, 2)):
+        for terms in hard_sums(rng, dtype, np.prod(shape)):
+            x = terms.astype(dtype).reshape(shape).transpose(order)
+            for op in "sum", "mean":
+                assert_same_bits(cpu.run(op, x), cpu.run(op, x.copy()))
+
+
+def test_a_sum_of_a_part_of_a_permuted_array_has_only_its_own_terms(rng):
+    x = rng.integers(0, 9, (4, 300, 301)).astype(np.float32)
+    for axis in 0, 1, 2:
+        steps = [
+            step("slice", "x", out="part", axes=axis, starts=1, stops=-1),
+            step("transpose", "part", out="turned", perm=[2, 0, 1]),
+            step("sum", "turned", out="y"),
+        ]
+        assert cpu.execute(steps, {"x": x}, ["y"])["y"] == np.delete(x, [0, -1], axis).sum()
+
+
 @pytest.mark.parametrize("shape", [(300, 400), (30000, 3), (3, 30000), (1100, 100), (600, 128)])
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_it_needs_no_transposed_tiles(shape, axis):

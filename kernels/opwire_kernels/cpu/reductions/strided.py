@@ -50,20 +50,16 @@ class StridedLines(NamedTuple):
     @classmethod
     def of(cls, region: Region) -> Self | None:
         """None, unless all that a large region does is to reduce such lines."""
-        if region.formula.instructions or not region.is_fused:
+        if not (region.is_fused and (lone := region.lone_reduction)):
             return None
-        (input,), (access,), (reduction,) = (
-            region.formula.inputs,
-            region.accesses,
-            region.reductions,
-        )
-        if not (access and reduction and len(access.axes) > 1):
+        dtype, access, reduction = lone
+        if len(access.axes) < 2:
             return None
         if not (found := _with_axis_of_lines(access, layout := reduction.layout_of_parts)):
             return None
         access, line = found
         axes = sorted(range(len(access.axes)), key=lambda axis: -access.axes[axis].stride)
-        may_turn = input.dtype.kind is Kind.FLOAT and not needs_positions(reduction.op)
+        may_turn = dtype.kind is Kind.FLOAT and not needs_positions(reduction.op)
         if not (may_turn or axes == sorted(axes)):
             return None
         lengths = [axis.length for axis in access.axes]
@@ -71,7 +67,7 @@ class StridedLines(NamedTuple):
         if (gap := _gap(access.permuted(axes).coalesced(), in_memory)) is None:
             return None
         # A short line has one order however it lies.
-        order = order_of(reduction.op, input.dtype, in_memory if layout.length < LANES else layout)
+        order = order_of(reduction.op, dtype, in_memory if layout.length < LANES else layout)
         is_side_by_side = order.as_rows and in_memory.inner > 1
         if is_side_by_side and in_memory.length * in_memory.inner < _LEAST_SIDE_BY_SIDE:
             return None
