@@ -13,7 +13,7 @@ from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, convert_rows, pack_columns, pack_rows
 from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
-from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, store
+from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, prefetch_ahead, store
 from opwire_kernels.language import (
     Value,
     Variable,
@@ -154,8 +154,8 @@ def _tile(
     (rows, columns, depth), dtype = extent, out.dtype
     lanes, step, height = lanes_for(target, dtype), x[0].column_step, len(x)
     starts = [row.address for row in x]
-    for row in range(height):
-        prefetch(out.at(row, width - 1))
+    for row in range(height):  # These are the next tile's, since a shallow one is soon done.
+        prefetch_ahead(out.at(row, width), width * dtype.itemsize, ahead=0)
     sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * step, y, depth, width)
 
     def write(row: int, is_whole: bool) -> None:

@@ -3,11 +3,19 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from opwire_core.dtypes import Kind
+from opwire_core.dtypes import Kind, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.packing import SLACK, convert_rows
+from opwire_kernels.cpu.packing import (
+    SHORT_COLUMN,
+    SLACK,
+    SQUARE,
+    convert_rows,
+    later_column,
+    pack_columns,
+    rows_of_short_columns,
+)
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import (
     AHEAD,
@@ -15,11 +23,12 @@ from opwire_kernels.cpu.vectors import (
     fold_lanes,
     join,
     load,
+    prefetch,
     prefetch_ahead,
     shuffle,
     store,
 )
-from opwire_kernels.language import Value, Variable, loop, minimum, when
+from opwire_kernels.language import Value, Variable, constant, loop, minimum, when
 
 FEW_ROWS = 4
 """The most vectors that these kernels take at once."""
@@ -136,7 +145,9 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
             rows = [x, *(x.from_(minimum(unit.rows - 1, row), 0) for row in range(1, height))]
             for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                 lines = [y.from_(0, column) for column in columns]
-                dots = _dots(target, rows, lines, depth, lanes if len(lines) > 1 else lone_lanes)
+                dots = _dots(
+                    target, rows, lines, depth, lanes if len(lines) > 1 else lone_lanes, is_short
+                )
                 for row, totals in enumerate(dots):
                     if is_short:
                         store(unit.out.at(row, columns[0]), totals, len(columns))
@@ -145,6 +156,26 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
                         _store_apart(
                             [unit.out.at(row, each) for each in columns], totals, start > 0
                         )
+
+
+def short_dot_products(target: Target, product: Product, depth: int) -> None:
+    """For columns so short that each gets one lane. The matrix is at least a vector wide.
+
+    A unit's last vector overlaps the columns before it, and stores their results again.
+    """
+    dtype, lanes = product.dtype, lanes_for(target, product.dtype)
+    for unit in units(product):
+        for next_column in loop(0, unit.columns, lanes):
+            column, lines = minimum(next_column, unit.columns - lanes), []
+            for k in range(0, depth, SHORT_COLUMN):
+                rows = min(depth - k, SHORT_COLUMN)
+                block = unit.y.from_(k, column)
+                lines += rows_of_short_columns(block, dtype, constant(rows, int64), lanes)[:rows]
+            for row in loop(0, unit.rows):
+                total = number(0, dtype)
+                for k, line in enumerate(lines):
+                    total = multiply_add(target, unit.x.read(dtype, unit.x.at(row, k)), line, total)
+                store(unit.out.at(row, column), total, lanes)
 
 
 def _store_apart(addresses: Sequence[Value], totals: Element, adds: Value) -> None:
@@ -162,8 +193,11 @@ def _readable_x(target: Target, product: Product, unit: Unit, start: Value, dept
     if product.x_is_row_major and product.x is dtype:
         return source
     copy = Matrix(dtype, unit.scratch, (unit.step + SLACK) * dtype.itemsize, dtype.itemsize)
-    lanes = lanes_for(target, dtype) if product.x_is_row_major else 1
-    convert_rows(source, unit.rows, depth, copy, lanes)
+    lanes = lanes_for(target, dtype)
+    if product.x_is_row_major:
+        convert_rows(source, unit.rows, depth, copy, lanes)
+    else:
+        pack_columns(source, unit.rows, depth, copy, 0, DEPTH, lanes, grain=min(lanes, SQUARE))
     return copy
 
 
@@ -178,7 +212,7 @@ def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[l
 
 
 def _dots(
-    target: Target, xs: list[Matrix], lines: list[Matrix], depth: Value, lanes: int
+    target: Target, xs: list[Matrix], lines: list[Matrix], depth: Value, lanes: int, is_short: bool
 ) -> list[Element]:
     """The first row of each of `xs` by the first column of each of `lines`, in a lane for each."""
     dtype, rows = xs[0].dtype, len(xs)
@@ -187,7 +221,11 @@ def _dots(
     def add(k: Value, active: ActiveLanes | None) -> None:
         factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
         for y, *column in zip(lines, *totals, strict=True):
-            if len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
+            if is_short:
+                prefetch(later := later_column(y.from_(k, 0)))
+                if active:  # The column's end may lie in a further cache line.
+                    prefetch(later + (lanes * y.dtype.itemsize - 1))
+            elif len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
             line = y.read(dtype, y.at(k, 0), lanes, active)
             for factor, total in zip(factors, column, strict=True):

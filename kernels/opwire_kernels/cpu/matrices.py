@@ -11,14 +11,19 @@ from opwire_core.dtypes import DType
 from opwire_kernels.access import Access
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu import product_cuts as cuts
+from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.copies import move_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.cpu.product_units import WIDEST_LANES, Operand
-from opwire_kernels.tasks import Matmul, Move
+from opwire_kernels.tasks import FUSED_SIZE, Matmul, Move
 
 STREAMED_ROWS = 32
-"""The most rows of `x` for which a narrow `y` is never packed."""
+"""The most rows of `x` for which `y` may be read where it lies, and never packed."""
+SHALLOW_DEPTH = 16
+"""So many rows of `y` can be read side by side, however long they are."""
+DOTS_DEPTH = 96
+"""From this length, a column repays the folding of its lanes."""
 TURNING_COST = 8
 """A result is worth transposing if its sums have this many terms for each of its columns."""
 
@@ -50,21 +55,27 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
 def _is_better_transposed(x: Operand, y: Operand) -> bool:
     """Whether `y` has too few columns to fill a vector, and the result is cheap to turn round."""
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    if columns > 2 * FEW_ROWS or rows <= columns or depth < TURNING_COST * columns:
+    if columns > 2 * FEW_ROWS or depth < TURNING_COST * columns:
         return False
+    if rows <= columns:
+        are_row_major = x.is_row_major and y.is_row_major
+        return are_row_major and rows > 1 and columns <= FEW_ROWS and depth > gemv.SHORT_DEPTH
     if columns <= FEW_ROWS or _may_take_dots(y.transposed(), x.transposed()):
         return True
     return not x.is_row_major and rows >= WIDEST_LANES
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    is_small = _is_small(x, y, dtype)
+    if _has_short_columns(y) and x.rows.length <= FEW_ROWS:
+        return cuts.by_short_columns(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
-    if _is_small(x, y, dtype):
-        return cuts.unblocked(x, y, dtype, units, "small")
-    if _may_stream(x, y):
+    if _may_stream(x, y) and not (is_small and x.rows.length > small_gemm.FITTED_ROWS):
         is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
         return cuts.unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
+    if is_small:
+        return cuts.unblocked(x, y, dtype, units, "small")
     if x.rows.length > FEW_ROWS:
         return cuts.by_blocks(x, y, dtype, units)
     if y.rows.stride == 1:
@@ -72,10 +83,16 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return cuts.by_rows(x, y, dtype, units)
 
 
+def _has_short_columns(y: Operand) -> bool:
+    """Whether a large `y` has many columns of a few elements, such as points or pixels."""
+    are_short = y.rows.stride == 1 and y.rows.length <= gemv.STREAMS
+    return are_short and y.columns.length >= WIDEST_LANES and y.access.size >= FUSED_SIZE
+
+
 def _may_take_dots(x: Operand, y: Operand) -> bool:
-    """Whether `y` has long columns, and stays in the cache for up to two groups of rows of `x`."""
-    has_long_columns = y.rows.stride == 1 and y.rows.length > gemv.SHORT_DEPTH
-    return has_long_columns and x.rows.length <= 2 * FEW_ROWS and _is_middling(y)
+    """Whether `y` has long columns, and stays in the cache for a few groups of rows of `x`."""
+    has_long_columns = y.rows.stride == 1 and y.rows.length >= DOTS_DEPTH
+    return has_long_columns and x.rows.length <= 3 * FEW_ROWS and _is_middling(y)
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -94,8 +111,13 @@ def _may_stream(x: Operand, y: Operand) -> bool:
     rows, columns = x.rows.length, y.columns.length
     if not (y.is_row_major and _has_compact_rows(x, cuts.streamed_parts(x, y))):
         return False
-    has_few_rows = columns >= WIDEST_LANES and 1 < rows <= 2 * small_gemm.HEIGHT and _is_middling(y)
-    return has_few_rows or (FEW_ROWS < rows <= STREAMED_ROWS and columns <= cuts.STREAMED_COLUMNS)
+    if FEW_ROWS < rows <= STREAMED_ROWS and columns <= cuts.STREAMED_COLUMNS:
+        return True
+    if columns < WIDEST_LANES or rows == 1:
+        return False
+    if y.rows.length <= SHALLOW_DEPTH:
+        return rows <= STREAMED_ROWS
+    return rows <= small_gemm.FITTED_ROWS and _is_middling(y)
 
 
 def _is_middling(y: Operand) -> bool:
@@ -104,5 +126,6 @@ def _is_middling(y: Operand) -> bool:
 
 def _has_compact_rows(x: Operand, parts: int = 1) -> bool:
     """Whether the elements in each part of a row are too close, or too few, to evict each other."""
-    span = x.columns.length // parts * x.columns.stride * x.dtype.itemsize
-    return span <= small_gemm.MAX_ROW_SPAN or x.columns.length <= gemv.STREAMS
+    depth, step = x.columns.length, x.columns.stride * x.dtype.itemsize
+    are_close = step <= CACHE_LINE or depth // parts * step <= small_gemm.MAX_ROW_SPAN
+    return are_close or depth <= SHALLOW_DEPTH

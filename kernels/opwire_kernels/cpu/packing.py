@@ -1,13 +1,26 @@
 """Copying a block of a matrix to scratch memory, in the dtype and order that a product reads."""
 
+from opwire_core.dtypes import DType, int64
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cpu.product_units import Matrix
-from opwire_kernels.cpu.vectors import ActiveLanes, prefetch, store, transposed
-from opwire_kernels.language import Value, loop, minimum
+from opwire_kernels.cpu.vectors import (
+    AHEAD,
+    ActiveLanes,
+    join,
+    prefetch,
+    shuffle,
+    store,
+    transposed,
+)
+from opwire_kernels.language import Value, constant, loop, maximum, minimum, where
 
 SLACK = 16
 """Packing stores whole vectors, which may reach so many elements past the end of a strip."""
 SQUARE = 8
 """The most rows and columns that are transposed at once."""
+SHORT_COLUMN = 4
+"""Up to this length, a square would have most of its lanes idle."""
+_LEAD_COLUMNS = 32
 
 
 def pack_rows(
@@ -52,9 +65,18 @@ def pack_columns(
     grain = grain or width
     dtype, side = strip.dtype, min(lanes, SQUARE)
     source = source._replace(row_step=source.dtype.itemsize)
-    for column in loop(0, (columns + (grain - 1)) & -grain, side):
+
+    def place_of(column: Value) -> Value:
+        return strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
+
+    in_vectors = where(depth <= SHORT_COLUMN, columns & -lanes, 0)
+    for column in loop(0, in_vectors, lanes):
+        lines = rows_of_short_columns(source.from_(0, column), dtype, depth, lanes)
+        for row, line in enumerate(lines):
+            store(place_of(column) + row * strip.row_step, line, lanes)
+    for column in loop(in_vectors, (columns + (grain - 1)) & -grain, side):
         starts = [source.at(0, minimum(column + at, columns - 1)) for at in range(side)]
-        target = strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
+        target = place_of(column)
         for k in loop(0, depth, side):
             addresses = [start + k * source.row_step for start in starts]
             lines = [
@@ -68,13 +90,25 @@ def pack_columns(
                 store(target + (k + at) * strip.row_step, line, side)
 
 
-def convert_rows(source: Matrix, rows: Value, columns: Value, copy: Matrix, lanes: int) -> None:
-    """Copy a block in another dtype, with its rows padded to whole vectors.
+def rows_of_short_columns(source: Matrix, dtype: DType, depth: Value, lanes: int) -> list[Element]:
+    """The first vector of each of `SHORT_COLUMN` rows. Those from `depth` on are zeros."""
+    for k in range(lanes):
+        prefetch(later_column(source.from_(0, k)))
+    active = ActiveLanes(0, depth, is_partial=True)
+    block = join([source.read(dtype, source.at(0, k), SHORT_COLUMN, active) for k in range(lanes)])
+    return [
+        shuffle(block, range(k, lanes * SHORT_COLUMN, SHORT_COLUMN)) for k in range(SHORT_COLUMN)
+    ]
 
-    It is row-major, unless the vectors have one lane.
-    """
+
+def later_column(source: Matrix) -> Value:
+    """Where to prefetch among short columns. They may have gaps, so it is a whole number on."""
+    return source.address + maximum(constant(_LEAD_COLUMNS, int64) * source.column_step, 2 * AHEAD)
+
+
+def convert_rows(source: Matrix, rows: Value, columns: Value, copy: Matrix, lanes: int) -> None:
+    """Copy a row-major block in another dtype, with its rows padded to whole vectors."""
     for row in loop(0, rows):
         for k in loop(0, columns, lanes):
-            active = ActiveLanes(0, columns - k) if lanes > 1 else None
-            line = source.read(copy.dtype, source.at(row, k), lanes, active)
+            line = source.read(copy.dtype, source.at(row, k), lanes, ActiveLanes(0, columns - k))
             store(copy.at(row, k), line, lanes)

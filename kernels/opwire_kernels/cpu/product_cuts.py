@@ -12,7 +12,7 @@ from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.packing import SLACK
+from opwire_kernels.cpu.packing import SLACK, SQUARE
 from opwire_kernels.cpu.product_units import WIDEST_LANES, Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
@@ -36,6 +36,8 @@ PARTS_ROW_BYTES = 64 << 10
 """Each part adds a row of results to sum up, so the parts times a row's bytes stay within this."""
 STREAMED_COLUMNS, STREAMED_PART = 64, 2048
 """The most columns of a narrow `y` that is streamed, and the fewest rows in a part of it."""
+STREAMED_WIDTH = 1 << 14
+"""About the most columns of a unit whose `y` is streamed."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
 _SHORT_VECTORS = 16, 32
@@ -77,15 +79,30 @@ def unblocked(
 ) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     parts = streamed_parts(x, y)
-    down = _share(-(-rows // SMALL_HEIGHT), 1, -(-units // parts))
-    cut = Cut(_share(rows, down, 2 * small_gemm.HEIGHT), columns, gemm.DEPTH, parts=parts)
+    height, width, units = rows, columns, -(-units // parts)
+    if y_source != "small" and columns > small_gemm.WIDE_COLUMNS:
+        width = _share(columns, max(units, columns // STREAMED_WIDTH), COLUMN_GRAIN)
+    else:
+        down = _share(-(-rows // SMALL_HEIGHT), 1, units)
+        height = _share(rows, down, 2 * small_gemm.HEIGHT)
+    cut = Cut(height, width, gemm.DEPTH, parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major)
     scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
-    spec = small_gemm.multiply, product, y_source, y_source != "small" and columns < WIDEST_LANES
+    masks_y = y_source != "small" and (columns - 1) % width + 1 < WIDEST_LANES
+    variant = small_gemm.Variant(y_source, masks_y, depth > gemm.DEPTH, _tile_height(x, y))
+    spec = small_gemm.multiply, product, variant
     scratch *= dtype.itemsize
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut, scratch)
+
+
+def _tile_height(x: Operand, y: Operand) -> int:
+    """A few rows get tiles that they fill, if the product is worth compiling another kernel."""
+    rows, is_wide = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
+    if rows > small_gemm.FITTED_ROWS or not is_wide or y.access.size < FUSED_SIZE:
+        return small_gemm.HEIGHT
+    return _share(rows, -(-rows // small_gemm.MAX_HEIGHT), 1)
 
 
 def streamed_parts(x: Operand, y: Operand) -> int:
@@ -122,9 +139,16 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(height, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False)
-    spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
-    scratch = 0 if is_read_in_place else height * (cut.step + SLACK) * dtype.itemsize
+    is_short = depth <= gemv.SHORT_DEPTH and x.rows.length % height == 0
+    spec = gemv.dot_products, product, height, is_short
+    scratch = 0 if is_read_in_place else SQUARE * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
+
+
+def by_short_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    product, depth = Product(x.dtype, y.dtype, dtype, x.is_row_major, False), x.columns.length
+    cut = Cut(FEW_ROWS, _vectors_width(y, max(units, y.columns.length // STREAMED_WIDTH)), depth)
+    return _kernel((gemv.short_dot_products, product, depth), x, y, dtype, cut)
 
 
 def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:

@@ -8,7 +8,7 @@ results twice. Only rows shorter than a vector need a mask.
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opwire_core.dtypes import Kind
 from opwire_core.recycling import PAGE
@@ -27,15 +27,32 @@ CACHED_BYTES = 8 << 20
 """A batch of `y` up to this size is likely to be in a cache, where a prefetch only slows it."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
-HEIGHT, MAX_VECTORS = 4, 4
-"""The rows of a tile, and the most vectors across it."""
-_LEAD_ROWS, _NARROW_COLUMNS = 32, 128
-"""How many rows ahead a narrow, streamed `y` is prefetched, and the most columns that it has."""
+HEIGHT, MAX_HEIGHT, MAX_VECTORS = 4, 6, 4
+"""The usual and the most rows of a tile, and the most vectors across it."""
+FITTED_ROWS = 3 * MAX_HEIGHT
+"""Up to so many rows may get tiles of a height that they fill."""
+WIDE_COLUMNS = 128
+_LEAD_ROWS = 32
+"""How many rows ahead a streamed `y` is prefetched, unless it has more than `WIDE_COLUMNS`."""
 
 Source = Literal["small", "cache", "memory"]
 """How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is
 row-major, and is never packed.
 """
+
+
+class Variant(NamedTuple):
+    """What the kernel is compiled for, besides its `Product`."""
+
+    y_source: Source
+    masks_y: bool
+    """Whether a streamed `y` may be narrower than a vector, and so is read through a mask."""
+    is_deep: bool
+    """Whether the sums are added in steps, which gives long ones less error."""
+    height: int
+    """The rows of a tile."""
+
+
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
 """Records a tile, from its top row, its rows counted from there, and its vectors' first columns."""
 
@@ -45,24 +62,24 @@ def scratch_elements(depth: Integer, lines: Integer) -> Integer:
     return (depth + SLACK) * (lines + SLACK)
 
 
-def multiply(target: Target, product: Product, y_source: Source, masks_y: bool) -> None:
-    """With `masks_y`, a streamed `y` may be narrower than a vector, and is read through a mask."""
+def multiply(target: Target, product: Product, variant: Variant) -> None:
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
-    most_vectors = min((registers - 1) // (HEIGHT + 1), MAX_VECTORS)
+    most_vectors = min((registers - 1) // (variant.height + 1), MAX_VECTORS)
 
     for unit in units(product):
         x, free = _readable_x(product, unit, lanes)
-        y = _readable_y(product, unit, free, lanes) if y_source == "small" else unit.y
-        tile = partial(_tile, target, unit, x, y, y_source, masks_y)
+        y = _readable_y(product, unit, free, lanes) if variant.y_source == "small" else unit.y
+        tile = partial(_tile, target, unit, x, y, variant)
         for column in loop(0, unit.columns, most_vectors * lanes):
             needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most_vectors)
             for vectors in range(1, most_vectors + 1):
                 with when(needed == vectors):
                     *starts, last = (column + k * lanes for k in range(vectors))
                     starts.append(maximum(minimum(last, unit.columns - lanes), 0))
-                    _strip(tile, unit.rows, starts, has_spare_registers=2 * vectors <= most_vectors)
+                    is_high = 2 * vectors <= most_vectors and variant.height == HEIGHT
+                    _strip(tile, unit.rows, starts, variant.height, has_spare_registers=is_high)
 
 
 def _readable_x(product: Product, unit: Unit, lanes: int) -> tuple[Matrix, Value]:
@@ -101,7 +118,7 @@ def _in_vectors(length: Value, lanes: int) -> Value:
 
 
 def _strip(
-    tile: _Tile, rows: Value, columns: Sequence[Value], *, has_spare_registers: bool
+    tile: _Tile, rows: Value, columns: Sequence[Value], height: int, *, has_spare_registers: bool
 ) -> None:
     """The results in the vectors that start at these columns.
 
@@ -109,11 +126,11 @@ def _strip(
     """
     in_high_tiles: Value | int = 0
     if has_spare_registers:
-        in_high_tiles = rows & (-2 * HEIGHT)
-        for top in loop(0, in_high_tiles, 2 * HEIGHT):
-            tile(top, range(2 * HEIGHT), columns)
-    for top in loop(in_high_tiles, rows, HEIGHT):
-        tile(top, [minimum(rows - 1 - top, at) if at else 0 for at in range(HEIGHT)], columns)
+        in_high_tiles = rows & (-2 * height)
+        for top in loop(0, in_high_tiles, 2 * height):
+            tile(top, range(2 * height), columns)
+    for top in loop(in_high_tiles, rows, height):
+        tile(top, [minimum(rows - 1 - top, at) if at else 0 for at in range(height)], columns)
 
 
 def _tile(
@@ -121,8 +138,7 @@ def _tile(
     unit: Unit,
     x: Matrix,
     y: Matrix,
-    y_source: Source,
-    masks_y: bool,
+    variant: Variant,
     top: Value,
     rows: Sequence[Value | int],
     columns: Sequence[Value],
@@ -130,29 +146,32 @@ def _tile(
     dtype, lanes = unit.out.dtype, lanes_for(target, unit.out.dtype)
     x, out, height = x.from_(top, 0), unit.out.from_(top, 0), len(rows)
     in_row = ActiveLanes(0, unit.columns, is_partial=True)
-    in_y = in_row if masks_y and len(columns) == 1 else None
+    in_y = in_row if variant.masks_y and len(columns) == 1 else None
 
     def sums_of_terms(first: Value | int, stop: Value) -> TileSums:
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(first, stop):
             addresses = [y.at(0, column) + k * y.row_step for column in columns]
-            if y_source == "memory":
+            if variant.y_source == "memory":
                 for address in addresses:
                     prefetch(address + _lead(unit))
-            elif y_source == "small" and len(columns) > 1:  # One vector has no load to spare.
+            elif (
+                variant.y_source == "small" and len(columns) > 1
+            ):  # One vector has no load to spare.
                 _prefetch_next_operands(unit, top * unit.depth, k * height)
             factors = [y.read(dtype, address, lanes, in_y) for address in addresses]
             sums.add([x.at(row, k) for row in rows], factors)
         return sums
 
-    if y_source != "small":  # A long sum has less error if it is added in steps.
+    if variant.y_source == "small":
+        _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
+    if variant.is_deep:
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(0, unit.depth, unit.step):
             part = sums_of_terms(k, minimum(k + unit.step, unit.depth))
             for total, own in zip(chain(*sums.rows), chain(*part.rows), strict=True):
                 total.value += own.value
     else:
-        _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
         sums = sums_of_terms(0, unit.depth)
 
     def store_sums(active: ActiveLanes | None = None) -> None:
@@ -175,7 +194,7 @@ def _lead(unit: Unit) -> Value:
     A narrow one is read nearly in order. Strips jump about in a wide one, so it fetches the next.
     """
     rows_ahead, next_matrix = _LEAD_ROWS * unit.y.row_step, unit.batch_steps[1]
-    lead: Value = where(unit.columns <= _NARROW_COLUMNS, rows_ahead, next_matrix)
+    lead: Value = where(unit.columns <= WIDE_COLUMNS, rows_ahead, next_matrix)
     return lead
 
 

@@ -8,7 +8,7 @@ import pytest
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
 from opwire_kernels.cpu import CpuBackend, gemm, gemv, small_gemm
-from opwire_kernels.cpu.product_cuts import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART
+from opwire_kernels.cpu.product_cuts import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART, STREAMED_WIDTH
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
 from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step
@@ -44,12 +44,18 @@ SHAPES = [
     (20, 2 * gemm.DEPTH + 5, 100),
     *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in two groups
     (7, gemv.DEPTH + 21, 9),
+    *itertools.product([5, 9, 11, 12], [100], [5, 21]),  # short dots, which rows may not fill
+    (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
 THIN_SHAPES = [
     *itertools.product([FUSED_SIZE // 2 + 1], [2, 3, 8], [1, 3, 4, 5]),
     *itertools.product([1, 3], [2, gemv.THIN_DEPTH], [FUSED_SIZE // 2 + 1]),
     *itertools.product([1, 5], [FUSED_SIZE // 2 + 1], [3, 4, 8]),
+    *itertools.product([2, 4], [FUSED_SIZE // 2 + 1], [2, 4]),
+    *itertools.product([1, 4, 50], [3, 5, 8], [FUSED_SIZE // 2 + 3]),  # short columns
+    *itertools.product([2, 3, 5, 11, 17, 37], [70], [1001]),  # tiles of each height
+    (19, 3, 2 * STREAMED_WIDTH + 1),
 ]
 """These are large enough to get kernels of their own."""
 
@@ -121,6 +127,8 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((3, 501, 300), (3, 300, 7)),
         ((21, 9001), (9001, 11)),
         ((3, 5), (5, 70001)),
+        ((17, 300), (300, 777)),
+        ((70001, 3), (3,)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):
