@@ -1,6 +1,7 @@
 """The kernels that reduce lines in the order of rows: contiguous ones, and ones side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from opwire_core.dtypes import int64
@@ -45,6 +46,10 @@ LEAF_BYTES = (LANES * PANEL + LANES) * WORD
 """The memory in which it keeps one leaf of all their accumulators."""
 _LEAD = 512
 """The fewest elements that it prefetches ahead."""
+ONE_RUN = RUN * LANES
+"""The longest line that gives each accumulator no more than one run."""
+_SHORT_LEAD = 256
+"""How many bytes ahead each row of such lines is prefetched."""
 
 
 def along_short_rows(target: Target, kind: Pass, known_length: int | None) -> None:
@@ -189,8 +194,7 @@ def side_by_side(target: Target, kind: Pass) -> None:
     with when((bottom == length) | (bottom % chunk_length == 0)):
         for column in loop(0, columns, LANES):  # The lanes past the last column are not written.
             totals = [accumulators.load(k * pitch + column) for k in range(LANES)]
-            halves = map(reducer.combine, totals[:SPILLED_LANES], totals[SPILLED_LANES:])
-            folded, start = in_pairs(reducer.combine, list(halves)), minimum(column, widest - LANES)
+            folded, start = _folded(io, totals.__getitem__), minimum(column, widest - LANES)
             line = matrix * inner + first_column + start
             low, high = column - start, minimum(columns - start, LANES)
             if kind.gives_accumulators:
@@ -200,6 +204,36 @@ def side_by_side(target: Target, kind: Pass) -> None:
                     io.write(chunk, accumulators.load(spare + lane, lanes=1), count)
             else:
                 io.write(line, folded, count, LANES, ActiveLanes(low, high))
+
+
+def short_side_by_side(target: Target, kind: Pass, length: int) -> None:
+    """As `side_by_side`, for up to `ONE_RUN` rows, whose accumulators need no memory.
+
+    A tile's last vector overlaps the columns before it, and stores their results again.
+    """
+    stage = Stage()
+    io = PassIo(stage, kind)
+    inner, count, gap = stage.numbers(3)
+    memory_row, first_column, _, columns = stage.rectangle(inner)
+    io.skip(memory_row * gap)
+
+    def accumulate(first_row: int, column: Value) -> Accumulator:
+        starts = [row * (inner + gap) + column for row in range(first_row, length, LANES)]
+        for start in starts:
+            io.prefetch(start, LANES, _SHORT_LEAD)
+        return io.in_order(io.empty, [io.read(start, LANES) for start in starts], column)
+
+    for next_column in loop(0, columns, LANES):
+        column = minimum(next_column, columns - LANES)
+        total = _folded(io, partial(accumulate, column=column))
+        io.write(memory_row // length * inner + first_column + column, total, count, LANES)
+
+
+def _folded(io: PassIo, accumulator: Callable[[int], Accumulator]) -> Accumulator:
+    """Combine `LANES` accumulators, given by number, as `along_rows` combines its lanes."""
+    combine = io.reducer.combine
+    halves = [combine(accumulator(k), accumulator(k + SPILLED_LANES)) for k in range(SPILLED_LANES)]
+    return in_pairs(combine, halves)
 
 
 class _Accumulators(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from opwire_core.recycling import PAGE
 from opwire_kernels.arithmetic.reductions import RUN, accumulator_dtypes
 from opwire_kernels.cpu.kernel import SCRATCH
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
@@ -52,6 +53,11 @@ def _is_streamed(layout: AxisLayout) -> bool:
     return layout.size >= _STREAMED and layout.inner > _PANEL // 4
 
 
+def _most_streams(row_bytes: int) -> int:
+    """The rows that may be read side by side. Those that lie whole pages apart evict each other."""
+    return rows.ONE_RUN if row_bytes % PAGE else rows.ONE_RUN // 2
+
+
 def may_have_gaps(in_memory: AxisLayout) -> bool:
     """The kernels for short rows load several at once, so those must lie end to end."""
     return in_memory.length >= LANES if in_memory.inner == 1 else in_memory.inner > NARROW
@@ -80,6 +86,10 @@ def add_reduction(
     elif inner == 1:
         unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
         tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
+    elif (
+        as_rows and inner >= LANES and length <= _most_streams((inner + gap) * kind.source.itemsize)
+    ):
+        tiles.add((rows.short_side_by_side, kind, length), pointers, [inner, count, gap])
     elif as_rows:
         held = tiles.scratch(leaves * rows.LEAF_BYTES)
         tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])
