@@ -41,11 +41,8 @@ SHORT_DEPTH = 128
 """Columns up to this length are taken with their neighbours, whose results share one store."""
 THIN_DEPTH = 12
 """The most rows of a *thin* matrix, which can all be read side by side."""
-SUMS_BYTES, THIN_SUMS_BYTES = 64 << 10, 16 << 10
-"""The most partial sums that `sum_of_rows` should have, so that they stay in the cache.
-
-A thin matrix gets fewer, so that a unit's columns stay in the fastest cache for every row of `x`.
-"""
+SUMS_BYTES = 64 << 10
+"""The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
 

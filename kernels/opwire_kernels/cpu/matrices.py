@@ -15,7 +15,8 @@ from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.copies import move_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel
-from opwire_kernels.cpu.product_units import WIDEST_LANES, Operand
+from opwire_kernels.cpu.product_units import Operand
+from opwire_kernels.cpu.vectors import WIDEST_LANES
 from opwire_kernels.tasks import FUSED_SIZE, Matmul, Move
 
 STREAMED_ROWS = 32
@@ -66,17 +67,17 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
-    is_small = _is_small(x, y, dtype)
-    if _has_short_columns(y) and x.rows.length <= FEW_ROWS:
+    rows, is_small = x.rows.length, _is_small(x, y, dtype)
+    if _has_short_columns(y) and rows <= FEW_ROWS:
         return cuts.by_short_columns(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
-    if _may_stream(x, y) and not (is_small and x.rows.length > small_gemm.FITTED_ROWS):
+    if _may_stream(x, y) and not (is_small and rows > small_gemm.FITTED_ROWS):
         is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
         return cuts.unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
     if is_small:
         return cuts.unblocked(x, y, dtype, units, "small")
-    if x.rows.length > FEW_ROWS:
+    if rows > FEW_ROWS:
         return cuts.by_blocks(x, y, dtype, units)
     if y.rows.stride == 1:
         return cuts.by_columns(x, y, dtype, units)

@@ -13,11 +13,12 @@ from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE
-from opwire_kernels.cpu.product_units import WIDEST_LANES, Cut, Operand, Product, table_for
+from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for
 from opwire_kernels.cpu.tiles import Pointer, TileLoop
+from opwire_kernels.cpu.vectors import WIDEST_LANES
 from opwire_kernels.tasks import FUSED_SIZE, AxisLayout
 
 MAX_UNIT_PRODUCTS = 1 << 29
@@ -60,7 +61,7 @@ def by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     least_across = min(-(-blocks // max(rows // MIN_HEIGHT, 1)), most_across)
     grids = [(max(-(-blocks // n), least_down), n) for n in range(least_across, most_across + 1)]
     down, across = min(grids, key=lambda grid: 2 * grid[0] * columns + 3 * grid[1] * rows)
-    height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, 16)
+    height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, WIDEST_LANES)
     height = max(height, min(rows, MIN_HEIGHT))
 
     # With few rows, `y` streams through the cache while it is packed, and needs half of it.
@@ -119,8 +120,7 @@ def by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     row_bytes = columns * y.dtype.itemsize
     limits = depth // PART_ROWS, depth * row_bytes // PART_BYTES, PARTS_ROW_BYTES // row_bytes
     parts = _parts(min(limits))
-    sums_bytes = gemv.THIN_SUMS_BYTES if depth <= gemv.THIN_DEPTH else gemv.SUMS_BYTES
-    across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // sums_bytes))
+    across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, True)
     spec: KernelSpec = gemv.sum_of_rows, product
@@ -175,7 +175,7 @@ def _parts(most: int) -> int:
 
 def _vectors_width(y: Operand, across: int) -> int:
     least = y.rows.length * y.columns.length // (MAX_UNIT_PRODUCTS >> 4)
-    return _share(y.columns.length, max(across, least), 16)
+    return _share(y.columns.length, max(across, least), WIDEST_LANES)
 
 
 def _kernel(

@@ -22,8 +22,6 @@ from opwire_kernels.language import (
     where,
 )
 
-WIDEST_LANES = 16
-"""The most elements in a vector, on any CPU and in any dtype."""
 _HEAD_WORDS = 17
 """The words that `table_for` writes before the batch's axes."""
 

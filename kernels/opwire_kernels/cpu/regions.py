@@ -23,7 +23,7 @@ from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
 from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
-from opwire_kernels.cpu.vectors import WORD
+from opwire_kernels.cpu.vectors import WIDEST_LANES, WORD
 from opwire_kernels.formulas import Formula
 from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Guard, Move, Reduce, Region, Rows
 
@@ -41,9 +41,7 @@ A short tile keeps to the fastest cache, but each stage takes a while to start.
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
 SHORT_ROW = 256
-"""Below this length, the ends of rows take much of the time."""
-WIDEST_VECTOR = 16
-"""The float32s in the widest vector. A row that is no multiple of this is *ragged*."""
+"""Below this length, the ends of rows take much of the time, if they are *ragged*: mid-vector."""
 USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
 """The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
@@ -307,7 +305,7 @@ class _KernelBuilder:
         tiles, formula, places = self.tiles, values.formula, values.places
         faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
         width = values.width
-        is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_VECTOR > 0
+        is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_LANES > 0
         for part in _parts(formula, region.is_fused, bool(self._rows)):
             for value in part.reads:
                 self._last_reading_stage[places[value].buffer] = tiles.stages

@@ -31,6 +31,8 @@ from opwire_kernels.language.values import add
 Integer = TypeVar("Integer", int, Value)
 
 WORD = 8
+WIDEST_LANES = 16
+"""The most elements in a register, on any CPU and in any dtype that arithmetic is done in."""
 AHEAD = 2048
 """How many bytes ahead of itself a loop prefetches, as a rule."""
 
