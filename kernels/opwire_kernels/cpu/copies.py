@@ -34,6 +34,11 @@ def move_loop(dtype: DType, input: int, move: Move, out: int) -> Loop:
     return tiles.finish(2 * size * dtype.itemsize)
 
 
+def reordering_loop(dtype: DType, input: int, access: Access, out: int) -> Loop:
+    """Fill `out` with the elements of `input`, in the order in which `access` reads them."""
+    return move_loop(dtype, input, Move(access, Access.flat(access.size)), out)
+
+
 def add_copy(tiles: TileLoop, dtype: DType, move: Move, input: Pointer, out: Pointer) -> None:
     """Add the stages of one move. If both its ends are strided, it goes through scratch memory."""
     (source, target), size = move, dtype.itemsize

@@ -1,15 +1,17 @@
 """The stage that does a formula's arithmetic on a tile."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from opwire_core.dtypes import Kind, int32, int64
+from opwire_core.dtypes import Kind, int64
 from opwire_core.ops.random_bits import threefry
 from opwire_kernels.arithmetic import calls_subroutine, cost_of, evaluate
+from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.tiles import Stage
-from opwire_kernels.cpu.vectors import WORD, ActiveLanes, lane_numbers, load, prefetch_ahead, store
+from opwire_kernels.cpu.vectors import WORD, ActiveLanes, active_mask, load, prefetch_ahead, store
 from opwire_kernels.formulas import Formula
 from opwire_kernels.language import (
     Value,
@@ -54,94 +56,114 @@ def lanes_allowed(vectors: int, width: int) -> int:
     return MAX_LANES if vectors > 1 and width >= 8 * MAX_LANES else MAX_LANES // 2
 
 
-def arithmetic(
-    target: Target,
-    formula: Formula,
-    vectors: int,
-    most_lanes: int,
-    stacks: Sequence[int],
-    *stream_itemsizes: int,
-) -> None:
-    """Takes pointers to the inputs, the outputs and the faults; a row's width; and some jumps.
+class Arithmetic(NamedTuple):
+    """What a stage of arithmetic is compiled for."""
 
-    The elements are seen as rows of that width. At the end of each row, an input's address moves
-    on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input that
-    is uniform is read once for each row. The inputs that are `stacks` of such matrices each take
+    formula: Formula
+    vectors: int
+    most_lanes: int
+    """A turn of the loop takes so many `vectors`, but no more elements than this."""
+    stacks: tuple[int, ...]
+    """The inputs that are stacks of matrices."""
+    reduced: int = 0
+    """How many of the last outputs go into a reduction, and are not stored."""
+
+
+class Operands:
+    """Reads a stage's arguments, and records its arithmetic on them.
+
+    Those are pointers to the inputs, the stored outputs and the faults; a row's width; and some
+    jumps. The elements are seen as rows of that width. At the end of each row, an input's address
+    moves on by its jump, in bytes. So a sliced or broadcast matrix is read where it lies. An input
+    that is uniform is read once for each row. The inputs that are stacks of such matrices each take
     two more numbers: a matrix's height, and a further jump for its end.
-
-    A turn of the loop takes so many `vectors`, but no more elements than `most_lanes`.
 
     Last come pointers to any *streams*: tensors that it prefetches as it goes, in place of its own.
     """
-    stage = Stage()
-    lanes = min(_lanes(target, formula) * vectors, most_lanes)
-    is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
-    is_cheap &= not any(map(calls_subroutine, formula.instructions))
-    # A cheap loop streams memory best at one cache line a turn.
-    cheap_turn = lanes if target.vector_bytes == CACHE_LINE else 2 * lanes
-    origins = [stage.pointer() for _ in formula.inputs]
-    targets = [stage.pointer() for _ in formula.outputs]
-    faults, (width, *jumps) = stage.pointer(), stage.numbers(1 + len(origins))
-    ends = {input: stage.numbers(2) for input in stacks}
-    streams = [stage.pointer() for _ in stream_itemsizes]
-    # A core fetches a cheap loop's inputs best when left alone, and with AVX-512 its outputs too.
-    prefetches_outputs = not is_cheap or target.vector_bytes < CACHE_LINE
-    sizes = [formula.dtype_of(value).itemsize for value in formula.outputs]
-    written = [*zip(targets, sizes, strict=True)] if prefetches_outputs else []
-    streamed = [*zip(streams, stream_itemsizes, strict=True)]
 
-    def compute(sources: Sequence[Value], at: Value, lanes: int, left: Value | None) -> None:
-        active = None if left is None else ActiveLanes(0, left)
+    def __init__(
+        self, target: Target, stage: Stage, kind: Arithmetic, stream_itemsizes: Sequence[int]
+    ) -> None:
+        formula = self._formula = kind.formula
+        self.lanes = min(_lanes(target, formula) * kind.vectors, kind.most_lanes)
+        self.is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
+        self.is_cheap &= not any(map(calls_subroutine, formula.instructions))
+        self._origins = [stage.pointer() for _ in formula.inputs]
+        stored = formula.outputs[: len(formula.outputs) - kind.reduced]
+        self._targets = [(stage.pointer(), formula.dtype_of(each).itemsize) for each in stored]
+        self._faults = stage.pointer()
+        self.width, *self._jumps = stage.numbers(1 + len(formula.inputs))
+        self._ends = {input: stage.numbers(2) for input in kind.stacks}
+        self._streams = [(stage.pointer(), itemsize) for itemsize in stream_itemsizes]
+        # A cheap loop's inputs come best when the core is left alone. With AVX-512, outputs do too.
+        self._prefetches_outputs = not self.is_cheap or target.vector_bytes < CACHE_LINE
+        top = stage.start // self.width
+        self._matrices = {
+            k: Variable(((top // height + 1) * height, self._origins[k] + top // height * jump))
+            for k, (height, jump) in self._ends.items()
+        }
+        """For each stack: the row after this matrix, and the origin with the jumps so far."""
+
+    def in_row(self, row: Value) -> list[Element]:
+        """Each input's value if it is uniform, or else its address. No row may be skipped."""
+        origins = list(self._origins)
+        for input, (height, jump) in self._ends.items():
+            bottom, origin = now = self._matrices[input].value
+            self._matrices[input].value = where(row < bottom, now, (bottom + height, origin + jump))
+            origins[input] = self._matrices[input].value[1]
+        return [
+            load(each.dtype, origin + row * jump) if each.is_uniform else origin + row * jump
+            for origin, jump, each in zip(origins, self._jumps, self._formula.inputs, strict=True)
+        ]
+
+    def compute(
+        self, row: Sequence[Element], at: Value, lanes: int, active: ActiveLanes | None = None
+    ) -> list[Element]:
+        """Do the elements from `at` on, in a row that `in_row` gave. Gives the reduced outputs."""
+        sources = list(zip(row, self._formula.inputs, strict=True))
         # The lanes past the end get 1, since 0 would send many ops down their slow, rare paths.
         inputs = [
             tree_map(lambda x: x.splat(lanes), source)
             if each.is_uniform
             else load(each.dtype, source + at * each.dtype.itemsize, lanes, active, fill=1)
-            for source, each in zip(sources, formula.inputs, strict=True)
+            for source, each in sources
         ]
-        read = [
-            (source, each.dtype.itemsize)
-            for source, each in zip(sources, formula.inputs, strict=True)
-            if not (is_cheap or each.is_uniform)
-        ]
-        for address, size in streamed or read + written:
+        own = [(source, each.dtype.itemsize) for source, each in sources if not each.is_uniform]
+        own = own * (not self.is_cheap) + self._targets * self._prefetches_outputs
+        for address, size in self._streams or own:
             prefetch_ahead(address + at * size, lanes * size)
-        outputs, failed = evaluate(formula, inputs)
-        for address, output, size in zip(targets, outputs, sizes, strict=True):
+        outputs, failed = evaluate(self._formula, inputs)
+        for (address, size), output in zip(self._targets, outputs, strict=False):
             store(address + at * size, output, lanes, active)
         for index, fault in enumerate(failed):
-            if left is not None:
-                fault &= lane_numbers(lanes) < minimum(left, lanes).to(int32)
-            with when(any_lane(fault), is_rare=True):
-                store(faults + index * WORD, constant(1, int64))
+            with when(
+                any_lane(fault & active_mask(active, lanes) if active else fault), is_rare=True
+            ):
+                store(self._faults + index * WORD, constant(1, int64))
+        return [tree_map(lambda x: x.splat(lanes), each) for each in outputs[len(self._targets) :]]
 
-    end, top = stage.start + stage.count, stage.start // width
-    progress = Variable((stage.start, top))
-    # For each stack: the row after the current matrix, and the origin with the jumps so far.
-    matrices = {
-        input: Variable(((top // height + 1) * height, origins[input] + top // height * jump))
-        for input, (height, jump) in ends.items()
-    }
+
+def arithmetic(target: Target, kind: Arithmetic, *stream_itemsizes: int) -> None:
+    stage = Stage()
+    operands = Operands(target, stage, kind, stream_itemsizes)
+    # A cheap loop streams memory best at one cache line a turn.
+    lanes = operands.lanes
+    cheap_turn = lanes if target.vector_bytes == CACHE_LINE else 2 * lanes
+    end = stage.start + stage.count
+    progress = Variable((stage.start, stage.start // operands.width))
     with repeat():
-        first, row = progress.value
+        first, number = progress.value
         break_if(first >= end)
-        stop = minimum((row + 1) * width, end)
-        progress.value = stop, row + 1
-        for input, (height, jump) in ends.items():
-            bottom, origin = now = matrices[input].value
-            matrices[input].value = where(row < bottom, now, (bottom + height, origin + jump))
-            origins[input] = matrices[input].value[1]
-        sources = [
-            load(each.dtype, origin + row * jump) if each.is_uniform else origin + row * jump
-            for origin, jump, each in zip(origins, jumps, formula.inputs, strict=True)
-        ]
-        if is_cheap:
+        stop = minimum((number + 1) * operands.width, end)
+        progress.value = stop, number + 1
+        row = operands.in_row(number)
+        if operands.is_cheap:
             whole = first + ((stop - first) & -cheap_turn)
             for at in loop(first, whole, cheap_turn):
-                compute(sources, at, cheap_turn, None)
+                operands.compute(row, at, cheap_turn)
             first = whole
         for at in loop(first, stop, lanes):
-            compute(sources, at, lanes, stop - at)
+            operands.compute(row, at, lanes, ActiveLanes(0, stop - at))
 
 
 def _lanes(target: Target, formula: Formula) -> int:

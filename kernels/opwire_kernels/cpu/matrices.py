@@ -12,12 +12,12 @@ from opwire_kernels.access import Access
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu import product_cuts as cuts
 from opwire_kernels.cpu.addresses import CACHE_LINE
-from opwire_kernels.cpu.copies import move_loop
+from opwire_kernels.cpu.copies import reordering_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.cpu.product_units import Operand
 from opwire_kernels.cpu.vectors import WIDEST_LANES
-from opwire_kernels.tasks import FUSED_SIZE, Matmul, Move
+from opwire_kernels.tasks import FUSED_SIZE, Matmul
 
 STREAMED_ROWS = 32
 """The most rows of `x` for which `y` may be read where it lies, and never packed."""
@@ -47,9 +47,9 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
     kernel = _product(y.transposed(), x.transposed(), task.dtype, units)
     if columns > 1:  # A lone column lies in memory as a row does.
         turned = Access.dense((batch, columns, rows)).permuted([0, 2, 1]).coalesced()
-        move, source = Move(turned, Access.flat(turned.size)), kernel.outputs.pop()
+        source = kernel.outputs.pop()
         out = kernel.allocate(task.dtype, turned.size, is_output=True)
-        kernel.loops.append(move_loop(task.dtype, source, move, out))
+        kernel.loops.append(reordering_loop(task.dtype, source, turned, out))
     return kernel
 
 

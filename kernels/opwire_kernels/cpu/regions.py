@@ -7,25 +7,28 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType
 from opwire_kernels.access import Access, Axis
 from opwire_kernels.arithmetic import cost_of, partition
-from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.backend import RECENT_KERNELS
 from opwire_kernels.cpu import copies, moves
-from opwire_kernels.cpu.elementwise import arithmetic, lanes_allowed, vectors_for
+from opwire_kernels.cpu.elementwise import Arithmetic, arithmetic, lanes_allowed, vectors_for
 from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.reductions import any_order
-from opwire_kernels.cpu.reductions.orders import CHUNK, chunk_length, chunks_of, order_of
-from opwire_kernels.cpu.reductions.passes import Pass
-from opwire_kernels.cpu.reductions.stages import add_reduction, in_whole_runs, tiling_for
+from opwire_kernels.cpu.reductions.chains import Chain
+from opwire_kernels.cpu.reductions.orders import CHUNK, LANES, chunk_length, order_of
+from opwire_kernels.cpu.reductions.stages import (
+    in_whole_runs,
+    tiling_for,
+)
 from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WIDEST_LANES, WORD
 from opwire_kernels.formulas import Formula
-from opwire_kernels.tasks import FUSED_SIZE, AxisLayout, Copy, Guard, Move, Reduce, Region, Rows
+from opwire_kernels.tasks import FUSED_SIZE, Copy, Guard, Region, Rows
 
 TILE = 2 * CHUNK
 """The elements of a tile, where tiles pass through scratch memory."""
@@ -51,6 +54,8 @@ MAX_STREAMS = 6
 """The most tensors that one stage prefetches for the others. Each takes a register."""
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
+REDUCING_COST = 200
+"""A formula up to this cost may share its kernel with its reductions, which record it thrice."""
 
 
 class _Part(NamedTuple):
@@ -62,7 +67,8 @@ class _Part(NamedTuple):
     makes: tuple[int, ...]
     last_reads: tuple[int, ...]
     """The values that no later stage needs."""
-    guards: int
+    earlier_guards: int
+    """How many guarded instructions the stages before it have."""
     cost: int
 
 
@@ -75,6 +81,7 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
     """A large region has its own kernel. So has a small one in rows, as it starts in each tile."""
     subformulas = partition(formula, KERNEL_COST if is_large or is_in_rows else 0)
     last = {value: each for each in subformulas for value in each.reads}
+    guards = (sum(own.is_guarded for own in each.formula.instructions) for each in subformulas)
     return [
         _Part(
             each.formula,
@@ -82,10 +89,10 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
             each.reads,
             each.makes,
             tuple(x for x in sorted(each.reads) if last[x] is each and x not in formula.outputs),
-            sum(instruction.is_guarded for instruction in each.formula.instructions),
+            earlier_guards,
             sum(map(cost_of, each.formula.instructions)),
         )
-        for each in subformulas
+        for each, earlier_guards in zip(subformulas, accumulate(guards, initial=0), strict=False)
     ]
 
 
@@ -218,16 +225,34 @@ class _KernelBuilder:
         return results
 
     def _add_region(self, region: Region, values: _Values, results: Sequence[Pointer]) -> None:
-        tiles, scale = self.tiles, self.tiles.scale
-        outputs = list(zip(values.formula.outputs, region.reductions, results, strict=True))
-        values.places.update((value, result) for value, reduce, result in outputs if not reduce)
-        self._add_arithmetic(region, values)
-        for value, reduce, result in outputs:
+        tiles, formula = self.tiles, values.formula
+        allocate, is_in_rows = partial(self._allocate, is_output=False), self._rows is not None
+        chains: list[tuple[int, Chain]] = []
+        for value, reduce, result in zip(formula.outputs, region.reductions, results, strict=True):
             if reduce:
-                dtype, source = values.formula.dtype_of(value), values.places[value]
-                self._add_reduction(reduce, dtype, source, result)
+                chain = Chain(reduce, formula.dtype_of(value), result, tiles, allocate, is_in_rows)
+                chains.append((value, chain))
+                self._work += 2 * region.size
+            else:
+                values.places[value] = result
+
+        parts, begun = _parts(formula, region.is_fused, is_in_rows), []
+        for part in parts:
+            if part is parts[-1] and _may_reduce_too(region, part, values.width):
+                begun = [(value, chain) for value, chain in chains if value in part.makes]
+            self._add_arithmetic(region, values, part, begun)
+        self._kernel.errors += [partial(_division_by_zero, guard) for guard in region.guards]
+
+        for value, chain in chains:
+            if (value, chain) not in begun:
+                source = values.places[value]
+                if self._strided:
+                    chain.add_strided_first_pass(source, self._strided)
+                else:
+                    chain.add_first_pass(source)
                 self._last_reading_stage[source.buffer] = tiles.stages
-                tiles.scale = scale
+            chain.add_later_passes()
+            self._later_loops += chain.later_loops
         for value in values.temporaries:
             tiles.release(values.places[value])
 
@@ -301,97 +326,58 @@ class _KernelBuilder:
         values.formula = formula._replace(inputs=tuple(inputs))
         return values
 
-    def _add_arithmetic(self, region: Region, values: _Values) -> None:
-        tiles, formula, places = self.tiles, values.formula, values.places
-        faults = Pointer(FAULTS, len(self._kernel.errors) * WORD)
-        width = values.width
-        is_ragged = region.is_fused and width < SHORT_ROW and width % WIDEST_LANES > 0
-        for part in _parts(formula, region.is_fused, bool(self._rows)):
-            for value in part.reads:
-                self._last_reading_stage[places[value].buffer] = tiles.stages
-            # A stage loads before it stores, so its results can take these places, which are warm.
-            # But the masked store that ends a ragged row would then stall the next row's loads.
-            for value in () if is_ragged else part.last_reads:
-                if value in values.temporaries:
-                    values.temporaries.remove(value)
-                    tiles.release(places[value])
-            for value in part.makes:
-                if value not in places:
-                    places[value] = tiles.temporary(formula.dtype_of(value).itemsize)
-                    values.temporaries.add(value)
-                self._writing_stage[places[value].buffer] = tiles.stages
-            if part.vectors > 1:
-                self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
-            pointers = [*map(places.__getitem__, part.reads + part.makes), faults]
-            numbers = [width, *map(values.jumps.__getitem__, part.reads)]
-            stacks = tuple(k for k, value in enumerate(part.reads) if value in values.stacks)
-            numbers += [number for k in stacks for number in values.stacks[part.reads[k]]]
-            most_lanes = lanes_allowed(part.vectors, width)
-            spec = arithmetic, part.formula, part.vectors, most_lanes, stacks
-            tiles.add(spec, pointers, numbers)
-            if part.guards:
-                faults = faults.plus(WORD * part.guards)
-            self._work += region.size * part.cost
-        self._kernel.errors += [partial(_division_by_zero, guard) for guard in region.guards]
-
-    def _add_reduction(
-        self, reduce: Reduce, dtype: DType, source: Pointer, result: Pointer
+    def _add_arithmetic(
+        self, region: Region, values: _Values, part: _Part, chains: Sequence[tuple[int, Chain]]
     ) -> None:
-        """A long line takes several passes: each reduces the accumulators of the last one's chunks.
+        """Add a stage for the part. It also does the first pass of these values' reductions."""
+        tiles, places, reduced = self.tiles, values.places, [value for value, _ in chains]
+        stored = [value for value in part.makes if value in places or value not in reduced]
+        self._place(region, values, part, stored)
+        if part.vectors > 1:
+            self._slow_stages[tiles.scale].append((part.cost, tiles.stages))
+        faults = Pointer(FAULTS, (len(self._kernel.errors) + part.earlier_guards) * WORD)
+        pointers = [*map(places.__getitem__, [*part.reads, *stored]), faults]
+        numbers = [values.width, *map(values.jumps.__getitem__, part.reads)]
+        stacks = tuple(k for k, value in enumerate(part.reads) if value in values.stacks)
+        numbers += [number for k in stacks for number in values.stacks[part.reads[k]]]
+        formula = part.formula
+        if chains:
+            outputs = (formula.outputs[part.makes.index(value)] for value in stored + reduced)
+            formula = formula._replace(outputs=tuple(outputs))
+            Chain.add_computed_first_passes([chain for _, chain in chains])
+        else:
+            tiles.add((arithmetic,), [])
+        most_lanes = lanes_allowed(part.vectors, values.width)
+        kind = Arithmetic(formula, part.vectors, most_lanes, stacks, len(reduced))
+        tiles.extend(-1, [kind], pointers, numbers)
+        self._work += region.size * part.cost
 
-        Among fused rows the later passes are more stages. Elsewhere each is a loop of its own.
-        """
-        tiles, layout, sources, is_first = self.tiles, reduce.layout_of_parts, [source], True
-        leaves, count = accumulator_dtypes(reduce.op, dtype), reduce.layout.length
-        order = order_of(reduce.op, dtype, layout)
-        is_local = self._rows is not None and layout.inner == 1
-        self._work += 2 * layout.size
-        while True:
-            chunks = chunks_of(reduce.op, layout)
-            if is_first and reduce.parts > 1:  # The chunks of a line's parts make one line again.
-                chunks = AxisLayout(reduce.layout.outer, chunks.size // reduce.layout.outer, 1)
-            if chunks.length == 1:
-                targets = [result]
-            elif is_local:
-                targets = [tiles.temporary(leaf.itemsize, chunks.length) for leaf in leaves]
-            else:
-                targets = [self._allocate(leaf, chunks.size, is_output=False) for leaf in leaves]
-            kind = Pass(reduce.op, dtype, reduce.dtype, not is_first, chunks.length > 1)
-            if is_first and self._strided:
-                dtypes = leaves if kind.gives_accumulators else [reduce.dtype]
-                self._add_strided_pass(self._strided, kind, count, source, targets, dtypes)
-            else:
-                add_reduction(tiles, kind, layout, count, sources + targets, order)
-            if tiles is not self.tiles:
-                self._later_loops.append(tiles.finish(layout.size * WORD * len(leaves)))
-            if chunks.length == 1:
-                return
-            layout, sources, is_first = chunks, targets, False
-            order = order_of(reduce.op, None, layout)
-            if is_local:
-                tiles.scale = chunks.length
-            else:
-                tiles = TileLoop(tiling_for(layout, TILE, order, only_reduces=True))
+    def _place(self, region: Region, values: _Values, part: _Part, stored: Sequence[int]) -> None:
+        """Find room for what the next stage stores, and note what it reads and writes."""
+        tiles, places = self.tiles, values.places
+        for value in part.reads:
+            self._last_reading_stage[places[value].buffer] = tiles.stages
+        # A stage loads before it stores, so its results can take these places, which are warm.
+        # But the masked store that ends a ragged row would then stall the next row's loads.
+        is_ragged = region.is_fused and values.width < SHORT_ROW and values.width % WIDEST_LANES > 0
+        for value in () if is_ragged else part.last_reads:
+            if value in values.temporaries:
+                values.temporaries.remove(value)
+                tiles.release(places[value])
+        for value in stored:
+            if value not in places:
+                places[value] = tiles.temporary(values.formula.dtype_of(value).itemsize)
+                values.temporaries.add(value)
+            self._writing_stage[places[value].buffer] = tiles.stages
 
-    def _add_strided_pass(
-        self,
-        lines: StridedLines,
-        kind: Pass,
-        count: int,
-        source: Pointer,
-        targets: Sequence[Pointer],
-        dtypes: Sequence[DType],
-    ) -> None:
-        """If it writes in another order than a row-major operand's pass, copies then mend that."""
-        own, size = list(targets), lines.written.size
-        if not lines.written.is_contiguous:
-            own = [self._allocate(dtype, size, is_output=False) for dtype in dtypes]
-            move = Move(lines.written, Access.flat(size))
-            for dtype, written, target in zip(dtypes, own, targets, strict=True):
-                self._later_loops.append(
-                    copies.move_loop(dtype, written.buffer, move, target.buffer)
-                )
-        lines.add_reduction(self.tiles, kind, count, [source, *own])
+
+def _may_reduce_too(region: Region, part: _Part, width: int) -> bool:
+    """Whether a stage of arithmetic, whose rows have this width, can take the region's lines."""
+    first = next(filter(None, region.reductions), None)
+    if not (first and region.is_fused and part.cost <= REDUCING_COST):
+        return False
+    _, length, inner = first.layout_of_parts
+    return inner == 1 and length >= LANES and width in (length, region.size)
 
 
 def _division_by_zero(guard: Guard, fault: int) -> Exception:

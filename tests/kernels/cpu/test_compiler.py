@@ -141,7 +141,7 @@ def formulas(monkeypatch):
     asked, compiled = [], compiler.compiled
 
     def noting(recipe, *args):
-        asked.extend(recipe[1:2] if recipe[0] is elementwise.arithmetic else [])
+        asked.extend([recipe[1].formula] if recipe[0] is elementwise.arithmetic else [])
         return compiled(recipe, *args)
 
     monkeypatch.setattr("opwire_kernels.cpu.executor.compiled", noting)

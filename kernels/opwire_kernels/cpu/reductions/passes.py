@@ -44,12 +44,12 @@ class Pass(NamedTuple):
 class PassIo:
     """Records the loads and stores of a pass."""
 
-    def __init__(self, stage: Stage, kind: Pass) -> None:
-        self.reducer, self._kind = REDUCERS[kind.op], kind
+    def __init__(self, stage: Stage, kind: Pass, *, has_source: bool = True) -> None:
+        self.reducer, self.kind = REDUCERS[kind.op], kind
         self.empty = self.reducer.empty(kind.source)
         leaves = [leaf.dtype for leaf in tree_leaves(self.empty)]
         parts, read = len(leaves), leaves if kind.takes_accumulators else [kind.source]
-        self._sources = [stage.tile(dtype.itemsize) for dtype in read]
+        self._sources = [stage.tile(dtype.itemsize) for dtype in read if has_source]
         self._targets = [stage.pointer() for _ in range(parts if kind.gives_accumulators else 1)]
 
     def skip(self, elements: Value) -> None:
@@ -60,7 +60,7 @@ class PassIo:
         self, index: Value, lanes: int, active: ActiveLanes | None = None, step: int = 1
     ) -> Item:
         """Lanes that are not active get 1, since 0 would send a product down its rare path."""
-        sources, source = iter(self._sources), self._kind.source
+        sources, source = iter(self._sources), self.kind.source
 
         def next_part(dtype: DType) -> Any:
             if dtype is bool_:  # Bytes are shuffled far faster than the bits of a mask.
@@ -69,22 +69,22 @@ class PassIo:
             line = load(dtype, next(sources) + index * dtype.itemsize, span, active, fill=1)
             return shuffle(line, range(0, span, step)) if span > lanes else line
 
-        if self._kind.takes_accumulators:
+        if self.kind.takes_accumulators:
             return tree_map(lambda part: next_part(part.dtype), self.empty)
         return next_part(source)
 
     def address(self, index: Value) -> Value:
         """Where an element of the tile is, in a pass that reads elements."""
-        return self._sources[0] + index * self._kind.source.itemsize
+        return self._sources[0] + index * self.kind.source.itemsize
 
     def prefetch(self, index: Value, lanes: int, ahead: int = 0) -> None:
         """Fetch what lies `ahead` bytes after these elements. Accumulators are still cached."""
-        if not self._kind.takes_accumulators:
-            prefetch_ahead(self.address(index), lanes * self._kind.source.itemsize, ahead)
+        if not self.kind.takes_accumulators:
+            prefetch_ahead(self.address(index), lanes * self.kind.source.itemsize, ahead)
 
     def run(self, items: Sequence[Item], at: Sequence[Value], *start: Accumulator) -> Accumulator:
         """As `Reducer.run`. The result has yet to be settled."""
-        if self._kind.takes_accumulators:
+        if self.kind.takes_accumulators:
             return reduce(self.reducer.combine, [*start, *items])
         return self.reducer.run(items, at, *start)
 
@@ -119,8 +119,8 @@ class PassIo:
         lanes: int = 1,
         active: ActiveLanes | None = None,
     ) -> None:
-        dtype = self._kind.dtype
-        if self._kind.gives_accumulators:
+        dtype = self.kind.dtype
+        if self.kind.gives_accumulators:
             parts = [(part, part.dtype) for part in tree_leaves(accumulator)]
         else:
             parts = [(convert(self.reducer.result(accumulator, count), dtype), dtype)]

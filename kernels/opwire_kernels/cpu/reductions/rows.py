@@ -1,14 +1,14 @@
-"""The kernels that reduce lines in the order of rows: contiguous ones, and ones side by side."""
+"""The kernels that reduce contiguous lines, whether those lie in memory or are being computed."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.reductions import RUN, Accumulator
+from opwire_kernels.cpu.elementwise import Arithmetic, Operands
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.reductions.orders import LANES
-from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
+from opwire_kernels.cpu.reductions.passes import Item, Pass, PassIo
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
     AHEAD,
@@ -16,40 +16,26 @@ from opwire_kernels.cpu.vectors import (
     ActiveLanes,
     active_mask,
     lane_numbers,
-    load,
-    prefetch_ahead,
     shuffle,
     spill,
-    store,
 )
 from opwire_kernels.language import (
     Value,
     Variable,
     constant,
     loop,
-    maximum,
     minimum,
     tree_leaves,
-    tree_map,
     when,
     where,
 )
-from opwire_kernels.tasks import NARROW
 
 BATCH = 32
 """The chunks whose lanes are folded together."""
 SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
-PANEL = 512
-"""The most lines that `side_by_side` takes at once."""
-LEAF_BYTES = (LANES * PANEL + LANES) * WORD
-"""The memory in which it keeps one leaf of all their accumulators."""
-_LEAD = 512
-"""The fewest elements that it prefetches ahead."""
-ONE_RUN = RUN * LANES
-"""The longest line that gives each accumulator no more than one run."""
-_SHORT_LEAD = 256
-"""How many bytes ahead each row of such lines is prefetched."""
+_Reader = Callable[[Value, int, ActiveLanes | None], list[list[Item]]]
+"""From an element of one row on, gives so many vectors for each reduction."""
 
 
 def along_short_rows(target: Target, kind: Pass, known_length: int | None) -> None:
@@ -71,185 +57,120 @@ def along_short_rows(target: Target, kind: Pass, known_length: int | None) -> No
 
 
 def along_rows(target: Target, kind: Pass) -> None:
-    """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
     stage = Stage()
     io = PassIo(stage, kind)
-    unfolded = stage.pointer()
-    length, chunk_length, count, gap = stage.numbers(4)
-    reducer, numbers = io.reducer, lane_numbers(LANES, int64)
-    slot = SPILLED_LANES * WORD * len(tree_leaves(io.empty))
+    unfolded, (length, chunk_length, count, gap) = stage.pointer(), stage.numbers(4)
+
+    def reader_of(row: Value) -> _Reader:
+        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[list[Item]]:
+            first = at - stage.start + row * gap
+            if vectors == RUN:
+                io.prefetch(first, RUN * LANES, AHEAD)
+            return [[io.read(first + k * LANES, LANES, active) for k in range(vectors)]]
+
+        return read
+
+    _reduce_rows(stage, [io], reader_of, unfolded, length, chunk_length, count)
+
+
+def along_computed_rows(
+    target: Target, kinds: Sequence[Pass], arithmetic: Arithmetic, *stream_itemsizes: int
+) -> None:
+    """As `along_rows`, for outputs of a formula, which go straight from registers into sums."""
+    stage = Stage()
+    ios = [PassIo(stage, kind, has_source=False) for kind in kinds]
+    unfolded, (length, chunk_length, count) = stage.pointer(), stage.numbers(3)
+    operands = Operands(target, stage, arithmetic, stream_itemsizes)
+
+    def reader_of(row: Value) -> _Reader:
+        sources = operands.in_row(row)
+
+        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[list[Item]]:
+            lanes = min(max(operands.lanes, LANES), vectors * LANES)
+            starts = range(0, vectors * LANES, lanes)
+            turns = [operands.compute(sources, at + start, lanes, active) for start in starts]
+            parts = [range(lane, lane + LANES) for lane in range(0, lanes, LANES)]
+            return [
+                [shuffle(turn, part) for turn in own for part in parts]
+                for own in zip(*turns, strict=True)
+            ]
+
+        return read
+
+    _reduce_rows(stage, ios, reader_of, unfolded, length, chunk_length, count)
+
+
+def _reduce_rows(
+    stage: Stage,
+    ios: Sequence[PassIo],
+    reader_of: Callable[[Value], _Reader],
+    unfolded: Value,
+    length: Value,
+    chunk_length: Value,
+    count: Value,
+) -> None:
+    """Each chunk goes into a vector of accumulators. A batch of those is then folded together."""
+    numbers = lane_numbers(LANES, int64)
+    *offsets, slot = accumulate(
+        (SPILLED_LANES * WORD * len(tree_leaves(io.empty)) for io in ios), initial=0
+    )
     # Only a line's last chunk can end within a vector, so one mask serves them all.
     ragged = ActiveLanes(0, length & (LANES - 1), is_partial=True)
     is_in_row = active_mask(ragged, LANES)
 
-    def accumulate(first: Value, position: Value, size: Value) -> Accumulator:
-        def run(at: Value, vectors: int, active: ActiveLanes | None = None) -> Accumulator:
-            starts = [at + k * LANES for k in range(vectors)]
-            items = [io.read(first + each, LANES, active) for each in starts]
-            return io.run(items, [position + each + numbers for each in starts])
+    def take_chunk(row: Value, position: Value, size: Value, place: Value) -> None:
+        read, first = reader_of(row), row * length + position
+        totals = [Variable(io.empty, LANES) for io in ios]
 
-        lanes = Variable(io.empty, LANES)
+        def runs(
+            at: Value, vectors: int, active: ActiveLanes | None = None
+        ) -> Iterator[tuple[PassIo, Variable[Accumulator], Accumulator]]:
+            positions = [position + at + k * LANES + numbers for k in range(vectors)]
+            for io, total, items in zip(
+                ios, totals, read(first + at, vectors, active), strict=True
+            ):
+                yield io, total, io.run(items, positions)
+
         in_runs, in_vectors = size & (-RUN * LANES), size & -LANES
         for at in loop(0, in_runs, RUN * LANES):
-            io.prefetch(first + at, RUN * LANES, AHEAD)
-            lanes.value = reducer.combine(lanes.value, run(at, RUN))
+            for io, total, run in runs(at, RUN):
+                total.value = io.reducer.combine(total.value, run)
         with when(in_runs < size):
             for at in loop(in_runs, in_vectors, LANES):
-                lanes.value = reducer.extend(lanes.value, run(at, 1))
+                for io, total, run in runs(at, 1):
+                    total.value = io.reducer.extend(total.value, run)
             with when(in_vectors < size):
-                last = where(is_in_row, run(in_vectors, 1, ragged), io.empty)
-                lanes.value = reducer.extend(lanes.value, last)
-            lanes.value = reducer.settle(lanes.value)
+                for io, total, run in runs(in_vectors, 1, ragged):
+                    total.value = io.reducer.extend(total.value, where(is_in_row, run, io.empty))
+            for io, total in zip(ios, totals, strict=True):
+                total.value = io.reducer.settle(total.value)
         halves = range(SPILLED_LANES), range(SPILLED_LANES, LANES)
-        return reducer.extend(*(shuffle(lanes.value, half) for half in halves))
+        for io, total, offset in zip(ios, totals, offsets, strict=True):
+            halved = io.reducer.extend(*(shuffle(total.value, half) for half in halves))
+            spill(place + offset, halved, SPILLED_LANES)
 
     def chunks_before(element: Value) -> Value:
         in_line = (length + chunk_length - 1) // chunk_length
         return element // length * in_line + element % length // chunk_length
 
-    progress = Variable((stage.start // length * gap, stage.start % length))
+    progress = Variable((stage.start // length, stage.start % length))
     stop = chunks_before(stage.start + stage.count)
     for batch in loop(chunks_before(stage.start), stop, BATCH):
         chunks = minimum(stop - batch, BATCH)
         for chunk in loop(0, chunks):
-            done, position = progress.value
-            if kind.gives_accumulators:
+            row, position = progress.value
+            if ios[0].kind.gives_accumulators:
                 size = minimum(length - position, chunk_length)
             else:  # Each chunk is a whole line, so its bounds are worked out only once.
                 position, size = constant(0, int64), length
-            spill(unfolded + chunk * slot, accumulate(done, position, size), SPILLED_LANES)
-            at_end = position + size == length
-            progress.value = done + size + where(at_end, gap, 0), where(at_end, 0, position + size)
+            take_chunk(row, position, size, unfolded + chunk * slot)
+            progress.value = where(position + size == length, (row + 1, 0), (row, position + size))
         for first in loop(0, chunks, SPILLED_LANES):
-            own = (minimum(first + k, chunks - 1) for k in range(SPILLED_LANES))
-            folded = io.fold_together([unfolded + chunk * slot for chunk in own])
-            io.write(batch + first, folded, count, SPILLED_LANES, ActiveLanes(0, chunks - first))
-
-
-def side_by_side(target: Target, kind: Pass) -> None:
-    """A first pass, down a matrix's columns. A tile starts at a whole run, and stays in one chunk.
-
-    Each element of the first `LANES` rows starts an accumulator. Those rows are cut into *strips*,
-    and the tile is read a strip at a time, from top to bottom. A strip is the tile's part of one
-    row; or if rows are short, it runs on through several, so that no lane is idle. So only long
-    rows may have gaps.
-    """
-    stage = Stage()
-    io = PassIo(stage, kind)
-    accumulators = _Accumulators(stage.pointer(), io.empty)
-    length, inner, chunk_length, count, gap = stage.numbers(5)
-    memory_row, first_column, rows, columns = stage.rectangle(inner)
-    io.skip(memory_row * gap)
-    stride, extent = inner + gap, stage.count + (rows - 1) * gap
-    matrix, first_row = memory_row // length, memory_row % length
-    reducer, step, in_runs = io.reducer, LANES * stride, (rows & (-RUN * LANES)) * stride
-    has_short_rows, size = inner <= NARROW, kind.source.itemsize
-    spacing = where(has_short_rows, PANEL, stride)  # from one strip's start to the next's
-    widest = where(has_short_rows, PANEL, columns)
-    pitch = where(has_short_rows, inner, PANEL)  # from one row's accumulators to the next's
-
-    def single(start: Value, active: ActiveLanes | None = None) -> Accumulator:
-        return io.run([io.read(start, LANES, active)], [start])
-
-    def vectors(strip: Value, is_open: Value) -> Iterator[tuple[Value, Variable[Accumulator]]]:
-        """Each vector's column and total, which starts empty unless earlier rows left it open.
-
-        The last overlaps the one before it, which is quicker than a mask.
-        """
-        width = minimum(widest, step - strip * spacing)
-        for column in loop(0, width, LANES):
-            total = Variable(io.empty, LANES)
-            with when(is_open):
-                total.value = accumulators.load(strip * PANEL + column)
-            yield minimum(column, width - LANES), total
-            accumulators.store(strip * PANEL + column, total.value)
-
-    was_open = first_row % chunk_length > 0
-    for strip in loop(0, (step + spacing - 1) // spacing):
-        top = strip * spacing
-        following = where(top + spacing < step, top + spacing, rows * stride)
-        for at in loop(top, in_runs, RUN * step):
-            ahead = where(at + RUN * step < in_runs, maximum(RUN * step, _LEAD), following - at)
-            # With these worked out beforehand, the loop has one index for them all.
-            sources = [io.address(at + k * step) for k in range(RUN)]
-            later = [io.address(at + k * step + ahead) for k in range(RUN)]
-            for column, total in vectors(strip, was_open | (at > top)):
-                for address in later:
-                    prefetch_ahead(address + column * size, LANES * size, ahead=0)
-                items = [load(kind.source, each + column * size, LANES) for each in sources]
-                total.value = reducer.combine(total.value, io.run(items, [at] * RUN))
-        with when(in_runs < extent):
-            for column, total in vectors(strip, was_open | (in_runs > 0)):
-                for start in loop(in_runs + top + column, extent, step):
-                    io.prefetch(start + spacing, LANES)
-                    ragged = ActiveLanes(0, extent - start, is_partial=True)
-                    with when(ragged.high >= LANES):
-                        total.value = reducer.extend(total.value, single(start))
-                    with when(ragged.high < LANES):
-                        last = where(active_mask(ragged, LANES), single(start, ragged), io.empty)
-                        total.value = reducer.extend(total.value, last)
-                total.value = reducer.settle(total.value)
-
-    bottom, chunks = first_row + rows, (length + chunk_length - 1) // chunk_length
-    with when((bottom == length) | (bottom % chunk_length == 0)):
-        for column in loop(0, columns, LANES):  # The lanes past the last column are not written.
-            totals = [accumulators.load(k * pitch + column) for k in range(LANES)]
-            folded, start = _folded(io, totals.__getitem__), minimum(column, widest - LANES)
-            line = matrix * inner + first_column + start
-            low, high = column - start, minimum(columns - start, LANES)
-            if kind.gives_accumulators:
-                accumulators.store(spare := constant(LANES * PANEL, int64), folded)
-                for lane in loop(low, high):
-                    chunk = (line + lane) * chunks + first_row // chunk_length
-                    io.write(chunk, accumulators.load(spare + lane, lanes=1), count)
-            else:
-                io.write(line, folded, count, LANES, ActiveLanes(low, high))
-
-
-def short_side_by_side(target: Target, kind: Pass, length: int) -> None:
-    """As `side_by_side`, for up to `ONE_RUN` rows, whose accumulators need no memory.
-
-    A tile's last vector overlaps the columns before it, and stores their results again.
-    """
-    stage = Stage()
-    io = PassIo(stage, kind)
-    inner, count, gap = stage.numbers(3)
-    memory_row, first_column, _, columns = stage.rectangle(inner)
-    io.skip(memory_row * gap)
-
-    def accumulate(first_row: int, column: Value) -> Accumulator:
-        starts = [row * (inner + gap) + column for row in range(first_row, length, LANES)]
-        for start in starts:
-            io.prefetch(start, LANES, _SHORT_LEAD)
-        return io.in_order(io.empty, [io.read(start, LANES) for start in starts], column)
-
-    for next_column in loop(0, columns, LANES):
-        column = minimum(next_column, columns - LANES)
-        total = _folded(io, partial(accumulate, column=column))
-        io.write(memory_row // length * inner + first_column + column, total, count, LANES)
-
-
-def _folded(io: PassIo, accumulator: Callable[[int], Accumulator]) -> Accumulator:
-    """Combine `LANES` accumulators, given by number, as `along_rows` combines its lanes."""
-    combine = io.reducer.combine
-    halves = [combine(accumulator(k), accumulator(k + SPILLED_LANES)) for k in range(SPILLED_LANES)]
-    return in_pairs(combine, halves)
-
-
-class _Accumulators(NamedTuple):
-    """Accumulators in memory, each leaf in an array of its own, so a vector may start anywhere."""
-
-    address: Value
-    like: Accumulator
-
-    def load(self, index: Value, lanes: int = LANES) -> Accumulator:
-        places = self._places(index)
-        return tree_map(lambda leaf: load(leaf.dtype, next(places), lanes), self.like)
-
-    def store(self, index: Value, accumulator: Accumulator) -> None:
-        for place, leaf in zip(self._places(index), tree_leaves(accumulator), strict=True):
-            store(place, leaf, LANES)
-
-    def _places(self, index: Value) -> Iterator[Value]:
-        for number, leaf in enumerate(tree_leaves(self.like)):
-            yield self.address + number * LEAF_BYTES + index * leaf.dtype.itemsize
+            places = [
+                unfolded + minimum(first + k, chunks - 1) * slot for k in range(SPILLED_LANES)
+            ]
+            for io, offset in zip(ios, offsets, strict=True):
+                folded = io.fold_together([place + offset for place in places])
+                io.write(
+                    batch + first, folded, count, SPILLED_LANES, ActiveLanes(0, chunks - first)
+                )

@@ -9,6 +9,12 @@ from opwire_kernels.cpu.llvm_ir import MAX_LANES
 from opwire_kernels.cpu.reductions import columns, rows
 from opwire_kernels.cpu.reductions.orders import LANES, Order
 from opwire_kernels.cpu.reductions.passes import Pass
+from opwire_kernels.cpu.reductions.side_by_side import (
+    LEAF_BYTES,
+    ONE_RUN,
+    short_side_by_side,
+    side_by_side,
+)
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.tasks import FUSED_SIZE, NARROW, AxisLayout
@@ -55,12 +61,18 @@ def _is_streamed(layout: AxisLayout) -> bool:
 
 def _most_streams(row_bytes: int) -> int:
     """The rows that may be read side by side. Those that lie whole pages apart evict each other."""
-    return rows.ONE_RUN if row_bytes % PAGE else rows.ONE_RUN // 2
+    return ONE_RUN if row_bytes % PAGE else ONE_RUN // 2
 
 
 def may_have_gaps(in_memory: AxisLayout) -> bool:
     """The kernels for short rows load several at once, so those must lie end to end."""
     return in_memory.length >= LANES if in_memory.inner == 1 else in_memory.inner > NARROW
+
+
+def unfolded_scratch(tiles: TileLoop, kinds: Sequence[Pass]) -> Pointer:
+    """Room for a batch of chunks of rows, before their lanes are folded."""
+    leaves = sum(len(accumulator_dtypes(kind.op, kind.source)) for kind in kinds)
+    return tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
 
 
 def add_reduction(
@@ -84,15 +96,15 @@ def add_reduction(
         known_length = length if is_large else None
         tiles.add((rows.along_short_rows, kind, known_length), pointers, [count, length])
     elif inner == 1:
-        unfolded = tiles.scratch(rows.BATCH * rows.SPILLED_LANES * leaves * WORD)
+        unfolded = unfolded_scratch(tiles, [kind])
         tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
     elif (
         as_rows and inner >= LANES and length <= _most_streams((inner + gap) * kind.source.itemsize)
     ):
-        tiles.add((rows.short_side_by_side, kind, length), pointers, [inner, count, gap])
+        tiles.add((short_side_by_side, kind, length), pointers, [inner, count, gap])
     elif as_rows:
-        held = tiles.scratch(leaves * rows.LEAF_BYTES)
-        tiles.add((rows.side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])
+        held = tiles.scratch(leaves * LEAF_BYTES)
+        tiles.add((side_by_side, kind), [*pointers, held], [length, inner, chunk, count, gap])
     else:
         # With room for a last vector, and so that each way starts a cache line.
         width = (min(inner, tiles.tiling.width * tiles.scale) + MAX_LANES) & -LANES

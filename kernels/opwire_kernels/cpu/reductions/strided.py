@@ -24,7 +24,7 @@ from opwire_kernels.cpu.reductions.orders import (
     order_of,
 )
 from opwire_kernels.cpu.reductions.passes import Pass
-from opwire_kernels.cpu.reductions.rows import PANEL
+from opwire_kernels.cpu.reductions.side_by_side import PANEL
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WORD
 from opwire_kernels.tasks import AxisLayout, Region
