@@ -82,10 +82,9 @@ class Operands:
     """
 
     def __init__(
-        self, target: Target, stage: Stage, kind: Arithmetic, stream_itemsizes: Sequence[int]
+        self, target: Target, stage: Stage, kind: Arithmetic, stream_itemsizes: Sequence[int] = ()
     ) -> None:
         formula = self._formula = kind.formula
-        self.lanes = min(_lanes(target, formula) * kind.vectors, kind.most_lanes)
         self.is_cheap = sum(map(cost_of, formula.instructions)) < CHEAP
         self.is_cheap &= not any(map(calls_subroutine, formula.instructions))
         self._origins = [stage.pointer() for _ in formula.inputs]
@@ -146,8 +145,8 @@ class Operands:
 def arithmetic(target: Target, kind: Arithmetic, *stream_itemsizes: int) -> None:
     stage = Stage()
     operands = Operands(target, stage, kind, stream_itemsizes)
+    lanes = min(_lanes(target, kind.formula) * kind.vectors, kind.most_lanes)
     # A cheap loop streams memory best at one cache line a turn.
-    lanes = operands.lanes
     cheap_turn = lanes if target.vector_bytes == CACHE_LINE else 2 * lanes
     end = stage.start + stage.count
     progress = Variable((stage.start, stage.start // operands.width))

@@ -55,7 +55,7 @@ MAX_STREAMS = 6
 KERNEL_COST = 1500
 """A costlier formula becomes several kernels, so that none takes long to compile."""
 REDUCING_COST = 200
-"""A formula up to this cost may share its kernel with its reductions, which record it thrice."""
+"""A formula up to this cost may share its kernel with its reductions, which record it six times."""
 
 
 class _Part(NamedTuple):
@@ -372,9 +372,12 @@ class _KernelBuilder:
 
 
 def _may_reduce_too(region: Region, part: _Part, width: int) -> bool:
-    """Whether a stage of arithmetic, whose rows have this width, can take the region's lines."""
+    """Whether a stage of arithmetic, whose rows have this width, can take the region's lines.
+
+    A long op is better off without: it needs all the registers, and turns that span short rows.
+    """
     first = next(filter(None, region.reductions), None)
-    if not (first and region.is_fused and part.cost <= REDUCING_COST):
+    if not (first and region.is_fused and part.vectors == 1 and part.cost <= REDUCING_COST):
         return False
     _, length, inner = first.layout_of_parts
     return inner == 1 and length >= LANES and width in (length, region.size)

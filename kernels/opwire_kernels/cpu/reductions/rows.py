@@ -34,7 +34,7 @@ BATCH = 32
 """The chunks whose lanes are folded together."""
 SPILLED_LANES = LANES // 2
 """The lanes that a chunk has left when it joins a batch."""
-_Reader = Callable[[Value, int, ActiveLanes | None], list[list[Item]]]
+_Reader = Callable[[Value, int, ActiveLanes | None], list[Sequence[Item]]]
 """From an element of one row on, gives so many vectors for each reduction."""
 
 
@@ -62,7 +62,7 @@ def along_rows(target: Target, kind: Pass) -> None:
     unfolded, (length, chunk_length, count, gap) = stage.pointer(), stage.numbers(4)
 
     def reader_of(row: Value) -> _Reader:
-        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[list[Item]]:
+        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[Sequence[Item]]:
             first = at - stage.start + row * gap
             if vectors == RUN:
                 io.prefetch(first, RUN * LANES, AHEAD)
@@ -73,27 +73,21 @@ def along_rows(target: Target, kind: Pass) -> None:
     _reduce_rows(stage, [io], reader_of, unfolded, length, chunk_length, count)
 
 
-def along_computed_rows(
-    target: Target, kinds: Sequence[Pass], arithmetic: Arithmetic, *stream_itemsizes: int
-) -> None:
-    """As `along_rows`, for outputs of a formula, which go straight from registers into sums."""
+def along_computed_rows(target: Target, kinds: Sequence[Pass], arithmetic: Arithmetic) -> None:
+    """As `along_rows`, for outputs of a formula, which then need not pass through memory."""
     stage = Stage()
     ios = [PassIo(stage, kind, has_source=False) for kind in kinds]
     unfolded, (length, chunk_length, count) = stage.pointer(), stage.numbers(3)
-    operands = Operands(target, stage, arithmetic, stream_itemsizes)
+    operands = Operands(target, stage, arithmetic)
 
     def reader_of(row: Value) -> _Reader:
         sources = operands.in_row(row)
 
-        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[list[Item]]:
-            lanes = min(max(operands.lanes, LANES), vectors * LANES)
-            starts = range(0, vectors * LANES, lanes)
-            turns = [operands.compute(sources, at + start, lanes, active) for start in starts]
-            parts = [range(lane, lane + LANES) for lane in range(0, lanes, LANES)]
-            return [
-                [shuffle(turn, part) for turn in own for part in parts]
-                for own in zip(*turns, strict=True)
+        def read(at: Value, vectors: int, active: ActiveLanes | None) -> list[Sequence[Item]]:
+            turns = [
+                operands.compute(sources, at + k * LANES, LANES, active) for k in range(vectors)
             ]
+            return list(zip(*turns, strict=True))
 
         return read
 
