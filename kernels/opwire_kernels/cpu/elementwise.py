@@ -127,9 +127,13 @@ class Operands:
             else load(each.dtype, source + at * each.dtype.itemsize, lanes, active, fill=1)
             for source, each in sources
         ]
-        own = [(source, each.dtype.itemsize) for source, each in sources if not each.is_uniform]
-        own = own * (not self.is_cheap) + self._targets * self._prefetches_outputs
-        for address, size in self._streams or own:
+        read = [
+            (source, each.dtype.itemsize)
+            for source, each in sources
+            if not (self.is_cheap or each.is_uniform)
+        ]
+        written = self._targets if self._prefetches_outputs else []
+        for address, size in self._streams or read + written:
             prefetch_ahead(address + at * size, lanes * size)
         outputs, failed = evaluate(self._formula, inputs)
         for (address, size), output in zip(self._targets, outputs, strict=False):

@@ -8,13 +8,13 @@ from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import (
-    SHORT_COLUMN,
     SLACK,
     SQUARE,
+    TINY_DEPTH,
     convert_rows,
     later_column,
     pack_columns,
-    rows_of_short_columns,
+    rows_of_tiny_columns,
 )
 from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
 from opwire_kernels.cpu.vectors import (
@@ -125,7 +125,7 @@ def _vectors(length: Value, lanes: int) -> Iterator[tuple[Value, int, ActiveLane
 def dot_products(target: Target, product: Product, height: int, is_short: bool) -> None:
     """For a column-major matrix: each result is the dot product of a column with a row of `x`.
 
-    A unit has `height` rows. If its columns are not short it may have fewer, and repeats its last.
+    It takes `height` rows at a time. Past the last row, that one is repeated.
     """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
     lone_lanes = lanes
@@ -139,24 +139,24 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
             x, y = _readable_x(target, product, unit, start, depth), unit.y.from_(start, 0)
-            rows = [x, *(x.from_(minimum(unit.rows - 1, row), 0) for row in range(1, height))]
-            for columns in _groups(unit.columns, streams, are_neighbours=is_short):
-                lines = [y.from_(0, column) for column in columns]
-                dots = _dots(
-                    target, rows, lines, depth, lanes if len(lines) > 1 else lone_lanes, is_short
-                )
-                for row, totals in enumerate(dots):
-                    if is_short:
-                        store(unit.out.at(row, columns[0]), totals, len(columns))
-                        continue
-                    with when(row < unit.rows):
-                        _store_apart(
-                            [unit.out.at(row, each) for each in columns], totals, start > 0
-                        )
+            for top in loop(0, unit.rows, height):
+                rows = [top, *(minimum(top + at, unit.rows - 1) for at in range(1, height))]
+                xs = [x.from_(row, 0) for row in rows]
+                for columns in _groups(unit.columns, streams, are_neighbours=is_short):
+                    lines = [y.from_(0, column) for column in columns]
+                    own_lanes = lanes if len(lines) > 1 else lone_lanes
+                    dots = _dots(target, xs, lines, depth, own_lanes, is_short)
+                    for at, (row, totals) in enumerate(zip(rows, dots, strict=True)):
+                        if is_short:
+                            store(unit.out.at(row, columns[0]), totals, len(columns))
+                            continue
+                        with when(top + at < unit.rows):
+                            addresses = [unit.out.at(row, each) for each in columns]
+                            _store_apart(addresses, totals, start > 0)
 
 
-def short_dot_products(target: Target, product: Product, depth: int) -> None:
-    """For columns so short that each gets one lane. The matrix is at least a vector wide.
+def tiny_dot_products(target: Target, product: Product, depth: int) -> None:
+    """For columns of a few elements, which each get one lane. The matrix is at least a vector wide.
 
     A unit's last vector overlaps the columns before it, and stores their results again.
     """
@@ -164,10 +164,10 @@ def short_dot_products(target: Target, product: Product, depth: int) -> None:
     for unit in units(product):
         for next_column in loop(0, unit.columns, lanes):
             column, lines = minimum(next_column, unit.columns - lanes), []
-            for k in range(0, depth, SHORT_COLUMN):
-                rows = min(depth - k, SHORT_COLUMN)
+            for k in range(0, depth, TINY_DEPTH):
+                rows = min(depth - k, TINY_DEPTH)
                 block = unit.y.from_(k, column)
-                lines += rows_of_short_columns(block, dtype, constant(rows, int64), lanes)[:rows]
+                lines += rows_of_tiny_columns(block, dtype, constant(rows, int64), lanes)[:rows]
             for row in loop(0, unit.rows):
                 total = number(0, dtype)
                 for k, line in enumerate(lines):

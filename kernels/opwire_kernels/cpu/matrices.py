@@ -15,6 +15,7 @@ from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.copies import reordering_loop
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel
+from opwire_kernels.cpu.packing import TINY_DEPTH
 from opwire_kernels.cpu.product_units import Operand
 from opwire_kernels.cpu.vectors import WIDEST_LANES
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
@@ -23,8 +24,10 @@ STREAMED_ROWS = 32
 """The most rows of `x` for which `y` may be read where it lies, and never packed."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
-DOTS_DEPTH = 96
-"""From this length, a column repays the folding of its lanes."""
+DOTS_ROWS = 24
+"""The most rows of `x` for which a column-major `y` may be read where it lies."""
+FOLDING_COST = 4
+"""To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
 TURNING_COST = 8
 """A result is worth transposing if its sums have this many terms for each of its columns."""
 
@@ -58,7 +61,7 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     if columns > 2 * FEW_ROWS or depth < TURNING_COST * columns:
         return False
-    if rows <= columns:
+    if rows <= columns:  # It gains only if the rows of a narrow `y` become long dot products.
         are_row_major = x.is_row_major and y.is_row_major
         return are_row_major and rows > 1 and columns <= FEW_ROWS and depth > gemv.SHORT_DEPTH
     if columns <= FEW_ROWS or _may_take_dots(y.transposed(), x.transposed()):
@@ -68,8 +71,8 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     rows, is_small = x.rows.length, _is_small(x, y, dtype)
-    if _has_short_columns(y) and rows <= FEW_ROWS:
-        return cuts.by_short_columns(x, y, dtype, units)
+    if _has_tiny_columns(y) and rows <= FEW_ROWS:
+        return cuts.by_tiny_columns(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
     if _may_stream(x, y) and not (is_small and rows > small_gemm.FITTED_ROWS):
@@ -84,16 +87,17 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return cuts.by_rows(x, y, dtype, units)
 
 
-def _has_short_columns(y: Operand) -> bool:
+def _has_tiny_columns(y: Operand) -> bool:
     """Whether a large `y` has many columns of a few elements, such as points or pixels."""
-    are_short = y.rows.stride == 1 and y.rows.length <= gemv.STREAMS
-    return are_short and y.columns.length >= WIDEST_LANES and y.access.size >= FUSED_SIZE
+    are_tiny = y.rows.stride == 1 and y.rows.length <= 2 * TINY_DEPTH
+    return are_tiny and y.columns.length >= WIDEST_LANES and y.access.size >= FUSED_SIZE
 
 
 def _may_take_dots(x: Operand, y: Operand) -> bool:
     """Whether `y` has long columns, and stays in the cache for a few groups of rows of `x`."""
-    has_long_columns = y.rows.stride == 1 and y.rows.length >= DOTS_DEPTH
-    return has_long_columns and x.rows.length <= 3 * FEW_ROWS and _is_middling(y)
+    rows = max(x.rows.length, FEW_ROWS)
+    has_long_columns = y.rows.stride == 1 and y.rows.length >= FOLDING_COST * rows
+    return has_long_columns and rows <= DOTS_ROWS and _is_middling(y)
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -114,7 +118,7 @@ def _may_stream(x: Operand, y: Operand) -> bool:
         return False
     if FEW_ROWS < rows <= STREAMED_ROWS and columns <= cuts.STREAMED_COLUMNS:
         return True
-    if columns < WIDEST_LANES or rows == 1:
+    if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
     if y.rows.length <= SHALLOW_DEPTH:
         return rows <= STREAMED_ROWS

@@ -18,8 +18,8 @@ SLACK = 16
 """Packing stores whole vectors, which may reach so many elements past the end of a strip."""
 SQUARE = 8
 """The most rows and columns that are transposed at once."""
-SHORT_COLUMN = 4
-"""Up to this length, a square would have most of its lanes idle."""
+TINY_DEPTH = 4
+"""A column up to this length is *tiny*: a square would have most of its lanes idle."""
 _LEAD_COLUMNS = 32
 
 
@@ -69,9 +69,9 @@ def pack_columns(
     def place_of(column: Value) -> Value:
         return strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
 
-    in_vectors = where(depth <= SHORT_COLUMN, columns & -lanes, 0)
+    in_vectors = where(depth <= TINY_DEPTH, columns & -lanes, 0)
     for column in loop(0, in_vectors, lanes):
-        lines = rows_of_short_columns(source.from_(0, column), dtype, depth, lanes)
+        lines = rows_of_tiny_columns(source.from_(0, column), dtype, depth, lanes)
         for row, line in enumerate(lines):
             store(place_of(column) + row * strip.row_step, line, lanes)
     for column in loop(in_vectors, (columns + (grain - 1)) & -grain, side):
@@ -90,19 +90,17 @@ def pack_columns(
                 store(target + (k + at) * strip.row_step, line, side)
 
 
-def rows_of_short_columns(source: Matrix, dtype: DType, depth: Value, lanes: int) -> list[Element]:
-    """The first vector of each of `SHORT_COLUMN` rows. Those from `depth` on are zeros."""
+def rows_of_tiny_columns(source: Matrix, dtype: DType, depth: Value, lanes: int) -> list[Element]:
+    """The first vector of each of `TINY_DEPTH` rows. Those from `depth` on are zeros."""
     for k in range(lanes):
         prefetch(later_column(source.from_(0, k)))
     active = ActiveLanes(0, depth, is_partial=True)
-    block = join([source.read(dtype, source.at(0, k), SHORT_COLUMN, active) for k in range(lanes)])
-    return [
-        shuffle(block, range(k, lanes * SHORT_COLUMN, SHORT_COLUMN)) for k in range(SHORT_COLUMN)
-    ]
+    block = join([source.read(dtype, source.at(0, k), TINY_DEPTH, active) for k in range(lanes)])
+    return [shuffle(block, range(k, lanes * TINY_DEPTH, TINY_DEPTH)) for k in range(TINY_DEPTH)]
 
 
 def later_column(source: Matrix) -> Value:
-    """Where to prefetch among short columns. They may have gaps, so it is a whole number on."""
+    """Where to prefetch among short columns. If they lie far apart, it is the start of one."""
     return source.address + maximum(constant(_LEAD_COLUMNS, int64) * source.column_step, 2 * AHEAD)
 
 

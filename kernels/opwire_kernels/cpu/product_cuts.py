@@ -101,7 +101,7 @@ def unblocked(
 def _tile_height(x: Operand, y: Operand) -> int:
     """A few rows get tiles that they fill, if the product is worth compiling another kernel."""
     rows, is_wide = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
-    if rows > small_gemm.FITTED_ROWS or not is_wide or y.access.size < FUSED_SIZE:
+    if rows > small_gemm.FITTED_ROWS or not (is_wide or rows == 1) or y.access.size < FUSED_SIZE:
         return small_gemm.HEIGHT
     return _share(rows, -(-rows // small_gemm.MAX_HEIGHT), 1)
 
@@ -137,18 +137,21 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     units *= 2 if is_read_in_place else 1  # Otherwise each unit makes its own copy of `x`.
     width = _vectors_width(y, -(-units // parts))
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
-    cut = Cut(height, width, min(depth, gemv.DEPTH), parts=parts)
+    cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False)
-    is_short = depth <= gemv.SHORT_DEPTH and x.rows.length % height == 0
-    spec = gemv.dot_products, product, height, is_short
-    scratch = 0 if is_read_in_place else SQUARE * (cut.step + SLACK) * dtype.itemsize
+    spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
+    scratch = (
+        0
+        if is_read_in_place
+        else _share(x.rows.length, 1, SQUARE) * (cut.step + SLACK) * dtype.itemsize
+    )
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 
-def by_short_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+def by_tiny_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     product, depth = Product(x.dtype, y.dtype, dtype, x.is_row_major, False), x.columns.length
     cut = Cut(FEW_ROWS, _vectors_width(y, max(units, y.columns.length // STREAMED_WIDTH)), depth)
-    return _kernel((gemv.short_dot_products, product, depth), x, y, dtype, cut)
+    return _kernel((gemv.tiny_dot_products, product, depth), x, y, dtype, cut)
 
 
 def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:

@@ -160,7 +160,7 @@ class _Values:
 
     formula: Formula
     width: int
-    """The width of the rows, at whose ends some inputs make `jumps`. See `arithmetic`."""
+    """The width of the rows, at whose ends some inputs make `jumps`. See `Operands`."""
     jumps: defaultdict[int, int] = field(default_factory=partial(defaultdict, int))
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)
     """For each input that is a stack of matrices: their height, and the jump at the end of one."""
@@ -340,16 +340,14 @@ class _KernelBuilder:
         numbers = [values.width, *map(values.jumps.__getitem__, part.reads)]
         stacks = tuple(k for k, value in enumerate(part.reads) if value in values.stacks)
         numbers += [number for k in stacks for number in values.stacks[part.reads[k]]]
-        formula = part.formula
-        if chains:
-            outputs = (formula.outputs[part.makes.index(value)] for value in stored + reduced)
-            formula = formula._replace(outputs=tuple(outputs))
-            Chain.add_computed_first_passes([chain for _, chain in chains])
-        else:
-            tiles.add((arithmetic,), [])
+        outputs = (part.formula.outputs[part.makes.index(value)] for value in stored + reduced)
+        formula = part.formula._replace(outputs=tuple(outputs))
         most_lanes = lanes_allowed(part.vectors, values.width)
         kind = Arithmetic(formula, part.vectors, most_lanes, stacks, len(reduced))
-        tiles.extend(-1, [kind], pointers, numbers)
+        if chains:
+            Chain.add_computed_first_passes([own for _, own in chains], kind, pointers, numbers)
+        else:
+            tiles.add((arithmetic, kind), pointers, numbers)
         self._work += region.size * part.cost
 
     def _place(self, region: Region, values: _Values, part: _Part, stored: Sequence[int]) -> None:

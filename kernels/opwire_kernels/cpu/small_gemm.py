@@ -32,8 +32,9 @@ HEIGHT, MAX_HEIGHT, MAX_VECTORS = 4, 6, 4
 FITTED_ROWS = 3 * MAX_HEIGHT
 """Up to so many rows may get tiles of a height that they fill."""
 WIDE_COLUMNS = 128
+"""A streamed `y` with more is *wide*. Strips jump about in it, and threads share its columns."""
 _LEAD_ROWS = 32
-"""How many rows ahead a streamed `y` is prefetched, unless it has more than `WIDE_COLUMNS`."""
+"""How many rows ahead a streamed `y` is prefetched, unless it is wide."""
 
 Source = Literal["small", "cache", "memory"]
 """How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is
@@ -79,7 +80,7 @@ def multiply(target: Target, product: Product, variant: Variant) -> None:
                     *starts, last = (column + k * lanes for k in range(vectors))
                     starts.append(maximum(minimum(last, unit.columns - lanes), 0))
                     is_high = 2 * vectors <= most_vectors and variant.height == HEIGHT
-                    _strip(tile, unit.rows, starts, variant.height, has_spare_registers=is_high)
+                    _strip(tile, unit.rows, starts, variant.height, is_high=is_high)
 
 
 def _readable_x(product: Product, unit: Unit, lanes: int) -> tuple[Matrix, Value]:
@@ -118,14 +119,15 @@ def _in_vectors(length: Value, lanes: int) -> Value:
 
 
 def _strip(
-    tile: _Tile, rows: Value, columns: Sequence[Value], height: int, *, has_spare_registers: bool
+    tile: _Tile, rows: Value, columns: Sequence[Value], height: int, *, is_high: bool
 ) -> None:
     """The results in the vectors that start at these columns.
 
-    A strip of few vectors has tiles twice as high, or each sum would wait for its last term.
+    A strip of few vectors `is_high`, with tiles of twice the rows. Otherwise each sum would wait
+    for its last term.
     """
     in_high_tiles: Value | int = 0
-    if has_spare_registers:
+    if is_high:
         in_high_tiles = rows & (-2 * height)
         for top in loop(0, in_high_tiles, 2 * height):
             tile(top, range(2 * height), columns)
@@ -147,6 +149,8 @@ def _tile(
     x, out, height = x.from_(top, 0), unit.out.from_(top, 0), len(rows)
     in_row = ActiveLanes(0, unit.columns, is_partial=True)
     in_y = in_row if variant.masks_y and len(columns) == 1 else None
+    # A tile of one vector has no load to spare for this.
+    prefetches_next = variant.y_source == "small" and len(columns) > 1
 
     def sums_of_terms(first: Value | int, stop: Value) -> TileSums:
         sums = TileSums(target, dtype, height, len(columns))
@@ -155,9 +159,7 @@ def _tile(
             if variant.y_source == "memory":
                 for address in addresses:
                     prefetch(address + _lead(unit))
-            elif (
-                variant.y_source == "small" and len(columns) > 1
-            ):  # One vector has no load to spare.
+            elif prefetches_next:
                 _prefetch_next_operands(unit, top * unit.depth, k * height)
             factors = [y.read(dtype, address, lanes, in_y) for address in addresses]
             sums.add([x.at(row, k) for row in rows], factors)

@@ -107,20 +107,10 @@ class TileLoop:
         """Add a stage, which reads the pointers and then the numbers through `Stage`."""
         self._stages.append((spec, self.scale, [*chain.from_iterable(pointers), *numbers]))
 
-    def extend(
-        self,
-        stage: int,
-        options: Sequence[object],
-        pointers: Sequence[Pointer],
-        numbers: Sequence[int] = (),
-    ) -> None:
+    def extend(self, stage: int, options: Sequence[object], pointers: Sequence[Pointer]) -> None:
         """Append to the spec and to the arguments of a stage that has been added."""
         spec, scale, own = self._stages[stage]
-        self._stages[stage] = (
-            (*spec, *options),
-            scale,
-            [*own, *chain.from_iterable(pointers), *numbers],
-        )
+        self._stages[stage] = (*spec, *options), scale, [*own, *chain.from_iterable(pointers)]
 
     def finish(self, work: int) -> Loop:
         table, code = [*self.tiling[1:], self.stages], {}

@@ -44,7 +44,9 @@ SHAPES = [
     (20, 2 * gemm.DEPTH + 5, 100),
     *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in two groups
     (7, gemv.DEPTH + 21, 9),
-    *itertools.product([5, 9, 11, 12], [100], [5, 21]),  # short dots, which rows may not fill
+    *itertools.product(
+        [5, 9, 11, 24], [100, 131], [5, 21]
+    ),  # dots, whose rows may not fill a group
     (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
@@ -55,6 +57,7 @@ THIN_SHAPES = [
     *itertools.product([2, 4], [FUSED_SIZE // 2 + 1], [2, 4]),
     *itertools.product([1, 4, 50], [3, 5, 8], [FUSED_SIZE // 2 + 3]),  # short columns
     *itertools.product([2, 3, 5, 11, 17, 37], [70], [1001]),  # tiles of each height
+    *itertools.product([1], [FUSED_SIZE // 16 + 1], [16, 33, 100]),  # a streamed vector
     (19, 3, 2 * STREAMED_WIDTH + 1),
 ]
 """These are large enough to get kernels of their own."""

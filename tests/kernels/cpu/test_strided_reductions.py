@@ -6,8 +6,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opwire_core.dtypes import float32, int64
 from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu.kernel import Loop
+from opwire_kernels.cpu.reductions import any_order
+from opwire_kernels.cpu.reductions.side_by_side import short_side_by_side
 from opwire_kernels.cpu.reductions.strided import StridedLines
+from opwire_kernels.cpu.regions import region_kernel
+from opwire_kernels.cpu.vectors import WORD, load, store
+from opwire_kernels.language import constant, parameter, when
 from opwire_kernels.tasks import Rows
 from tests.programs import assert_same_bits, step
 from tests.sweep import sampled
@@ -159,6 +166,8 @@ def hard_sums(rng, dtype, size):
         if scale == 1 or dtype != "float16":
             tie = scale, scale * float(limits.eps) / 2
             yield from (among_zeros(*tie, *[scale * 2.0**-53] * n) for n in (2, 5, 20))
+    small = rng.normal(size=38_000) * 2.0 ** rng.integers(-115, -80, 38_000)
+    yield among_zeros(*small, *-small)  # All their squares underflow in float32.
     yield among_zeros(*[big, -big] * 9000, *[tiny] * 30_000)
 
 
@@ -169,6 +178,30 @@ def test_a_sum_of_all_of_a_permuted_array_has_the_bits_of_a_row_major_one(rng, d
             x = terms.astype(dtype).reshape(shape).transpose(order)
             for op in "sum", "mean":
                 assert_same_bits(cpu.run(op, x), cpu.run(op, x.copy()))
+
+
+def test_the_promised_order_is_followed_only_if_a_sum_is_in_doubt(rng, monkeypatch):
+    """Each loop of that order is replaced by one that would make the result NaN."""
+    monkeypatch.setattr(any_order, "_unless", lambda flag, _: Loop((spoil_result,), [flag], 1, 1))
+    engine, x = EngineTarget(CpuBackend(1)), rng.uniform(1, 2, (300, 301)).astype(np.float32)
+    assert_same_bits(engine.run("sum", x.T), cpu.run("sum", x.T.copy()))
+    x[150:] = -x[:150]
+    assert np.isnan(engine.run("sum", x.T))
+
+
+def spoil_result(target):
+    """Unless the buffer that its table names holds 1. The result is the second buffer."""
+    table, frame, *_ = (parameter(int64) for _ in range(5))
+    with when(load(int64, load(int64, frame + load(int64, table) * WORD)) == 0):
+        store(load(int64, frame + WORD), constant(np.nan, float32))
+
+
+@pytest.mark.parametrize("length", [16, 37, 64])
+def test_short_transposed_rows_are_reduced_in_registers(length):
+    x = np.ones((5000, length), np.float32, "F")
+    (task,) = tasks_of([step("sum", "x", out="y", axis=1)], {"x": x}, ["y"])
+    (loop,) = region_kernel(task).loops
+    assert [spec[0] for spec in loop.code.values()] == [short_side_by_side]
 
 
 def test_a_sum_of_a_part_of_a_permuted_array_has_only_its_own_terms(rng):

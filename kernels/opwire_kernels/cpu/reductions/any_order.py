@@ -2,8 +2,8 @@
 
 Narrow floats are added in float64, so the order of additions moves a total by far less than the
 result's last digit. If every total within that error rounds to one result, then so does the total
-in the promised order, and the loops that follow that order are skipped. They run for about one
-sum in a hundred, and for any whose terms all but cancel or are not finite.
+in the promised order, and the loops that follow that order are skipped. They run if the terms
+all but cancel, or are not finite; and for one or two in a hundred sums of a million normal draws.
 """
 
 import operator
@@ -33,9 +33,12 @@ from opwire_kernels.cpu.vectors import (
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, parameter, sqrt, when
 from opwire_kernels.tasks import Region
 
-_UNIT = 32 * CHUNK
-_OTHER_ADDITIONS = 1024
-"""At most so many lie on an element's way through a unit here and the promised later passes."""
+_UNIT, _UNITS_AT_ONCE = 32 * CHUNK, 8
+_OTHER_ADDITIONS = 512
+"""This covers the folds of lanes, here and in the promised order, and that order's later passes.
+
+Those are at most four, of under 80 additions each.
+"""
 _ROUNDOFF = 2.0**-53 * 1.01
 """That of one addition, with a margin for the rounding of the bound itself."""
 _LOST_SQUARE = 2.0**-149
@@ -54,7 +57,9 @@ def try_first(region: Region, kernel: Kernel) -> None:
         return
 
     size, units = region.size, -(-region.size // _UNIT)
-    additions = chunk_length(reduce.layout_of_parts) // LANES + units + _OTHER_ADDITIONS
+    # The additions that an element passes through, here and in the promised order together.
+    additions = _UNIT // (RUN * LANES) + units // _UNITS_AT_ONCE + _OTHER_ADDITIONS
+    additions += chunk_length(reduce.layout_of_parts) // LANES
     partials = kernel.allocate(float64, 2 * units, is_output=False)
     is_settled = kernel.allocate(int64, 1, is_output=False)
     adding = [size, access.offset * source.itemsize, partials]
@@ -67,7 +72,7 @@ def try_first(region: Region, kernel: Kernel) -> None:
 
 
 def _add_units(target: Target, dtype: DType) -> None:
-    """Store each unit's sum, and the sum of its squares."""
+    """Store the sum of each unit of the kernel's one input, and the sum of its squares."""
     table, frame, _, first, stop = (parameter(int64) for _ in range(5))
     size, offset, partials = words(table, 3)
     source, reducer = load(int64, frame) + offset, REDUCERS[sum_.name]
@@ -104,10 +109,14 @@ def _settle(target: Target, op: str, dtype: DType) -> None:
     table, frame, *_ = (parameter(int64) for _ in range(5))
     size, units, additions, *buffers = words(table, 6)
     partials, is_settled, result = (load(int64, frame + each * WORD) for each in buffers)
-    sums = Variable(constant(0, float64), 2)
-    for unit in loop(0, units):
-        sums.value += load(float64, partials + unit * (2 * WORD), 2)
-    total, squares = (shuffle(sums.value, [lane]) for lane in (0, 1))
+    lanes = 2 * _UNITS_AT_ONCE
+    sums = Variable(constant(0, float64), lanes)
+    for at in loop(0, 2 * units, lanes):
+        sums.value += load(float64, partials + at * WORD, lanes, ActiveLanes(0, 2 * units - at))
+    total, squares = (
+        fold_lanes(operator.add, shuffle(sums.value, range(k, lanes, 2)), _UNITS_AT_ONCE)
+        for k in (0, 1)
+    )
     count = size.to(float64)
     error = sqrt((squares + count * _LOST_SQUARE) * count) * additions.to(float64) * _ROUNDOFF
     ends = (REDUCERS[op].result((end,), size) for end in (total - error, total + error))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opwire_core.dtypes import DType
 from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.cpu.copies import reordering_loop
+from opwire_kernels.cpu.elementwise import Arithmetic
 from opwire_kernels.cpu.kernel import Loop
 from opwire_kernels.cpu.reductions.orders import CHUNK, chunks_of, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
@@ -81,14 +82,21 @@ class Chain:
         lines.add_reduction(self._tiles, kind, self._count, [source, *targets])
 
     @staticmethod
-    def add_computed_first_passes(chains: Sequence["Chain"]) -> None:
-        """Add one stage for the rows of all these. It has yet to be given its `Arithmetic`."""
+    def add_computed_first_passes(
+        chains: Sequence["Chain"],
+        arithmetic: Arithmetic,
+        pointers: Sequence[Pointer],
+        numbers: Sequence[int],
+    ) -> None:
+        """Add one stage for the rows of all these, and for the arithmetic that makes them."""
         first, links = chains[0], [each._links[0] for each in chains]
         kinds = tuple(link.kind for link in links)
-        pointers = [target for link in links for target in link.targets]
-        pointers.append(unfolded_scratch(first._tiles, kinds))
-        numbers = [links[0].layout.length, CHUNK, first._count]
-        first._tiles.add((along_computed_rows, kinds), pointers, numbers)
+        targets = [target for link in links for target in link.targets]
+        first._tiles.add(
+            (along_computed_rows, kinds, arithmetic),
+            [*targets, unfolded_scratch(first._tiles, kinds), *pointers],
+            [*numbers, links[0].layout.length, CHUNK, first._count],
+        )
 
     def add_later_passes(self) -> None:
         for last, (kind, layout, targets) in pairwise(self._links):

@@ -77,8 +77,8 @@ def along_computed_rows(target: Target, kinds: Sequence[Pass], arithmetic: Arith
     """As `along_rows`, for outputs of a formula, which then need not pass through memory."""
     stage = Stage()
     ios = [PassIo(stage, kind, has_source=False) for kind in kinds]
-    unfolded, (length, chunk_length, count) = stage.pointer(), stage.numbers(3)
-    operands = Operands(target, stage, arithmetic)
+    unfolded, operands = stage.pointer(), Operands(target, stage, arithmetic)
+    length, chunk_length, count = stage.numbers(3)
 
     def reader_of(row: Value) -> _Reader:
         sources = operands.in_row(row)

@@ -59,9 +59,10 @@ def _is_streamed(layout: AxisLayout) -> bool:
     return layout.size >= _STREAMED and layout.inner > _PANEL // 4
 
 
-def _most_streams(row_bytes: int) -> int:
-    """The rows that may be read side by side. Those that lie whole pages apart evict each other."""
-    return ONE_RUN if row_bytes % PAGE else ONE_RUN // 2
+def _fits_registers(in_memory: AxisLayout, row_bytes: int) -> bool:
+    """Whether all its rows can be read at once. Rows whole pages apart evict each other."""
+    most_rows = ONE_RUN if row_bytes % PAGE else ONE_RUN // 2
+    return in_memory.length <= most_rows and in_memory.inner >= LANES
 
 
 def may_have_gaps(in_memory: AxisLayout) -> bool:
@@ -98,9 +99,7 @@ def add_reduction(
     elif inner == 1:
         unfolded = unfolded_scratch(tiles, [kind])
         tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
-    elif (
-        as_rows and inner >= LANES and length <= _most_streams((inner + gap) * kind.source.itemsize)
-    ):
+    elif as_rows and _fits_registers(layout, (inner + gap) * kind.source.itemsize):
         tiles.add((short_side_by_side, kind, length), pointers, [inner, count, gap])
     elif as_rows:
         held = tiles.scratch(leaves * LEAF_BYTES)
