@@ -68,6 +68,8 @@ def contests() -> Iterator[Contest]:
     cache = 96, 256, 64
     yield product("4 queries by keys, in batches", (96, 4, 64), cache, of_right=turned)
     yield product("4 queries' weights by values, in batches", (96, 4, 256), cache)
+    yield product("a query's weights by values, in batches", (96, 1, 256), cache)
+    yield product("8 queries by 8 keys, in batches", (1536, 8, 64), (1536, 8, 64), of_right=turned)
     yield product("4 rows by wide matrices, in batches", (96, 4, 64), (96, 64, 256))
     yield product("a vector by a vector", (4 * SIZE,), (4 * SIZE,))
     yield product("a vector by sliced weights", WEIGHTS[:1], WEIGHTS, of_right=left_half)
