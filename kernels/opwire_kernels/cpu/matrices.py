@@ -75,7 +75,10 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
         return cuts.by_tiny_columns(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
-    if _may_stream(x, y) and not (is_small and rows > small_gemm.FITTED_ROWS):
+    # Only the kernel for a small `y` fetches the next matrices, which repays a large result.
+    is_narrow = y.columns.length <= cuts.STREAMED_COLUMNS
+    has_many_rows = rows > (small_gemm.FITTED_ROWS if is_narrow else 2 * small_gemm.HEIGHT)
+    if _may_stream(x, y) and not (is_small and has_many_rows):
         is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
         return cuts.unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
     if is_small:

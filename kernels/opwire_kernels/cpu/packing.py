@@ -19,7 +19,7 @@ SLACK = 16
 SQUARE = 8
 """The most rows and columns that are transposed at once."""
 TINY_DEPTH = 4
-"""A column up to this length is *tiny*: a square would have most of its lanes idle."""
+"""Columns that would not fill a square are *tiny*. So many of their rows are read at once."""
 _LEAD_COLUMNS = 32
 
 
@@ -69,11 +69,12 @@ def pack_columns(
     def place_of(column: Value) -> Value:
         return strip.at(0, column & (width - 1)) + (column & -width) * column_bytes
 
-    in_vectors = where(depth <= TINY_DEPTH, columns & -lanes, 0)
+    in_vectors = where(depth < SQUARE, columns & -lanes, 0)
     for column in loop(0, in_vectors, lanes):
-        lines = rows_of_tiny_columns(source.from_(0, column), dtype, depth, lanes)
-        for row, line in enumerate(lines):
-            store(place_of(column) + row * strip.row_step, line, lanes)
+        for k in loop(0, depth, TINY_DEPTH):
+            lines = rows_of_tiny_columns(source.from_(k, column), dtype, depth - k, lanes)
+            for at, line in enumerate(lines):
+                store(place_of(column) + (k + at) * strip.row_step, line, lanes)
     for column in loop(in_vectors, (columns + (grain - 1)) & -grain, side):
         starts = [source.at(0, minimum(column + at, columns - 1)) for at in range(side)]
         target = place_of(column)

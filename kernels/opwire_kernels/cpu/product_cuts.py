@@ -92,16 +92,23 @@ def unblocked(
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
     masks_y = y_source != "small" and (columns - 1) % width + 1 < WIDEST_LANES
-    variant = small_gemm.Variant(y_source, masks_y, depth > gemm.DEPTH, _tile_height(x, y))
+    variant = small_gemm.Variant(
+        y_source, masks_y, depth > gemm.DEPTH, _tile_height(x, y, y_source)
+    )
     spec = small_gemm.multiply, product, variant
     scratch *= dtype.itemsize
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut, scratch)
 
 
-def _tile_height(x: Operand, y: Operand) -> int:
-    """A few rows get tiles that they fill, if the product is worth compiling another kernel."""
+def _tile_height(x: Operand, y: Operand, y_source: small_gemm.Source) -> int:
+    """A few rows get tiles that they fill, if the product is worth compiling another kernel.
+
+    Each tile reads a streamed `y` again, so there the fewest tiles win even over full ones.
+    """
     rows, is_wide = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
-    if rows > small_gemm.FITTED_ROWS or not (is_wide or rows == 1) or y.access.size < FUSED_SIZE:
+    may_fit = rows <= small_gemm.FITTED_ROWS and (is_wide or rows == 1)
+    fills_usual_tiles = y_source == "small" and rows % small_gemm.HEIGHT == 0
+    if not may_fit or fills_usual_tiles or y.access.size < FUSED_SIZE:
         return small_gemm.HEIGHT
     return _share(rows, -(-rows // small_gemm.MAX_HEIGHT), 1)
 
