@@ -147,11 +147,8 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False)
     spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
-    scratch = (
-        0
-        if is_read_in_place
-        else _share(x.rows.length, 1, SQUARE) * (cut.step + SLACK) * dtype.itemsize
-    )
+    copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
+    scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 
