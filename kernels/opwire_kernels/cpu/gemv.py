@@ -146,13 +146,11 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
                     lines = [y.from_(0, column) for column in columns]
                     own_lanes = lanes if len(lines) > 1 else lone_lanes
                     dots = _dots(target, xs, lines, depth, own_lanes, is_short)
-                    for at, (row, totals) in enumerate(zip(rows, dots, strict=True)):
-                        if is_short:
+                    if is_short:
+                        for row, totals in zip(rows, dots, strict=True):
                             store(unit.out.at(row, columns[0]), totals, len(columns))
-                            continue
-                        with when(top + at < unit.rows):
-                            addresses = [unit.out.at(row, each) for each in columns]
-                            _store_apart(addresses, totals, start > 0)
+                    else:
+                        _store_apart(unit, top, columns, dots, adds=start > 0)
 
 
 def tiny_dot_products(target: Target, product: Product, depth: int) -> None:
@@ -175,13 +173,17 @@ def tiny_dot_products(target: Target, product: Product, depth: int) -> None:
                 store(unit.out.at(row, column), total, lanes)
 
 
-def _store_apart(addresses: Sequence[Value], totals: Element, adds: Value) -> None:
-    """Store each lane at an address of its own, or add it to what is there."""
-    for lane, address in enumerate(addresses):
-        total = Variable(shuffle(totals, [lane]))
-        with when(adds):
-            total.value += load(dtype_of(totals), address)
-        store(address, total.value)
+def _store_apart(
+    unit: Unit, top: Value, columns: Sequence[Value], dots: Sequence[Element], *, adds: Value
+) -> None:
+    """Store each lane in its own column, or add it to what is there. Repeated rows are left out."""
+    for at, totals in enumerate(dots):
+        with when(top + at < unit.rows):
+            for lane, column in enumerate(columns):
+                address, total = unit.out.at(top + at, column), Variable(shuffle(totals, [lane]))
+                with when(adds):
+                    total.value += load(dtype_of(totals), address)
+                store(address, total.value)
 
 
 def _readable_x(target: Target, product: Product, unit: Unit, start: Value, depth: Value) -> Matrix:

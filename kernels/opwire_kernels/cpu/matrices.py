@@ -75,7 +75,8 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
         return cuts.by_tiny_columns(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
-    # Only the kernel for a small `y` fetches the next matrices, which repays a large result.
+    # Where both kernels fit, many rows go to the one for a small `y`. It prefetches the next
+    # pair of matrices, which pays only if the present pair takes a while.
     is_narrow = y.columns.length <= cuts.STREAMED_COLUMNS
     has_many_rows = rows > (small_gemm.FITTED_ROWS if is_narrow else 2 * small_gemm.HEIGHT)
     if _may_stream(x, y) and not (is_small and has_many_rows):

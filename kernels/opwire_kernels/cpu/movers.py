@@ -38,6 +38,9 @@ class Block(NamedTuple):
     def at(self, row: Value | int, column: Value | int = 0) -> Value:
         return self.address + row * self.row_step + column * self.column_step
 
+    def from_(self, row: Value | int, column: Value | int = 0) -> "Block":
+        return self._replace(address=self.at(row, column))
+
 
 class ListedBlock(NamedTuple):
     """A block whose columns are not evenly spaced. Their `offsets` are listed in memory."""
@@ -92,7 +95,7 @@ def long_runs(
     On a Zen 3, `memmove` is known to be many times slower there (glibc's bug 30994).
     """
     for row in loop(0, rows):
-        one, other = (side._replace(address=side.at(row)) for side in (source, to))
+        one, other = source.from_(row), to.from_(row)
         is_just_ahead = ((other.address - one.address - 1) & (PAGE - 1)) < CACHE_LINE
         with when(is_just_ahead):
             runs(target, dtype, one, other, constant(1, dtypes.int64), columns)
@@ -129,7 +132,7 @@ def every(step: int) -> Mover:
             for column in loop(0, whole, lanes):
                 line = load(dtype, source.at(row, column), lanes * step)
                 store(to.at(row, column), shuffle(line, range(0, lanes * step, step)), lanes)
-        source, to = (side._replace(address=side.at(0, whole)) for side in (source, to))
+        source, to = source.from_(0, whole), to.from_(0, whole)
         elements(target, dtype, source, to, rows, columns - whole)
 
     return move
@@ -153,7 +156,7 @@ def short_rows(width: int, view: Literal["same rows", "same columns", "transpose
                 line = load(dtype, source.at(row), lanes if row_step else width)
             for at in range(0, len(picks), lanes):
                 store(to.at(row, at), shuffle(line, picks[at : at + lanes]), lanes)
-        source, to = (side._replace(address=side.at(whole)) for side in (source, to))
+        source, to = source.from_(whole), to.from_(whole)
         elements(target, dtype, source, to, rows - whole, columns)
 
     return move

@@ -200,7 +200,7 @@ def _move(target: Target, dtype: DType, mover: Mover, writes: bool) -> None:
             skip, start, count = where(
                 part == 0, (0, first, before_wrap), (before_wrap, 0, piece.columns - before_wrap)
             )
-            flat = piece.flat._replace(address=piece.flat.at(0, skip))
+            flat = piece.flat.from_(0, skip)
             strided = Block(
                 buffer + piece.offset + start * column_step, row_step, column_step, lead
             )
@@ -222,8 +222,7 @@ def _transpose(target: Target, dtype: DType) -> None:
             count = minimum(piece.columns - column, _LISTED_COLUMNS)
             _list_offsets(inner, piece.first_column + column, count, offsets)
             source = ListedBlock(buffer + piece.offset, dtype.itemsize, offsets)
-            flat = piece.flat._replace(address=piece.flat.at(0, column))
-            movers.squares(target, dtype, source, flat, piece.rows, count)
+            movers.squares(target, dtype, source, piece.flat.from_(0, column), piece.rows, count)
 
 
 def _list_offsets(axes: _Axes, first: Value, count: Value, to: Value) -> None:

@@ -105,8 +105,8 @@ def _tile_height(x: Operand, y: Operand, y_source: small_gemm.Source) -> int:
 
     Each tile reads a streamed `y` again, so there the fewest tiles win even over full ones.
     """
-    rows, is_wide = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
-    may_fit = rows <= small_gemm.FITTED_ROWS and (is_wide or rows == 1)
+    rows, has_several_vectors = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
+    may_fit = rows <= small_gemm.FITTED_ROWS and (has_several_vectors or rows == 1)
     fills_usual_tiles = y_source == "small" and rows % small_gemm.HEIGHT == 0
     if not may_fit or fills_usual_tiles or y.access.size < FUSED_SIZE:
         return small_gemm.HEIGHT

@@ -20,10 +20,7 @@ from opwire_kernels.cpu.kernel import FAULTS, InPlace, Kernel, Loop
 from opwire_kernels.cpu.reductions import any_order
 from opwire_kernels.cpu.reductions.chains import Chain
 from opwire_kernels.cpu.reductions.orders import CHUNK, LANES, chunk_length, order_of
-from opwire_kernels.cpu.reductions.stages import (
-    in_whole_runs,
-    tiling_for,
-)
+from opwire_kernels.cpu.reductions.stages import in_whole_runs, tiling_for
 from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.tiles import Pointer, TileLoop, Tiling
 from opwire_kernels.cpu.vectors import WIDEST_LANES, WORD
@@ -44,7 +41,7 @@ A short tile keeps to the fastest cache, but each stage takes a while to start.
 LONG_ROW = 16
 """From this length of row, a broadcast or sliced operand may be read in place."""
 SHORT_ROW = 256
-"""Below this length, the ends of rows take much of the time, if they are *ragged*: mid-vector."""
+"""Below this length, the ends of rows take much of the time, if they fall within a vector."""
 USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
 """The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
@@ -356,7 +353,7 @@ class _KernelBuilder:
         for value in part.reads:
             self._last_reading_stage[places[value].buffer] = tiles.stages
         # A stage loads before it stores, so its results can take these places, which are warm.
-        # But the masked store that ends a ragged row would then stall the next row's loads.
+        # But the masked store that ends a row mid-vector would then stall the next row's loads.
         is_ragged = region.is_fused and values.width < SHORT_ROW and values.width % WIDEST_LANES > 0
         for value in () if is_ragged else part.last_reads:
             if value in values.temporaries:
