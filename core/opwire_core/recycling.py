@@ -23,6 +23,11 @@ PAGE = 4096
 _MAX_SLACK = 1.4
 """How many times as large as its array a reused block may be."""
 
+_Block = ctypes.Array[ctypes.c_char]
+"""Neither an array nor a memoryview. NumPy sees through those, and so a view would keep the block
+alive but not the array that was lent.
+"""
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """As `np.empty`, but a large array starts at the start of a page.
@@ -46,25 +51,24 @@ class Recycler:
 
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
-        self._idle: deque[memoryview] = deque()
+        self._idle: deque[_Block] = deque()
         self._idle_bytes = 0
         """The bytes of the idle blocks, which would be slow to add up at every free.
 
         Python switches threads only at calls and jumps, so `+=` on it needs no lock.
         """
-        self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
+        self._lent: dict[int, tuple[_Block, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
-    def allocator(self, nbytes: int, dtype: np.dtype[Any]) -> Callable[[], Array]:
-        """A function that gives a new flat array of this size at each call."""
-        if MIN_BYTES <= nbytes <= MAX_BYTES and self._nbytes:
-            return partial(self._lend, nbytes, nbytes // dtype.itemsize, dtype)
-        return partial(np.empty, nbytes // dtype.itemsize, dtype)
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
+        """A function that gives a new array at each call."""
+        if MIN_BYTES <= (size := math.prod(shape) * dtype.itemsize) <= MAX_BYTES and self._nbytes:
+            return partial(self._lend, size, shape, dtype)
+        return partial(np.empty, shape, dtype)
 
-    def _lend(self, size: int, count: int, dtype: np.dtype[Any]) -> Array:
+    def _lend(self, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         block = self._take(size)
-        # Through a memoryview, so that all later views of the array keep it alive, not the block.
-        result = np.frombuffer(block, dtype, count)
+        result: Array = np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
         watcher = weakref.ref(result, self._give_back)
         self._lent[id(watcher)] = block, watcher
         return result
@@ -73,11 +77,11 @@ class Recycler:
         """A copy of the array, in row-major order."""
         if not MIN_BYTES <= array.nbytes <= MAX_BYTES:
             return array.copy()
-        result = self.allocator(array.nbytes, array.dtype)().reshape(array.shape)
+        result = self.allocator(array.shape, array.dtype)()
         result[...] = array
         return result
 
-    def _take(self, size: int) -> memoryview:
+    def _take(self, size: int) -> _Block:
         for _ in range(len(self._idle)):
             try:
                 block = self._idle.pop()
@@ -89,7 +93,8 @@ class Recycler:
             self._idle.appendleft(block)
         # A size is rounded up by at most an eighth, so that tensors of ever new sizes share blocks.
         grain = 1 << size.bit_length() >> 4
-        return aligned_empty((-(-size // grain) * grain,), np.dtype(np.uint8)).data
+        room = -(-size // grain) * grain
+        return (ctypes.c_char * room).from_buffer(aligned_empty((room,), np.dtype(np.uint8)).data)
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:
         block, _ = self._lent.pop(id(watcher))

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from opwire_core.dtypes import Array
+from opwire_core.errors import OutOfMemoryError
 from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.tasks import Task
 
@@ -27,6 +28,12 @@ Claim = Callable[[Collection[Slot]], None]
 
 def claim_nothing(slots: Collection[Slot]) -> None:
     """The `Claim` for a plan that has no donated inputs."""
+
+
+def no_room(nbytes: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the host has no room just now for the {nbytes} bytes this program needs"
+    )
 
 
 class Transfers(Protocol):

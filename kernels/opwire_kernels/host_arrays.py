@@ -1,12 +1,16 @@
-"""How a program's input array lies in memory. Its axes may be in any order, and may leave gaps.
+"""How a program's input or result lies in memory. Its axes may be in any order, and may leave gaps.
 
 An array has *gaps* if it is a slice such as `x[:, :3]` or `x[::2]`. The CPU reads that where it
 lies. A GPU is sent only the elements.
 """
 
+from collections.abc import Callable
+from operator import methodcaller
+
 from numpy.lib.stride_tricks import as_strided
 
 from opwire_core.dtypes import Array
+from opwire_core.graph import Shape
 from opwire_kernels.access import span_of
 from opwire_kernels.backend import Backend
 from opwire_kernels.plans import Order
@@ -33,3 +37,11 @@ def flattened(array: Array, backend: Backend) -> Array:
     if strides := strides_over_gaps(array, backend):
         return as_strided(array, [span_of(array.shape, strides)], [array.itemsize])
     return array.ravel("K")
+
+
+def shaper(shape: Shape, order: Order | None) -> Callable[[Array], Array]:
+    """A function that gives a result its shape, from its elements in their order in memory."""
+    if order is None:
+        return methodcaller("reshape", shape)
+    in_memory, axes = [shape[axis] for axis in order], list(map(order.index, range(len(shape))))
+    return lambda array: array.reshape(in_memory).transpose(axes)

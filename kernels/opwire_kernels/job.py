@@ -7,19 +7,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import methodcaller
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from opwire_core import conversion
 from opwire_core.dtypes import Array, Number
-from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError, OutOfMemoryError
-from opwire_core.graph import Derived, Shape, TensorType
+from opwire_core.errors import DivisionByZeroError, IndexOutOfRangeError
+from opwire_core.graph import Derived, TensorType
 from opwire_core.program import ParsedProgram
-from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers, claim_nothing
-from opwire_kernels.host_arrays import flattened
-from opwire_kernels.plans import Order, Plan, Slot
+from opwire_kernels.backend import Backend, Buffer, Executor, StopCheck, Transfers, no_room
+from opwire_kernels.cpu.executor import CpuExecutor, Output
+from opwire_kernels.host_arrays import flattened, shaper
+from opwire_kernels.plans import Plan, Slot
 from opwire_kernels.readers import Reading
 from opwire_kernels.store import Store, StoredTensor
 
@@ -78,7 +78,7 @@ class Executable:
         for name, (slot, type) in zip(self.fetch, outputs, strict=False):
             slots = self.fetched_slots
             place = None if slot is None else slots.setdefault(slot, len(slots))
-            shaped = _shaper(type.shape, orders.get(len(self.downloads)))
+            shaped = shaper(type.shape, orders.get(len(self.downloads)))
             self.downloads.append(Download(name, type, place, slot in shared, slot in kept, shaped))
             shared.add(slot)
 
@@ -173,7 +173,7 @@ class Job:
             self.store.update(self.owner, {id: self.stored[name] for name, id in claimed}, ())
             raise
         except MemoryError:
-            raise _no_room(self.peak_bytes) from None
+            raise no_room(self.peak_bytes) from None
         if kept or self.program.release or self.program.donate:
             self.store.update(
                 self.owner, kept, (*self.program.release, *self._donated_ids().values())
@@ -181,41 +181,27 @@ class Job:
         executable.last_duration = time.perf_counter() - started
         return arrays
 
-    def as_function(self, names: Sequence[str]) -> JobFunction:
+    def as_function(self, names: Sequence[str], check_stop: StopCheck) -> JobFunction:
         """For a job that doesn't use the store: a function that runs it on other arrays.
 
         It takes values for these names, which must have the numbers, dtypes, shapes and strides of
         the job's own. It keeps none of the job's arrays alive.
         """
         executable, plan = self.executable, self.executable.plan
-        if executable.backend.device != "cpu" or not executable.makes_each_output:
+        if not (isinstance(executable.executor, CpuExecutor) and executable.makes_each_output):
             job = replace(self, program=replace(self.program, inputs={}))
             return lambda given, check: job.run(check, dict(zip(names, given, strict=True)))
 
-        # Nothing is moved or copied, so all but the executor's work is done just once. That
-        # reads only where an array starts, so none has to be flattened.
-        execute, scalars = executable.executor.execute, executable.scalars(self.program.inputs)
-        tensors = [(slot, names.index(name)) for slot, name in plan.tensors.items()]
+        # Nothing is moved or copied, so all but the executor's work is done just once.
+        places = {slot: names.index(name) for slot, name in plan.tensors.items()}
+        orders, scalars = dict(plan.orders), executable.scalars(self.program.inputs)
         outputs = [
-            (each.name, slot, each.shaped)
-            for each, (slot, _) in zip(executable.downloads, plan.outputs, strict=True)
+            Output(name, cast(Slot, slot), type, orders.get(place))
+            for place, (name, (slot, type)) in enumerate(
+                zip(executable.fetch, plan.outputs, strict=True)
+            )
         ]
-        peak_bytes = self.peak_bytes
-
-        def run(given: Sequence[Any], check_stop: StopCheck) -> dict[str, Array]:
-            values: dict[Any, Buffer] = scalars.copy()
-            for slot, position in tensors:
-                values[slot] = given[position]
-            try:
-                execute(None, values, check_stop, claim_nothing)
-            except MemoryError:
-                raise _no_room(peak_bytes) from None
-            arrays = {}
-            for name, output, shaped in outputs:
-                arrays[name] = shaped(values[output])
-            return arrays
-
-        return run
+        return executable.executor.as_function(places, scalars, outputs, check_stop)
 
     def _donated_ids(self) -> dict[str, str]:
         inputs: Inputs = self.program.inputs
@@ -281,16 +267,3 @@ class Job:
                 array.flags.writeable = False
             arrays[each.name] = each.shaped(array)
         return arrays
-
-
-def _shaper(shape: Shape, order: Order | None) -> Callable[[Array], Array]:
-    if order is None:
-        return methodcaller("reshape", shape)
-    in_memory, axes = [shape[axis] for axis in order], list(map(order.index, range(len(shape))))
-    return lambda array: array.reshape(in_memory).transpose(axes)
-
-
-def _no_room(nbytes: int) -> OutOfMemoryError:
-    return OutOfMemoryError(
-        f"the host has no room just now for the {nbytes} bytes this program needs"
-    )

@@ -8,7 +8,7 @@ COUNT = 1 << 20
 
 
 def empty(recycler, count, dtype):
-    return recycler.allocator(count * dtype.itemsize, dtype)()
+    return recycler.allocator((count,), dtype)()
 
 
 @pytest.mark.parametrize("dtype", [dtypes.bfloat16, dtypes.complex64], ids=str)

@@ -93,7 +93,7 @@ class Embedded:
             if (known := prepared.get(_engine)) is None:
                 engine = _shared_engine()
                 job, reply = _prepare(engine, pattern.route, pattern.body(values))
-                known = prepared[engine] = job.as_function(pattern.names), reply
+                known = prepared[engine] = job.as_function(pattern.names, deadline.check), reply
             run, reply = known
             return reply(run(values, deadline.check))
 

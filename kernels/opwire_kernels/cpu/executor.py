@@ -1,25 +1,30 @@
 """Running a whole plan on the CPU, as a list of commands on memory that is laid out beforehand."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwire_core import pacing
 from opwire_core.dtypes import Array
+from opwire_core.graph import TensorType
 from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
-from opwire_kernels.cpu.dispatch import FAULTED, FAULTS_AT, FRAME_AT, KERNELS, POSITION, STATE_WORDS
+from opwire_kernels.cpu.dispatch import FAULTS_AT, FRAME_AT, KERNELS, POSITION, STATE_WORDS
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.pool import Pool
+from opwire_kernels.cpu.runner import NO_MEMORY, Compiled, Runner, Segment
 from opwire_kernels.cpu.vectors import WORD
-from opwire_kernels.plans import Plan, Slot
+from opwire_kernels.host_arrays import shaper
+from opwire_kernels.plans import Order, Plan, Slot
 from opwire_kernels.tasks import Task
 
 # These are amounts of `Loop.work`, in the loops of a plan that threads could share.
@@ -32,10 +37,6 @@ machine may need. For less work, that costs more than the worker saves.
 SHARED_WORK = 1 << 19
 """A plan with this much has the workers only while such plans come in quick succession."""
 
-_BYTE = np.dtype(np.uint8)
-_NO_MEMORY = np.empty(0, _BYTE)
-"""A block that is not allocated. Empty buffers lie in the arena, even in a plan that has none."""
-
 
 class Machine(NamedTuple):
     """What the executors of one back end share."""
@@ -46,26 +47,11 @@ class Machine(NamedTuple):
     target: Target | None
 
 
-class _Compiled(NamedTuple):
-    descriptors: "array[int]"
-    code: list[Code]
-    """The code whose addresses the descriptors hold."""
-
-
-_Segment = tuple[list[tuple[int, Callable[[], Array]]], bool, int, list[int]]
-"""The blocks to allocate, each with its allocator; whether the donated inputs are to be claimed;
-the address just past the last command; and the blocks to free. A plain tuple unpacks fastest.
-"""
-
-
-class _Program(NamedTuple):
-    run_commands: Code
-    kernels: list[_Compiled]
-    addresses: "array[int]"
-    """The address of each kernel's descriptors."""
-    state: "array[int]"
-    """What each run's state starts as. It ends with the words for faults, and then the frame."""
-    segments: list[_Segment]
+class Output(NamedTuple):
+    name: str
+    slot: Slot
+    type: TensorType
+    order: Order | None
 
 
 class CpuExecutor:
@@ -90,13 +76,13 @@ class CpuExecutor:
         self._tasks: list[Task] = [plan.launches[index].task for index in self._first_launches]
 
         self._kernels: list[Sized] = []
-        self._inherited: dict[int, _Compiled] = {}
+        self._inherited: dict[int, Compiled] = {}
         changed = set()
         for number, task in enumerate(self._tasks):
             if like and task is like._tasks[number]:
                 self._kernels.append(like._kernels[number])
-                if program := like._program:
-                    self._inherited[number] = program.kernels[number]
+                if runner := like._runner:
+                    self._inherited[number] = runner.kernels[number]
             else:
                 pacing.check()
                 self._kernels.append(machine.kernel_for(task, threads))
@@ -112,7 +98,7 @@ class CpuExecutor:
         shared_work = [each.shared_work for each in self._kernels]
         work = sum(map(shared_work.__getitem__, self._numbers))
         self._is_shared, self._is_large = work >= SHARED_WORK, work >= WAKING_WORK
-        self._program: _Program | None = None
+        self._runner: Runner | None = None
 
     def _peak(self, sizes: dict[int, int]) -> int:
         """A donated input counts too, since it is copied first if anything else shares it."""
@@ -127,10 +113,10 @@ class CpuExecutor:
     def resized(self, plan: Plan) -> "CpuExecutor":
         return CpuExecutor(plan, self._machine, like=self)
 
-    def compile(self, check_stop: StopCheck) -> _Program:
-        if self._program:
-            return self._program
-        pool, target = self._machine.pool, self._machine.target
+    def compile(self, check_stop: StopCheck) -> Runner:
+        if self._runner:
+            return self._runner
+        pool, target, linked = self._machine.pool, self._machine.target, self._linked
 
         def compile(spec: KernelSpec) -> Code:
             return compiled(spec, target, check_stop)
@@ -142,66 +128,88 @@ class CpuExecutor:
         if self._is_shared:
             pool.compile(compile)
         addresses = array("q", [each.descriptors.buffer_info()[0] for each in kernels])
-        linked, commands = self._linked, self._linked.commands.buffer_info()[0]
-        past_faults = STATE_WORDS + linked.fault_words
+        commands, past_faults = linked.commands, STATE_WORDS + linked.fault_words
         state = array("q", [0]) * (past_faults + linked.frame_words)
-        state[POSITION], state[KERNELS] = commands, addresses.buffer_info()[0]
+        state[POSITION], state[KERNELS] = commands.buffer_info()[0], addresses.buffer_info()[0]
         state[FAULTS_AT], state[FRAME_AT] = STATE_WORDS, past_faults - FAULTS
-        run_commands = compile((dispatch.run_commands,))
-        self._program = _Program(run_commands, kernels, addresses, state, self._segments(commands))
-        return self._program
+        self._runner = Runner(
+            [NO_MEMORY] * linked.blocks,
+            state,
+            linked.inputs,
+            linked.results,
+            self._segments({}),
+            compile((dispatch.run_commands,)),
+            partial(pool.team, self._is_large) if self._is_shared else None,
+            self.peak_bytes,
+            kernels,
+            (commands, addresses),
+        )
+        return self._runner
 
-    def _segments(self, commands: int) -> list[_Segment]:
+    def _segments(self, allocators: Mapping[int, Callable[[], Array]]) -> list[Segment]:
+        """A block is flat, unless it has one of these `allocators`."""
         linked, memory, segments = self._linked, self._machine.memory, []
+
+        def flat(block: int) -> Callable[[], Array]:
+            nbytes = linked.arena_bytes if block == ARENA else self._sizes[block]
+            return memory.allocator((nbytes // dtype_of(block).itemsize,), dtype_of(block))
+
+        def dtype_of(block: int) -> np.dtype[Any]:
+            return linked.dtypes.get(block, NO_MEMORY.dtype)
+
+        donated = {slot: (block, dtype_of(block)) for slot, block in linked.overwritten.items()}
         for index, (own, end) in enumerate(zip(linked.segments, linked.ends, strict=True)):
-            sizes = {block: self._sizes[block] for block in own.allocates}
-            if index == 0 and linked.arena_bytes:
-                sizes[ARENA] = linked.arena_bytes
-            allocates = [
-                (block, memory.allocator(nbytes, linked.dtypes.get(block, _BYTE)))
-                for block, nbytes in sizes.items()
-            ]
-            overwrites = index == linked.first_overwriting
-            segments.append((allocates, overwrites, commands + end * WORD, own.frees))
+            blocks = [*own.allocates, ARENA] if index == 0 and linked.arena_bytes else own.allocates
+            allocates = [(block, allocators.get(block) or flat(block)) for block in blocks]
+            overwrites = donated if index == linked.first_overwriting else None
+            address = linked.commands.buffer_info()[0] + end * WORD
+            segments.append((allocates, overwrites, address, own.frees))
         return segments
 
     def execute(
         self, run: object, values: dict[Slot, Any], check_stop: StopCheck, claim: Claim
     ) -> None:
-        # Two threads may each have compiled the plan, so this one holds on to the copy it runs.
-        program, linked = self._program or self.compile(check_stop), self._linked
-        state, blocks = program.state[:], [_NO_MEMORY] * linked.blocks
-        for slot, block in linked.inputs:
-            blocks[block] = values[slot]
-        for allocates, overwrites, end, frees in program.segments:
-            for block, allocate in allocates:
-                blocks[block] = allocate()
-            if overwrites:
-                check_stop()
-                claim(linked.overwritten)
-                for slot, block in linked.overwritten.items():
-                    blocks[block] = values[slot].view(linked.dtypes.get(block, _BYTE))
-            while state[POSITION] < end:
-                check_stop()
-                team = self._machine.pool.team(self._is_large) if self._is_shared else 0
-                program.run_commands.call(state.buffer_info()[0], id(blocks), end, team)
-                if state[FAULTED]:
-                    raise self._error(state[FAULTED] - 1, state[state[FAULTS_AT] :])
-            for block in frees:
-                blocks[block] = _NO_MEMORY
-        for slot, block in linked.results:
-            values[slot] = blocks[block]
+        values.update(self.compile(check_stop).run(values, check_stop, claim))
 
-    def _error(self, number: int, words: Sequence[int]) -> Exception:
-        faults = zip(self._kernels[number].kernel.errors, words, strict=False)
-        return next(error(word) for error, word in faults if word)
+    def as_function(
+        self,
+        places: Mapping[Slot, int],
+        fixed: Mapping[Slot, Array],
+        outputs: Sequence[Output],
+        check_stop: StopCheck,
+    ) -> Callable[[Sequence[Any], StopCheck], dict[str, Array]]:
+        """A function of the inputs that are not `fixed`, each at its place in a sequence.
+
+        It reads only where an array starts, so none has to be flattened.
+        """
+        linked, runner = self._linked, self.compile(check_stop)
+        block_of, blocks = dict([*linked.inputs, *linked.results]), runner.blocks[:]
+        for slot, value in fixed.items():
+            blocks[block_of[slot]] = value
+        allocators = {block_of[each.slot]: self._allocator(each) for each in outputs}
+        return replace(
+            runner,
+            blocks=blocks,
+            inputs=[(place, block_of[slot]) for slot, place in places.items()],
+            results=[(each.name, block_of[each.slot]) for each in outputs],
+            segments=self._segments(allocators),
+        ).run
+
+    def _allocator(self, output: Output) -> Callable[[], Array]:
+        _, _, (dtype, shape), order = output
+        allocate = self._machine.memory.allocator(shape, dtype.numpy)
+        if order is None:
+            return allocate
+        shaped = shaper(shape, order)
+        return lambda: shaped(allocate())
 
 
-def _compile_kernel(sized: Sized, threads: int, compile: Callable[[KernelSpec], Code]) -> _Compiled:
+def _compile_kernel(sized: Sized, threads: int, compile: Callable[[KernelSpec], Code]) -> Compiled:
     code = []
 
     def address_of_code(spec: KernelSpec) -> int:
         code.append(compile(spec))
         return code[-1].address
 
-    return _Compiled(dispatch.describe(sized.kernel, threads, address_of_code), code)
+    descriptors = dispatch.describe(sized.kernel, threads, address_of_code)
+    return Compiled(sized.kernel, descriptors, code)
