@@ -1,12 +1,13 @@
 """The kernels that reduce lines in the order of columns: of a matrix, and of a transposed one."""
 
+import math
 from collections.abc import Iterator
 
 from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.reductions import RUN, Accumulator
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.reductions.orders import WAYS
+from opwire_kernels.cpu.reductions.orders import BAND, WAYS
 from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
@@ -126,7 +127,7 @@ def down_columns(
         progress.value = done + height, following, constant(0, int64), chunk + 1
 
 
-def down_transposed_columns(target: Target, kind: Pass) -> None:
+def down_transposed_columns(target: Target, kind: Pass, band: int) -> None:
     """Each chunk's accumulators are one vector. Those of `WAYS` columns are folded together.
 
     The columns are read one after another, since memory comes fastest in a single stream.
@@ -134,7 +135,7 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
     stage = Stage()
     io = PassIo(stage, kind)
     unfolded = stage.pointer()
-    length, inner, band, count, gap = stage.numbers(5)
+    length, inner, count, gap = stage.numbers(4)
     # Each row of memory is one of the operand's columns.
     first_column, first_row, columns, rows = stage.rectangle(length)
     io.skip(first_column * gap)
@@ -144,43 +145,58 @@ def down_transposed_columns(target: Target, kind: Pass) -> None:
     ragged = ActiveLanes(0, length & (WAYS - 1), is_partial=True)
     is_in_column = active_mask(ragged, WAYS)
 
-    def accumulate(start: Value, top: Value) -> Accumulator:
-        total, bottom = Variable(io.empty, WAYS), minimum(top + band, rows)
+    in_chunks, in_runs, in_vectors = rows - rows % band, rows & (-RUN * WAYS), rows & -WAYS
 
-        def with_rows(row: Value, vectors: int, active: ActiveLanes | None = None) -> Accumulator:
-            io.prefetch(start + row, vectors * WAYS, AHEAD)
-            items = [io.read(start + row + k * WAYS, WAYS, active) for k in range(vectors)]
-            return io.in_order(total.value, items, positions + row, WAYS)
+    def with_rows(
+        total: Accumulator,
+        start: Value,
+        row: Value,
+        vectors: int,
+        active: ActiveLanes | None = None,
+    ) -> Accumulator:
+        io.prefetch(start + row, vectors * WAYS, AHEAD)
+        items = [io.read(start + row + k * WAYS, WAYS, active) for k in range(vectors)]
+        return io.in_order(total, items, positions + row, WAYS)
 
-        in_runs, in_vectors = bottom & (-RUN * WAYS), bottom & -WAYS
-        for row in loop(top, in_runs, RUN * WAYS):
-            total.value = with_rows(row, RUN)
-        with when(in_runs < bottom):
-            for row in loop(in_runs, in_vectors, WAYS):
-                total.value = with_rows(row, 1)
-            with when(in_vectors < bottom):
-                total.value = where(is_in_column, with_rows(in_vectors, 1, ragged), total.value)
+    def whole_chunk(start: Value, top: Value) -> Accumulator:
+        """It is unrolled, since it has too few runs to repay the steps of a loop."""
+        total, step = Variable(io.empty, WAYS), math.gcd(band, 2 * BAND)
+        for first in loop(0, constant(band, int64), step):
+            for row in range(0, step, RUN * WAYS):
+                total.value = with_rows(total.value, start, top + first + row, RUN)
+        return total.value
+
+    def last_chunk(start: Value) -> Accumulator:
+        total = Variable(io.empty, WAYS)
+        for first, stop, vectors in (in_chunks, in_runs, RUN), (in_runs, in_vectors, 1):
+            for row in loop(first, stop, vectors * WAYS):
+                total.value = with_rows(total.value, start, row, vectors)
+        with when(in_vectors < rows):
+            with_last = with_rows(total.value, start, in_vectors, 1, ragged)
+            total.value = where(is_in_column, with_last, total.value)
         return total.value
 
     for column in loop(0, columns, WAYS):
         for k in loop(0, constant(WAYS, int64)):
             start = minimum(column + k, columns - 1) * (length + gap)
             place = Variable(unfolded + k * slot)
-            for top in loop(0, rows, band):
-                spill(place.value, accumulate(start, top), WAYS)
+            for top in loop(0, in_chunks, band):
+                spill(place.value, whole_chunk(start, top), WAYS)
                 place.value += WAYS * slot
+            with when(in_chunks < rows):
+                spill(place.value, last_chunk(start), WAYS)
         for chunk in loop(0, chunks):
             folded = io.fold_together([unfolded + (chunk * WAYS + k) * slot for k in range(WAYS)])
             result = (first_row // band + chunk) * inner + first_column + column
             io.write(result, folded, count, WAYS, ActiveLanes(0, columns - column))
 
 
-def down_transposed_columns_in_order(target: Target, kind: Pass) -> None:
+def down_transposed_columns_in_order(target: Target, kind: Pass, band: int) -> None:
     """Each column has one accumulator. Squares are transposed in registers, to give each a lane."""
     stage = Stage()
     io = PassIo(stage, kind)
     last_square = stage.pointer()
-    length, inner, band, count, gap = stage.numbers(5)
+    length, inner, count, gap = stage.numbers(4)
     dtype, side, stride = kind.source, WAYS, length + gap
     # Each row of memory is one of the operand's columns.
     first_column, first_row, columns, rows = stage.rectangle(length)

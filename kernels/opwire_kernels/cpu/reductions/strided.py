@@ -99,14 +99,13 @@ class StridedLines(NamedTuple):
             stages.add_reduction(tiles, kind, self.in_memory, count, pointers, self.order, self.gap)
             return
         (columns, length, _), chunk = self.in_memory, self.order.chunk
-        spec: KernelSpec = down_transposed_columns_in_order, kind
+        spec: KernelSpec = down_transposed_columns_in_order, kind, chunk
         nbytes = WAYS * CACHE_LINE
         if self.order.ways > 1:
             leaves = len(accumulator_dtypes(kind.op, kind.source))
-            spec = down_transposed_columns, kind
+            spec = down_transposed_columns, kind, chunk
             nbytes = -(-self.tiling.width // chunk) * WAYS * WAYS * leaves * WORD
-        numbers = [length, columns, chunk, count, self.gap]
-        tiles.add(spec, [*pointers, tiles.scratch(nbytes)], numbers)
+        tiles.add(spec, [*pointers, tiles.scratch(nbytes)], [length, columns, count, self.gap])
 
 
 def _with_axis_of_lines(access: Access, layout: AxisLayout) -> tuple[Access, int] | None:
