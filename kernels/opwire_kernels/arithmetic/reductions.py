@@ -21,6 +21,7 @@ from opwire_kernels.language import (
     add_by_fma,
     any_lane,
     constant,
+    fma,
     maximum,
     minimum,
     rarely,
@@ -119,6 +120,26 @@ class Sum(Reducer):
 class SumOfWidened(Sum):
     def _totals(self, x: Element, source: DType) -> Accumulator:
         return (x,)
+
+
+class SumWithSquares(Sum):
+    """For narrow floats. The result is their sum, plus `1j` times a rough sum of their squares."""
+
+    def empty(self, dtype: DType) -> Accumulator:
+        return super().empty(dtype), number(0, dtypes.float32)
+
+    def single(self, x: Element, position: Value) -> Accumulator:
+        return self.run([x], [position])
+
+    def run(self, xs: Sequence[Element], at: Sequence[Value], *start: Accumulator) -> Accumulator:
+        squares = start[0][1] if start else number(0, dtypes.float32)
+        for x in (convert(x, dtypes.float32) for x in xs):
+            squares = fma(x, x, squares)
+        return Sum().run(xs, at, *(total for total, _ in start)), squares
+
+    def result(self, accumulator: Accumulator, count: Value) -> Element:
+        (total,), squares = accumulator
+        return Complex(total, squares.to(total.dtype))
 
 
 class Mean(Sum):
@@ -279,9 +300,11 @@ class Position(Extremum):
         return accumulator[1]
 
 
+SUM_WITH_SQUARES = "sum_with_squares"
 REDUCERS: dict[str, Reducer] = {
     sums.sum_.name: Sum(),
     sums.sum_of_widened.name: SumOfWidened(),
+    SUM_WITH_SQUARES: SumWithSquares(),
     sums.mean.name: Mean(),
     along_axes.prod.name: Product(),
     along_axes.max_.name: Extremum(is_greatest=True),

@@ -94,12 +94,15 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
 
 
 def region_kernel(region: Region) -> Kernel:
-    kernel = _kernel_in_order(region)
-    any_order.try_first(region, kernel)
+    _add_loops(kernel := Kernel(len(region.accesses)), region)
+    if trial := any_order.trial_of(region):
+        count = len(kernel.loops)
+        _add_loops(kernel, trial)
+        any_order.make_fallback(kernel, count, *filter(None, region.reductions + trial.reductions))
     return kernel
 
 
-def _kernel_in_order(region: Region) -> Kernel:
+def _add_loops(kernel: Kernel, region: Region) -> None:
     tile = _tile(region)
     if strided := StridedLines.of(region):
         flat = (own and own.with_axes([Axis(region.size, 1)]) for own in region.accesses)
@@ -113,10 +116,10 @@ def _kernel_in_order(region: Region) -> Kernel:
         tiling = tiling_for(layout, tile, order, only_reduces=only_reduces)
     else:
         tiling = Tiling.flat(region.size, tile)
-    builder = _KernelBuilder(len(region.accesses), tiling, strided=strided)
+    builder = _KernelBuilder(kernel, tiling, strided=strided)
     sources = list(map(Pointer, range(len(region.accesses))))
     builder.add(region, sources, [True] * len(region.reductions))
-    return builder.finish()
+    builder.finish()
 
 
 def is_worth_fusing(task: Rows) -> bool:
@@ -129,7 +132,7 @@ def is_worth_fusing(task: Rows) -> bool:
 
 
 def rows_kernel(task: Rows) -> Kernel:
-    builder = _KernelBuilder(task.inputs, _rows_tiling(task), rows=task.rows)
+    builder = _KernelBuilder(Kernel(task.inputs), _rows_tiling(task), rows=task.rows)
     values = list(map(Pointer, range(task.inputs)))
     last_read = {value: index for index, stage in enumerate(task.stages) for value in stage.inputs}
     for index, (own, inputs) in enumerate(task.stages):
@@ -146,7 +149,7 @@ def _rows_tiling(task: Rows) -> Tiling:
     for own, _ in task.stages:
         for reduce in own.reductions if isinstance(own, Region) else ():
             if reduce and reduce.layout.inner > 1:
-                band = chunk_length(reduce.layout)
+                band = chunk_length(reduce.op, reduce.layout)
                 span = in_whole_runs(span) if reduce.layout.is_narrow else span
     return Tiling(1, task.rows, 1, band, 1, min(span, band))
 
@@ -174,13 +177,13 @@ class _KernelBuilder:
 
     def __init__(
         self,
-        inputs: int,
+        kernel: Kernel,
         tiling: Tiling,
         rows: int | None = None,
         strided: StridedLines | None = None,
     ) -> None:
         self.tiles, self._strided = TileLoop(tiling), strided
-        self._kernel, self._rows, self._work = Kernel(inputs), rows, 0
+        self._kernel, self._rows, self._work = kernel, rows, 0
         self._later_loops: list[Loop] = []
         self._slow_stages: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         """By scale, the cost and the number of each stage that has a long op."""
@@ -279,7 +282,7 @@ class _KernelBuilder:
 
     def finish(self) -> Kernel:
         kernel = self._kernel
-        kernel.loops = [self.tiles.finish(self._work), *self._later_loops]
+        kernel.loops += [self.tiles.finish(self._work), *self._later_loops]
         for output, (dtype, size) in enumerate(kernel.buffers, kernel.inputs):
             element_for_element = {(Access((Axis(size, 1),)), dtype.itemsize)}
             kernel.in_place += [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_core.dtypes import float32, int64
-from opwire_kernels.cpu import CpuBackend
+from opwire_kernels.cpu import CpuBackend, _sized_kernel
 from opwire_kernels.cpu.kernel import Loop
 from opwire_kernels.cpu.reductions import any_order
 from opwire_kernels.cpu.reductions.side_by_side import short_side_by_side
@@ -180,13 +180,39 @@ def test_a_sum_of_all_of_a_permuted_array_has_the_bits_of_a_row_major_one(rng, d
                 assert_same_bits(cpu.run(op, x), cpu.run(op, x.copy()))
 
 
-def test_the_promised_order_is_followed_only_if_a_sum_is_in_doubt(rng, monkeypatch):
-    """Each loop of that order is replaced by one that would make the result NaN."""
+LINES_IN_MEMORY = [(0, 1, 3, 2), (3, 2, 0, 1), (0, 3, 2, 1), (3, 0, 1, 2), (1, 0, 3, 2)]
+"""Orders for two axes that are kept and two that are summed: rows, columns, and mixtures."""
+
+
+def in_order(x, order):
+    return x.transpose(order).copy().transpose(np.argsort(order))
+
+
+@pytest.mark.parametrize("dtype", sampled(["float32", "float16", "bfloat16"], 1))
+@pytest.mark.parametrize("order", LINES_IN_MEMORY, ids=str)
+def test_one_hard_line_of_a_permuted_array_has_the_bits_of_a_row_major_one(rng, order, dtype):
+    easy = rng.uniform(1, 2, (2, 3, 301, 257)).astype(dtype)
+    for terms in hard_sums(rng, dtype, 301 * 257):
+        x = easy.copy()
+        x[rng.integers(2), rng.integers(3)] = terms.reshape(301, 257)
+        for op in "sum", "mean":
+            got = cpu.run(op, in_order(x, order), axis=[2, 3])
+            assert_same_bits(got, cpu.run(op, x, axis=[2, 3]))
+
+
+@pytest.mark.parametrize("axes", [None, [2, 3]], ids=str)
+@pytest.mark.parametrize("order", LINES_IN_MEMORY, ids=str)
+def test_the_promised_order_is_followed_only_if_a_sum_is_in_doubt(rng, monkeypatch, order, axes):
+    """Each loop of that order is replaced by one that would make the first result NaN."""
+    x = rng.uniform(1, 2, (3, 7, 300, 101)).astype(np.float32)
+    expected = cpu.run("sum", x, axis=axes)
     monkeypatch.setattr(any_order, "_unless", lambda flag, _: Loop((spoil_result,), [flag], 1, 1))
-    engine, x = EngineTarget(CpuBackend(1)), rng.uniform(1, 2, (300, 301)).astype(np.float32)
-    assert_same_bits(engine.run("sum", x.T), cpu.run("sum", x.T.copy()))
-    x[150:] = -x[:150]
-    assert np.isnan(engine.run("sum", x.T))
+    monkeypatch.setattr("opwire_kernels.cpu._sized_kernel", _sized_kernel.__wrapped__)
+    engine = EngineTarget(CpuBackend(1))
+    assert_same_bits(engine.run("sum", in_order(x, order), axis=axes), expected)
+    cancelling = x[-1, -1] if axes else x
+    cancelling[..., 150:, :] = -cancelling[..., :150, :]
+    assert np.isnan(engine.run("sum", in_order(x, order), axis=axes).flat[0])
 
 
 def spoil_result(target):

@@ -1,7 +1,7 @@
 """The chain of passes that one reduction takes, and the buffers between them."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType
@@ -9,7 +9,7 @@ from opwire_kernels.arithmetic.reductions import accumulator_dtypes
 from opwire_kernels.cpu.copies import reordering_loop
 from opwire_kernels.cpu.elementwise import Arithmetic
 from opwire_kernels.cpu.kernel import Loop
-from opwire_kernels.cpu.reductions.orders import CHUNK, chunks_of, order_of
+from opwire_kernels.cpu.reductions.orders import CHUNK, layouts_of_passes, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
 from opwire_kernels.cpu.reductions.rows import along_computed_rows
 from opwire_kernels.cpu.reductions.stages import add_reduction, tiling_for, unfolded_scratch
@@ -45,19 +45,13 @@ class Chain:
     ) -> None:
         self.later_loops: list[Loop] = []
         self._tiles, self._allocate, self._count = tiles, allocate, reduce.layout.length
-        self._leaves, layout = accumulator_dtypes(reduce.op, source), reduce.layout_of_parts
-        self._is_local = is_in_rows and layout.inner == 1
+        self._leaves, layouts = accumulator_dtypes(reduce.op, source), layouts_of_passes(reduce)
+        self._is_local = is_in_rows and layouts[0].inner == 1
         self._links: list[_Link] = []
-        chunks = chunks_of(reduce.op, layout)
-        if reduce.parts > 1:  # The chunks of a line's parts make one line again.
-            chunks = AxisLayout(reduce.layout.outer, chunks.size // reduce.layout.outer, 1)
-        while True:
-            kind = Pass(reduce.op, source, reduce.dtype, bool(self._links), chunks.length > 1)
-            targets = self._accumulators(chunks) if kind.gives_accumulators else [result]
+        for layout, chunks in zip_longest(layouts, layouts[1:]):
+            kind = Pass(reduce.op, source, reduce.dtype, bool(self._links), chunks is not None)
+            targets = self._accumulators(chunks) if chunks else [result]
             self._links.append(_Link(kind, layout, targets))
-            if not kind.gives_accumulators:
-                return
-            layout, chunks = chunks, chunks_of(reduce.op, chunks)
 
     def _accumulators(self, chunks: AxisLayout) -> list[Pointer]:
         if self._is_local:

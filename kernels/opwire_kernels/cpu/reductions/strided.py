@@ -55,9 +55,10 @@ class StridedLines(NamedTuple):
         dtype, access, reduction = lone
         if len(access.axes) < 2:
             return None
-        if not (found := _with_axis_of_lines(access, layout := reduction.layout_of_parts)):
+        found = with_axes_of_lines(access, layout := reduction.layout_of_parts)
+        if not found or len(found[1]) != 1:
             return None
-        access, line = found
+        access, (line,) = found
         axes = sorted(range(len(access.axes)), key=lambda axis: -access.axes[axis].stride)
         may_turn = dtype.kind is Kind.FLOAT and not needs_positions(reduction.op)
         if not (may_turn or axes == sorted(axes)):
@@ -108,15 +109,15 @@ class StridedLines(NamedTuple):
         tiles.add(spec, [*pointers, tiles.scratch(nbytes)], [length, columns, count, self.gap])
 
 
-def _with_axis_of_lines(access: Access, layout: AxisLayout) -> tuple[Access, int] | None:
-    """An equal access, and its axis along which the lines run. None if that would be several."""
-    ends_of_line = layout.inner, layout.inner * layout.length
+def with_axes_of_lines(access: Access, layout: AxisLayout) -> tuple[Access, range] | None:
+    """An equal access, and its axes along which the lines run. None if strides can't part those."""
+    ends_of_line = layout.inner * layout.length, layout.inner
     sizes = accumulate((axis.length for axis in reversed(access.axes)), operator.mul, initial=1)
-    spans = list(pairwise(sorted({*sizes, *ends_of_line})))[::-1]
-    if ends_of_line not in spans or any(larger % smaller for smaller, larger in spans):
+    bounds = sorted({*sizes, *ends_of_line}, reverse=True)
+    if any(larger % smaller for larger, smaller in pairwise(bounds)):
         return None
-    split = access.reshaped(tuple(larger // smaller for smaller, larger in spans))
-    return split and (split, spans.index(ends_of_line))
+    split = access.reshaped(tuple(larger // smaller for larger, smaller in pairwise(bounds)))
+    return split and (split, range(*map(bounds.index, ends_of_line)))
 
 
 def _written(lengths: Sequence[int], line: int, by_stride: Sequence[int], order: Order) -> Access:
