@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from opwire_core.dtypes import Kind, int64
+from opwire_core.dtypes import DType, Kind, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
@@ -153,24 +153,38 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
                         _store_apart(unit, top, columns, dots, adds=start > 0)
 
 
-def tiny_dot_products(target: Target, product: Product, depth: int) -> None:
+def tiny_dot_products(target: Target, product: Product, depth: int, is_dense: bool) -> None:
     """For columns of a few elements, which each get one lane. The matrix is at least a vector wide.
 
     A unit's last vector overlaps the columns before it, and stores their results again.
     """
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
+    read_rows = _rows_of_dense_columns if is_dense else _rows_of_spread_columns
     for unit in units(product):
         for next_column in loop(0, unit.columns, lanes):
-            column, lines = minimum(next_column, unit.columns - lanes), []
-            for k in range(0, depth, TINY_DEPTH):
-                rows = min(depth - k, TINY_DEPTH)
-                block = unit.y.from_(k, column)
-                lines += rows_of_tiny_columns(block, dtype, constant(rows, int64), lanes)[:rows]
+            column = minimum(next_column, unit.columns - lanes)
+            lines = read_rows(unit.y.from_(0, column), dtype, depth, lanes)
             for row in loop(0, unit.rows):
                 total = number(0, dtype)
                 for k, line in enumerate(lines):
                     total = multiply_add(target, unit.x.read(dtype, unit.x.at(row, k)), line, total)
                 store(unit.out.at(row, column), total, lanes)
+
+
+def _rows_of_dense_columns(y: Matrix, dtype: DType, depth: int, lanes: int) -> list[Element]:
+    """The first vector of each row, where the columns lie end to end."""
+    nbytes = lanes * y.dtype.itemsize
+    prefetch_ahead(y.address, depth * nbytes, AHEAD)
+    block = join([y.read(dtype, y.address + k * nbytes, lanes) for k in range(depth)])
+    return [shuffle(block, range(k, depth * lanes, depth)) for k in range(depth)]
+
+
+def _rows_of_spread_columns(y: Matrix, dtype: DType, depth: int, lanes: int) -> list[Element]:
+    lines = []
+    for k in range(0, depth, TINY_DEPTH):
+        rows = min(depth - k, TINY_DEPTH)
+        lines += rows_of_tiny_columns(y.from_(k, 0), dtype, constant(rows, int64), lanes)[:rows]
+    return lines
 
 
 def _store_apart(

@@ -22,8 +22,8 @@ from opwire_kernels.tasks import FUSED_SIZE, Matmul
 
 STREAMED_ROWS = 32
 """The most rows of `x` for which `y` may be read where it lies, and never packed."""
-SHALLOW_DEPTH = 16
-"""So many rows of `y` can be read side by side, however long they are."""
+SHALLOW_DEPTH, SHALLOW_ROWS = 16, 128
+"""So many rows of `y` can be read side by side, however long they are, by so many rows of `x`."""
 DOTS_ROWS = 24
 """The most rows of `x` for which a column-major `y` may be read where it lies."""
 FOLDING_COST = 4
@@ -59,8 +59,10 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
 def _is_better_transposed(x: Operand, y: Operand) -> bool:
     """Whether `y` has too few columns to fill a vector, and the result is cheap to turn round."""
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    if columns > 2 * FEW_ROWS or depth < TURNING_COST * columns:
+    if depth < TURNING_COST * columns:
         return False
+    if columns > 2 * FEW_ROWS:  # It gains only if a column-major `x` then needs no packing.
+        return rows > 4 * columns and _may_stream(y.transposed(), x.transposed())
     if rows <= columns:  # It gains only if the rows of a narrow `y` become long dot products.
         are_row_major = x.is_row_major and y.is_row_major
         return are_row_major and rows > 1 and columns <= FEW_ROWS and depth > gemv.SHORT_DEPTH
@@ -125,7 +127,7 @@ def _may_stream(x: Operand, y: Operand) -> bool:
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
     if y.rows.length <= SHALLOW_DEPTH:
-        return rows <= STREAMED_ROWS
+        return rows <= SHALLOW_ROWS
     return rows <= small_gemm.FITTED_ROWS and _is_middling(y)
 
 

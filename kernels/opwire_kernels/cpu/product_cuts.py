@@ -155,7 +155,8 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
 def by_tiny_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     product, depth = Product(x.dtype, y.dtype, dtype, x.is_row_major, False), x.columns.length
     cut = Cut(FEW_ROWS, _vectors_width(y, max(units, y.columns.length // STREAMED_WIDTH)), depth)
-    return _kernel((gemv.tiny_dot_products, product, depth), x, y, dtype, cut)
+    is_dense = y.columns.stride == depth
+    return _kernel((gemv.tiny_dot_products, product, depth, is_dense), x, y, dtype, cut)
 
 
 def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:

@@ -59,6 +59,9 @@ THIN_SHAPES = [
     *itertools.product([2, 3, 5, 11, 17, 37], [70], [1001]),  # tiles of each height
     *itertools.product([1], [FUSED_SIZE // 16 + 1], [16, 33, 100]),  # a streamed vector
     (19, 3, 2 * STREAMED_WIDTH + 1),
+    *itertools.product([FUSED_SIZE // 4 + 1], [4, 5, 6, 7], [1]),  # short rows, end to end or not
+    (127, 13, 701),
+    *itertools.product([301], [150], [9, 18]),  # transposed if `x` is column-major
 ]
 """These are large enough to get kernels of their own."""
 
