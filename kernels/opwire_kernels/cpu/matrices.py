@@ -20,16 +20,18 @@ from opwire_kernels.cpu.product_units import Operand
 from opwire_kernels.cpu.vectors import WIDEST_LANES
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
 
-STREAMED_ROWS = 32
+STREAMED_ROWS = 128
 """The most rows of `x` for which `y` may be read where it lies, and never packed."""
-SHALLOW_DEPTH, SHALLOW_ROWS = 16, 128
-"""So many rows of `y` can be read side by side, however long they are, by so many rows of `x`."""
-DOTS_ROWS = 24
+SHALLOW_DEPTH = 16
+"""So many rows of `y` can be read side by side, however long they are."""
+DOTS_ROWS = 16
 """The most rows of `x` for which a column-major `y` may be read where it lies."""
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
-TURNING_COST = 8
-"""A result is worth transposing if its sums have this many terms for each of its columns."""
+TURNING_COST, TURNED_COLUMNS = 3, 32
+"""A result may be worth transposing if its sums have this many terms for each of its columns, and
+it has no more columns than this.
+"""
 
 
 def is_supported(task: Matmul) -> bool:
@@ -57,18 +59,16 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
 
 
 def _is_better_transposed(x: Operand, y: Operand) -> bool:
-    """Whether `y` has too few columns to fill a vector, and the result is cheap to turn round."""
+    """Whether `y` has few columns, and the result is cheap to turn round."""
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    if depth < TURNING_COST * columns:
+    if columns > TURNED_COLUMNS or depth < TURNING_COST * columns:
         return False
-    if columns > 2 * FEW_ROWS:  # It gains only if a column-major `x` then needs no packing.
-        return rows > 4 * columns and _may_stream(y.transposed(), x.transposed())
     if rows <= columns:  # It gains only if the rows of a narrow `y` become long dot products.
         are_row_major = x.is_row_major and y.is_row_major
         return are_row_major and rows > 1 and columns <= FEW_ROWS and depth > gemv.SHORT_DEPTH
-    if columns <= FEW_ROWS or _may_take_dots(y.transposed(), x.transposed()):
-        return True
-    return not x.is_row_major and rows >= WIDEST_LANES
+    if x.is_row_major and columns > FEW_ROWS:
+        return columns <= 2 * FEW_ROWS and _may_take_dots(y.transposed(), x.transposed())
+    return columns <= FEW_ROWS or rows >= WIDEST_LANES  # A column-major `x` is slow to pack.
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -100,10 +100,9 @@ def _has_tiny_columns(y: Operand) -> bool:
 
 
 def _may_take_dots(x: Operand, y: Operand) -> bool:
-    """Whether `y` has long columns, and stays in the cache for a few groups of rows of `x`."""
+    """Whether `y` has long columns, and `x` only a few groups of rows."""
     rows = max(x.rows.length, FEW_ROWS)
-    has_long_columns = y.rows.stride == 1 and y.rows.length >= FOLDING_COST * rows
-    return has_long_columns and rows <= DOTS_ROWS and _is_middling(y)
+    return y.rows.stride == 1 and y.rows.length >= FOLDING_COST * rows and rows <= DOTS_ROWS
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -119,20 +118,18 @@ def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
 
 def _may_stream(x: Operand, y: Operand) -> bool:
     """Whether `x` has so few rows that `y` is best read where it lies."""
-    rows, columns = x.rows.length, y.columns.length
-    if not (y.is_row_major and _has_compact_rows(x, cuts.streamed_parts(x, y))):
+    rows, depth, columns = x.rows.length, y.rows.length, y.columns.length
+    parts = cuts.streamed_parts(x, y)
+    if not (y.is_row_major and rows <= STREAMED_ROWS and _has_compact_rows(x, parts)):
         return False
-    if FEW_ROWS < rows <= STREAMED_ROWS and columns <= cuts.STREAMED_COLUMNS:
-        return True
+    has_few_tiles = rows <= small_gemm.FITTED_ROWS
+    most_bytes = small_gemm.MAX_STREAMED_BYTES // (1 if has_few_tiles else 2)
+    stays_cached = depth // parts * columns * y.dtype.itemsize <= most_bytes
+    if rows > 1 and columns <= cuts.STREAMED_COLUMNS:
+        return has_few_tiles or stays_cached
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
-    if y.rows.length <= SHALLOW_DEPTH:
-        return rows <= SHALLOW_ROWS
-    return rows <= small_gemm.FITTED_ROWS and _is_middling(y)
-
-
-def _is_middling(y: Operand) -> bool:
-    return y.rows.length * y.columns.length * y.dtype.itemsize <= small_gemm.MAX_STREAMED_BYTES
+    return depth <= SHALLOW_DEPTH or (has_few_tiles and stays_cached)
 
 
 def _has_compact_rows(x: Operand, parts: int = 1) -> bool:

@@ -142,7 +142,10 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     parts = _parts(depth // gemv.DEPTH) if is_narrow else 1
     is_read_in_place = x.is_row_major and x.dtype is dtype
     units *= 2 if is_read_in_place else 1  # Otherwise each unit makes its own copy of `x`.
-    width = _vectors_width(y, -(-units // parts))
+    across = -(-units // parts)
+    if x.rows.length > FEW_ROWS:  # Each group of rows reads the unit's columns again.
+        across = max(across, depth * y.columns.length * y.dtype.itemsize // gemm.PANEL_BYTES)
+    width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False)

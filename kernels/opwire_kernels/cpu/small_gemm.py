@@ -16,7 +16,7 @@ from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE, convert_rows, pack_columns, pack_rows
 from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
-from opwire_kernels.cpu.vectors import ActiveLanes, Integer, prefetch, store
+from opwire_kernels.cpu.vectors import ActiveLanes, Integer, prefetch, prefetch_ahead, store
 from opwire_kernels.language import Value, loop, maximum, minimum, when, where
 
 MAX_BYTES = 32 << 10
@@ -167,6 +167,8 @@ def _tile(
 
     if variant.y_source == "small":
         _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
+    elif len(columns) > 1:
+        _prefetch_next_strip(unit, [out.at(row, columns[0]) for row in rows], len(columns) * lanes)
     if variant.is_deep:
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(0, unit.depth, unit.step):
@@ -198,6 +200,14 @@ def _lead(unit: Unit) -> Value:
     rows_ahead, next_matrix = _LEAD_ROWS * unit.y.row_step, unit.batch_steps[1]
     lead: Value = where(unit.columns <= WIDE_COLUMNS, rows_ahead, next_matrix)
     return lead
+
+
+def _prefetch_next_strip(unit: Unit, results: Sequence[Value], width: int) -> None:
+    """A CPU doesn't foresee stores that go down long rows, a strip at a time."""
+    size = unit.out.dtype.itemsize
+    with when(unit.columns * size > PAGE):
+        for address in results:
+            prefetch_ahead(address, width * size, ahead=width * size)
 
 
 def _prefetch_spread_rows(x: Matrix, rows: int, depth: Value) -> None:
