@@ -23,11 +23,6 @@ PAGE = 4096
 _MAX_SLACK = 1.4
 """How many times as large as its array a reused block may be."""
 
-_Block = ctypes.Array[ctypes.c_char]
-"""Neither an array nor a memoryview. NumPy sees through those, and so a view would keep the block
-alive but not the array that was lent.
-"""
-
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """As `np.empty`, but a large array starts at the start of a page.
@@ -51,13 +46,13 @@ class Recycler:
 
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
-        self._idle: deque[_Block] = deque()
+        self._idle: deque[memoryview] = deque()
         self._idle_bytes = 0
         """The bytes of the idle blocks, which would be slow to add up at every free.
 
         Python switches threads only at calls and jumps, so `+=` on it needs no lock.
         """
-        self._lent: dict[int, tuple[_Block, weakref.ref[Array]]] = {}
+        self._lent: dict[int, tuple[memoryview, weakref.ref[Array]]] = {}
         """Each block in use and the weak reference that will return it, by the reference's `id`."""
 
     def allocator(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
@@ -68,10 +63,11 @@ class Recycler:
 
     def _lend(self, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         block = self._take(size)
-        result: Array = np.ndarray(shape, dtype, block)  # type: ignore[arg-type]
+        # Through a memoryview, so that all later views of the array keep it alive, not the block.
+        result = np.frombuffer(block, dtype, size // dtype.itemsize)
         watcher = weakref.ref(result, self._give_back)
         self._lent[id(watcher)] = block, watcher
-        return result
+        return result.reshape(shape)
 
     def copy(self, array: Array) -> Array:
         """A copy of the array, in row-major order."""
@@ -81,7 +77,7 @@ class Recycler:
         result[...] = array
         return result
 
-    def _take(self, size: int) -> _Block:
+    def _take(self, size: int) -> memoryview:
         for _ in range(len(self._idle)):
             try:
                 block = self._idle.pop()
@@ -93,8 +89,7 @@ class Recycler:
             self._idle.appendleft(block)
         # A size is rounded up by at most an eighth, so that tensors of ever new sizes share blocks.
         grain = 1 << size.bit_length() >> 4
-        room = -(-size // grain) * grain
-        return (ctypes.c_char * room).from_buffer(aligned_empty((room,), np.dtype(np.uint8)).data)
+        return aligned_empty((-(-size // grain) * grain,), np.dtype(np.uint8)).data
 
     def _give_back(self, watcher: "weakref.ref[Array]") -> None:
         block, _ = self._lent.pop(id(watcher))

@@ -24,6 +24,12 @@ def test_a_block_is_reused_only_once_its_last_view_has_gone(dtype):
     assert (again.ctypes.data, again.flags.writeable) == (address, True)
 
 
+def test_an_arrays_base_keeps_its_block_from_reuse():
+    recycler, byte = Recycler(4 * COUNT), np.dtype(np.uint8)
+    held = np.frombuffer(empty(recycler, COUNT, byte).base, byte)
+    assert not np.shares_memory(held, empty(recycler, COUNT, byte))
+
+
 def test_idle_blocks_are_bounded_in_bytes():
     recycler = Recycler(3 * COUNT)
     arrays = [empty(recycler, COUNT, np.dtype(np.uint8)) for _ in range(5)]

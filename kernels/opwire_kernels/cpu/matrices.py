@@ -24,8 +24,10 @@ STREAMED_ROWS = 128
 """The most rows of `x` for which `y` may be read where it lies, and never packed."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
-DOTS_ROWS = 16
-"""The most rows of `x` for which a column-major `y` may be read where it lies."""
+DOTS_ROWS, DOTS_DEPTH = 16, 1 << 18
+"""The most rows of `x` for which a column-major `y` may be read where it lies, and their most
+terms, which keep a unit short.
+"""
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
 TURNING_COST, TURNED_COLUMNS = 3, 32
@@ -81,7 +83,7 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     # pair of matrices, which pays only if the present pair takes a while.
     is_narrow = y.columns.length <= cuts.STREAMED_COLUMNS
     has_many_rows = rows > (small_gemm.FITTED_ROWS if is_narrow else 2 * small_gemm.HEIGHT)
-    if _may_stream(x, y) and not (is_small and has_many_rows):
+    if _may_stream(x, y, dtype) and not (is_small and has_many_rows):
         is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
         return cuts.unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
     if is_small:
@@ -102,7 +104,8 @@ def _has_tiny_columns(y: Operand) -> bool:
 def _may_take_dots(x: Operand, y: Operand) -> bool:
     """Whether `y` has long columns, and `x` only a few groups of rows."""
     rows = max(x.rows.length, FEW_ROWS)
-    return y.rows.stride == 1 and y.rows.length >= FOLDING_COST * rows and rows <= DOTS_ROWS
+    has_long_columns = y.rows.stride == 1 and FOLDING_COST * rows <= y.rows.length <= DOTS_DEPTH
+    return has_long_columns and rows <= DOTS_ROWS
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -116,11 +119,14 @@ def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
     )
 
 
-def _may_stream(x: Operand, y: Operand) -> bool:
+def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
     """Whether `x` has so few rows that `y` is best read where it lies."""
     rows, depth, columns = x.rows.length, y.rows.length, y.columns.length
     parts = cuts.streamed_parts(x, y)
     if not (y.is_row_major and rows <= STREAMED_ROWS and _has_compact_rows(x, parts)):
+        return False
+    converted_bytes = small_gemm.scratch_elements(depth // parts, rows) * dtype.itemsize
+    if x.dtype is not dtype and converted_bytes > small_gemm.MAX_STREAMED_BYTES:
         return False
     has_few_tiles = rows <= small_gemm.FITTED_ROWS
     most_bytes = small_gemm.MAX_STREAMED_BYTES // (1 if has_few_tiles else 2)

@@ -94,15 +94,17 @@ def _parts(formula: Formula, is_large: bool, is_in_rows: bool = False) -> list[_
 
 
 def region_kernel(region: Region) -> Kernel:
-    _add_loops(kernel := Kernel(len(region.accesses)), region)
+    _write_loops(kernel := Kernel(len(region.accesses)), region)
     if trial := any_order.trial_of(region):
-        count = len(kernel.loops)
-        _add_loops(kernel, trial)
-        any_order.make_fallback(kernel, count, *filter(None, region.reductions + trial.reductions))
+        in_order = kernel.loops
+        _write_loops(kernel, trial)
+        promised, tried = filter(None, region.reductions + trial.reductions)
+        any_order.add_fallback(kernel, in_order, promised, tried)
     return kernel
 
 
-def _add_loops(kernel: Kernel, region: Region) -> None:
+def _write_loops(kernel: Kernel, region: Region) -> None:
+    """They replace any loops that the kernel has. Its buffers stay."""
     tile = _tile(region)
     if strided := StridedLines.of(region):
         flat = (own and own.with_axes([Axis(region.size, 1)]) for own in region.accesses)
@@ -282,7 +284,7 @@ class _KernelBuilder:
 
     def finish(self) -> Kernel:
         kernel = self._kernel
-        kernel.loops += [self.tiles.finish(self._work), *self._later_loops]
+        kernel.loops = [self.tiles.finish(self._work), *self._later_loops]
         for output, (dtype, size) in enumerate(kernel.buffers, kernel.inputs):
             element_for_element = {(Access((Axis(size, 1),)), dtype.itemsize)}
             kernel.in_place += [

@@ -51,13 +51,13 @@ class Runner:
     """Gives the workers, if the plan has loops to share."""
     peak_bytes: int
     kernels: Sequence[Compiled]
-    holds: object
-    """What the state has the addresses of."""
+    tables: Sequence["array[int]"]
+    """These are only kept alive, since the state has their addresses."""
 
     def run(
         self, given: Any, check_stop: StopCheck, claim: Claim = claim_nothing
     ) -> dict[Any, Array]:
-        """The results by key."""
+        """The results by key. The inputs are `given` in a sequence, or in a mapping by slot."""
         blocks, state = self.blocks[:], self.state[:]
         for place, block in self.inputs:
             blocks[block] = given[place]

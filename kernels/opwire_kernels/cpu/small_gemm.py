@@ -22,7 +22,7 @@ from opwire_kernels.language import Value, loop, maximum, minimum, when, where
 MAX_BYTES = 32 << 10
 """The largest `y` that stays in the first-level cache."""
 MAX_STREAMED_BYTES = 1 << 20
-"""The largest `y` that a few rows read where it lies."""
+"""The most of an operand that a unit should read again and again, from the second-level cache."""
 CACHED_BYTES = 8 << 20
 """A batch of `y` up to this size is likely to be in a cache, where a prefetch only slows it."""
 MAX_ROW_SPAN = 128 << 10

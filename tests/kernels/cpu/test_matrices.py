@@ -155,6 +155,13 @@ def test_16_bit_weights_are_read_as_they_lie(rng, dtype, rows):
     assert_same_bits(job.run()["z"], x @ w.T.astype(np.float32))
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(2, 1 << 20), (5, 1 << 20), (128, 1 << 16)])
+def test_long_16_bit_rows_are_not_converted_as_a_whole(rows, depth):
+    x, y = np.zeros((rows, depth), np.float16), np.zeros((depth, 9), np.float16)
+    job = several.prepare(PRODUCT, {"x": x, "y": y}, ["z"])
+    assert job.executable.peak_bytes < x.nbytes / 4
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_a_large_product_stops_midway(dtype):
     x = np.ones((3000, 3000), dtype)

@@ -3,5 +3,5 @@
 `orders` says which order that is, and `chains` cuts a reduction into passes. `rows` and
 `side_by_side` have the kernels of one order, and `columns` those of the other. `stages` picks among
 them, and `strided` does so for an operand that is a transpose or a slice. `any_order` spares most
-sums of a whole permuted array from following any order.
+long sums over several axes of a permuted array from following any order.
 """

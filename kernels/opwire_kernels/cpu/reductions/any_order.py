@@ -3,10 +3,11 @@
 Narrow floats are added in float64, so the order of additions moves a total by far less than the
 result's last digit. If every total within that error rounds to one result, then so does the total
 in the promised order. That order's loops are skipped if this holds for every line. They run if some
-line's terms all but cancel or are not finite, and by chance for a few sums in a hundred.
+line's terms are all 0, all but cancel or are not finite; and by chance for a few sums in a hundred.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opwire_core.dtypes import DType, Kind, complex128, float32, float64, int64
@@ -61,16 +62,15 @@ def trial_of(region: Region) -> Region | None:
     return replace(region, accesses=(in_memory,), reductions=(trial,))
 
 
-def make_fallback(kernel: Kernel, count: int, promised: Reduce, trial: Reduce) -> None:
-    """The kernel has `count` loops in the promised order, then the trial's, and both outputs."""
+def add_fallback(kernel: Kernel, loops: Sequence[Loop], promised: Reduce, trial: Reduce) -> None:
+    """Follow the trial's loops with those of the promised order. The trial's output is the last."""
     totals, lines = kernel.outputs.pop(), trial.layout.outer * trial.layout.inner
     is_settled = kernel.allocate(int64, 1, is_output=False)
     additions = most_additions(promised) + most_additions(trial)
     table = [lines, trial.layout.length, additions, totals, is_settled, *kernel.outputs]
-    kernel.loops = [
-        *kernel.loops[count:],
+    kernel.loops += [
         Loop((_settle, promised.op, promised.dtype), table, 1, lines * complex128.itemsize),
-        *(_unless(is_settled, each) for each in kernel.loops[:count]),
+        *(_unless(is_settled, each) for each in loops),
     ]
 
 

@@ -40,7 +40,7 @@ def tiling_for(layout: AxisLayout, tile: int, order: Order, *, only_reduces: boo
     if (plane := length * inner) <= tile:
         return Tiling(1, outer, plane, tile // plane, plane, tile // plane * plane)
     if inner == 1:
-        tile = max(tile, band)
+        tile = max(tile // band, 1) * band
         return Tiling(outer, length, 1, tile, 1, tile)
     if only_reduces and (ways > 1 or inner > _PANEL or _is_streamed(layout)):
         height = RUN if ways == 1 and _is_streamed(layout) else ways * _PANEL_ROWS
