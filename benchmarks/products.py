@@ -62,6 +62,8 @@ def contests() -> Iterator[Contest]:
     for name, view in {"sliced": left_half, "in steps of 2": every_other}.items():
         yield product(f"square, the second {name}", SHAPE, (SHAPE[1], 2 * SHAPE[0]), of_right=view)
     yield product("a few rows by a matrix", (20, SHAPE[0]), (SHAPE[0], 4 * SHAPE[1]))
+    yield product("a transposed matrix by 10 columns", (256, 784), (256, 10), of_left=turned)
+    yield product("points by a vector", (SIZE // 4, 3), (3,))
     for side in 16, 32, 64:
         batch = SIZE // side**2, side, side
         yield from in_each_order(f"{side} by {side} in batches", batch, batch)
