@@ -27,8 +27,10 @@ CACHED_BYTES = 8 << 20
 """A batch of `y` up to this size is likely to be in a cache, where a prefetch only slows it."""
 MAX_ROW_SPAN = 128 << 10
 """The most bytes that a row of `x` may span. Elements further apart often evict each other."""
-HEIGHT, MAX_HEIGHT, MAX_VECTORS = 4, 6, 4
-"""The usual and the most rows of a tile, and the most vectors across it."""
+HEIGHT, MAX_HEIGHT = 4, 6
+"""The usual and the most rows of a tile."""
+MAX_VECTORS, MAX_STREAMED_VECTORS = 4, 6
+"""The most vectors across a tile. Wider strips jump about less in a streamed `y`."""
 FITTED_ROWS = 3 * MAX_HEIGHT
 """Up to so many rows may get tiles of a height that they fill."""
 WIDE_COLUMNS = 128
@@ -67,7 +69,8 @@ def multiply(target: Target, product: Product, variant: Variant) -> None:
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
-    most_vectors = min((registers - 1) // (variant.height + 1), MAX_VECTORS)
+    widest = MAX_VECTORS if variant.y_source == "small" else MAX_STREAMED_VECTORS
+    most_vectors = min((registers - 1) // (variant.height + 1), widest)
 
     for unit in units(product):
         x, free = _readable_x(product, unit, lanes)

@@ -61,6 +61,7 @@ THIN_SHAPES = [
     (19, 3, 2 * STREAMED_WIDTH + 1),
     *itertools.product([FUSED_SIZE // 4 + 1], [4, 5, 6, 7], [1]),  # short rows, end to end or not
     (127, 13, 701),
+    *itertools.product([4, 9], [1400], [48, 65, 80, 81, 96, 97, 177]),  # strips of each width
     *itertools.product([301], [150], [9, 18]),  # transposed if `x` is column-major
 ]
 """These are large enough to get kernels of their own."""
