@@ -48,6 +48,8 @@ class Machine(NamedTuple):
 
 
 class Output(NamedTuple):
+    """A fetched value, which a repeated call allocates in its final shape and order."""
+
     name: str
     slot: Slot
     type: TensorType

@@ -180,6 +180,7 @@ def _rows_of_dense_columns(y: Matrix, dtype: DType, depth: int, lanes: int) -> l
 
 
 def _rows_of_spread_columns(y: Matrix, dtype: DType, depth: int, lanes: int) -> list[Element]:
+    """As `_rows_of_dense_columns`, where there may be gaps between the columns."""
     lines = []
     for k in range(0, depth, TINY_DEPTH):
         rows = min(depth - k, TINY_DEPTH)

@@ -1,7 +1,7 @@
 """The Python around one run of a compiled plan: allocating its blocks, and calling machine code.
 
 A kernel that passes over a few megabytes pushes the interpreter out of the caches, and each call or
-lookup here then costs several times as much. So all that can be is worked out beforehand.
+lookup here then costs several times as much. So a `Runner` is given everything ready-made.
 """
 
 from array import array
@@ -30,6 +30,8 @@ last command; and the blocks to free. A plain tuple unpacks fastest.
 
 
 class Compiled(NamedTuple):
+    """A kernel, with its loops in the form that machine code reads: see `dispatch`."""
+
     kernel: Kernel
     descriptors: "array[int]"
     code: list[Code]
@@ -42,9 +44,9 @@ class Runner:
     state: "array[int]"
     """These are what each run's blocks and state start as."""
     inputs: list[tuple[int, int]]
-    """Where each is among the given arrays, and its block."""
+    """For each input: its key in what `run` is given, and the number of its block."""
     results: list[tuple[Any, int]]
-    """The key and the block of each."""
+    """For each result: its key in what `run` returns, and the number of its block."""
     segments: list[Segment]
     run_commands: Code
     team: Callable[[], int] | None

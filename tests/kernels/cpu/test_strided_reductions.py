@@ -47,6 +47,11 @@ def transposed_in_memory(x):
     return x.swapaxes(-1, -2).copy().swapaxes(-1, -2)
 
 
+def in_order(x, order):
+    """The same array, with its axes in that order in memory."""
+    return x.transpose(order).copy().transpose(np.argsort(order))
+
+
 def with_gaps_after_rows(x):
     return np.concatenate([x, np.full_like(x[..., :3], 99)], -1)[..., :-3]
 
@@ -85,7 +90,7 @@ def test_a_float64_sum_has_the_same_bits_in_any_layout(rng, shape):
 def test_the_lines_of_any_axis_are_read_in_place_whatever_the_order_of_the_others(rng, shape):
     x = rng.uniform(0.5, 1.5, shape)
     for axis, order in product(range(x.ndim), list(permutations(range(x.ndim)))[1:]):
-        turned = x.transpose(order).copy().transpose(np.argsort(order))
+        turned = in_order(x, order)
         (task,) = tasks_of([step("sum", "x", out="y", axis=axis)], {"x": turned}, ["y"])
         assert StridedLines.of(task)
         for axes in axis, None:
@@ -182,10 +187,6 @@ def test_a_sum_of_all_of_a_permuted_array_has_the_bits_of_a_row_major_one(rng, d
 
 LINES_IN_MEMORY = [(0, 1, 3, 2), (3, 2, 0, 1), (0, 3, 2, 1), (3, 0, 1, 2), (1, 0, 3, 2)]
 """Orders for two axes that are kept and two that are summed: rows, columns, and mixtures."""
-
-
-def in_order(x, order):
-    return x.transpose(order).copy().transpose(np.argsort(order))
 
 
 @pytest.mark.parametrize("dtype", sampled(["float32", "float16", "bfloat16"], 1))

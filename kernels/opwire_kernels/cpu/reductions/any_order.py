@@ -36,7 +36,10 @@ _LOST_SQUARE = 2.0**-149
 
 
 def trial_of(region: Region) -> Region | None:
-    """If the region is such a sum: one that adds its terms and their squares as they lie."""
+    """A region that adds the same terms, and their squares, in the order of memory.
+
+    None if this one is no long sum over several axes, or already has that order.
+    """
     if not (region.is_fused and (lone := region.lone_reduction)):
         return None
     source, access, reduce = lone

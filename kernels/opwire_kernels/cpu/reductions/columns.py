@@ -159,7 +159,7 @@ def down_transposed_columns(target: Target, kind: Pass, band: int) -> None:
         return io.in_order(total, items, positions + row, WAYS)
 
     def whole_chunk(start: Value, top: Value) -> Accumulator:
-        """It is unrolled, since it has too few runs to repay the steps of a loop."""
+        """Unrolled, since a chunk is so short that a loop's own steps would slow it."""
         total, step = Variable(io.empty, WAYS), math.gcd(band, 2 * BAND)
         for first in loop(0, constant(band, int64), step):
             for row in range(0, step, RUN * WAYS):
