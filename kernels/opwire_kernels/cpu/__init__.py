@@ -85,11 +85,11 @@ def _copier(backend: CpuBackend, nbytes: int) -> CpuExecutor:
 
 
 @lru_cache(maxsize=RECENT_KERNELS)
-def _sized_kernel(task: Task, threads: int) -> Sized:
-    return Sized.of(_kernel_for(task, threads), threads)
+def _sized_kernel(task: Task, threads: int, is_cached: bool) -> Sized:
+    return Sized.of(_kernel_for(task, threads, is_cached), threads)
 
 
-def _kernel_for(task: Task, threads: int) -> Kernel:
+def _kernel_for(task: Task, threads: int, is_cached: bool) -> Kernel:
     match task:
         case Region():
             return regions.region_kernel(task)
@@ -106,7 +106,7 @@ def _kernel_for(task: Task, threads: int) -> Kernel:
         case Scatter():
             return indexing.scatter_kernel(task)
         case Matmul():
-            return matrices.matmul_kernel(task, threads)
+            return matrices.matmul_kernel(task, threads, is_cached)
         case Argsort():
             return sorting.argsort_kernel(task)
         case Conv():

@@ -19,6 +19,7 @@ from opwire_kernels.cpu.dispatch import FAULTS_AT, FRAME_AT, KERNELS, POSITION, 
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.matrices import stay_cached
 from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.cpu.runner import NO_MEMORY, Compiled, Runner, Segment
@@ -41,7 +42,8 @@ SHARED_WORK = 1 << 19
 class Machine(NamedTuple):
     """What the executors of one back end share."""
 
-    kernel_for: Callable[[Task, int], Sized]
+    kernel_for: Callable[[Task, int, bool], Sized]
+    """Given the threads, and whether the plan's matrices stay in the cache."""
     pool: Pool
     memory: Recycler
     target: Target | None
@@ -65,6 +67,9 @@ class CpuExecutor:
 
     def __init__(self, plan: Plan, machine: Machine, like: "CpuExecutor | None" = None) -> None:
         self._machine, threads = machine, machine.pool.threads
+        self._is_cached: bool = stay_cached(each.task for each in plan.launches)
+        if like and like._is_cached != self._is_cached:
+            like = None
         if like:
             self._numbers: list[int] = like._numbers
             self._first_launches: list[int] = like._first_launches
@@ -87,7 +92,7 @@ class CpuExecutor:
                     self._inherited[number] = runner.kernels[number]
             else:
                 pacing.check()
-                self._kernels.append(machine.kernel_for(task, threads))
+                self._kernels.append(machine.kernel_for(task, threads, self._is_cached))
                 changed.add(number)
 
         if like and (sizes := like._linked.block_sizes(plan, self._kernels)) is not None:

@@ -37,6 +37,8 @@ NARROW_BYTES = 128
 _BAND = 16 * HEIGHT
 """How many rows of a column-major `x` are packed side by side."""
 _UNROLL = 4
+_FETCHED_BYTES = 256
+"""About what memory can deliver while a tile adds `_UNROLL` terms."""
 
 
 def scratch_elements(step: int, panel: int, packed_rows: int) -> int:
@@ -65,6 +67,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                 columns = minimum(unit.columns - panel, unit.panel)
                 y = unit.y.from_(start, panel)
                 strip_at = _packed_strips(product, unit, y, depth, columns, width, lanes)
+                fetch = _fetcher_of_next_panel(product, unit, start, panel)
                 # The columns up to here take whole tiles, and any after that narrower ones.
                 in_strips = (columns + (lanes - 1)) & -width
 
@@ -80,7 +83,7 @@ def multiply(target: Target, product: Product, is_narrow: bool) -> None:
                         extent = unit.rows - row, columns - column, depth
                         for needed, own in (~is_short, left), (is_short, left[:SHORT_HEIGHT]):
                             with when(needed):
-                                _tile(target, own, right, out, extent, start > 0, width)
+                                _tile(target, own, right, out, extent, start > 0, width, fetch)
                     with when(in_strips < columns):
                         right, out = strip_at(in_strips), unit.out.from_(row, panel + in_strips)
                         rows = minimum(unit.rows - row, HEIGHT)
@@ -129,6 +132,35 @@ def _packed_strips(
     return lambda column: strip._replace(address=strip.address + column * column_bytes)
 
 
+def _fetcher_of_next_panel(
+    product: Product, unit: Unit, start: Value, panel: Value
+) -> Callable[[], None]:
+    """A function that prefetches the next few cache lines of the panel that follows this one.
+
+    Tiles call it as they add, so memory is read while they work, and packing need not wait for it.
+    """
+    is_beside = panel + unit.panel < unit.columns
+    is_below = start + unit.step < unit.depth
+    row = where(is_beside, start, where(is_below, start + unit.step, 0))
+    column = where(is_beside, panel + unit.panel, 0)
+    first = unit.y.at(row, column) + where(is_beside | is_below, 0, unit.batch_steps[1])
+    lines = minimum(unit.depth - row, unit.step)
+    length = minimum(unit.columns - column, unit.panel)
+    line_step = unit.y.row_step
+    if not product.y_is_row_major:
+        lines, length, line_step = length, lines, unit.y.column_step
+    last, place = first + (lines - 1) * line_step, Variable((first, constant(0, int64)))
+
+    def fetch() -> None:
+        line, offset = place.value
+        prefetch_ahead(line + offset, _FETCHED_BYTES, ahead=0)
+        offset += _FETCHED_BYTES
+        next_line = minimum(line + line_step, last), constant(0, int64)
+        place.value = where(offset < length * product.y.itemsize, (line, offset), next_line)
+
+    return fetch
+
+
 def _rows_of_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
     """Loop down a unit. Yields the first row of each row of tiles, and whether those are short."""
     following = Variable(constant(0, int64))
@@ -149,6 +181,7 @@ def _tile(
     extent: tuple[Value, Value, Value],
     adds: Value,
     width: int,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
     """Store `x @ y` in a tile of `out`, or add it. `x` is given row by row."""
     (rows, columns, depth), dtype = extent, out.dtype
@@ -156,7 +189,9 @@ def _tile(
     starts = [row.address for row in x]
     for row in range(height):  # These are the next tile's, since a shallow one is soon done.
         prefetch_ahead(out.at(row, width), width * dtype.itemsize, ahead=0)
-    sums = sum_products(target, starts, lambda k, ahead: (k + ahead) * step, y, depth, width)
+    sums = sum_products(
+        target, starts, lambda k, ahead: (k + ahead) * step, y, depth, width, meanwhile
+    )
 
     def write(row: int, is_whole: bool) -> None:
         for vector, total in enumerate(sums[row]):
@@ -202,6 +237,7 @@ def sum_products(
     strip: Matrix,
     depth: Value,
     width: int,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> list[list[Variable[Element]]]:
     """The sums of a tile, in registers: for each row of `x`, the vectors across a strip.
 
@@ -213,6 +249,8 @@ def sum_products(
     whole = depth & -_UNROLL
     for start, stop, step in (0, whole, _UNROLL), (whole, depth, 1):
         for k in loop(start, stop, step):
+            if step == _UNROLL:
+                meanwhile()
             for ahead in range(step):
                 offset = offset_of(k, ahead)
                 factors = [load(dtype, strip.from_(k, 0).at(ahead, at), lanes) for at in columns]

@@ -84,7 +84,7 @@ def _take_long_rows(
             total = number(0, dtype)
             for start, weight in zip(streams, weights, strict=True):
                 address = y.from_(k, 0).at(start, column)
-                if adds:  # A lone pass comes faster if the CPU is left to fetch it.
+                if adds and unit.prefetches:  # A lone pass comes faster without.
                     _prefetch_stream(target, address, lanes * y.dtype.itemsize)
                 line = y.read(dtype, address, lanes, active)
                 total = multiply_add(target, weight, line, total)
@@ -105,7 +105,8 @@ def _add_short_rows(target: Target, unit: Unit, streams: Sequence[Value], length
             for start in streams:
                 weight = x.read(dtype, x.from_(row, start).at(0, k))
                 address = y.from_(start, 0).at(k, 0)
-                _prefetch_stream(target, address, lanes * y.dtype.itemsize)
+                if unit.prefetches:
+                    _prefetch_stream(target, address, lanes * y.dtype.itemsize)
                 total = multiply_add(target, weight, y.read(dtype, address, lanes, active), total)
             sums.value += total
         store(unit.out.at(row, 0), sums.value, lanes, active)
@@ -145,7 +146,7 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
                 for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                     lines = [y.from_(0, column) for column in columns]
                     own_lanes = lanes if len(lines) > 1 else lone_lanes
-                    dots = _dots(target, xs, lines, depth, own_lanes, is_short)
+                    dots = _dots(target, xs, lines, depth, own_lanes, is_short, unit.prefetches)
                     if is_short:
                         for row, totals in zip(rows, dots, strict=True):
                             store(unit.out.at(row, columns[0]), totals, len(columns))
@@ -226,7 +227,13 @@ def _groups(columns: Value, streams: int, *, are_neighbours: bool) -> Iterator[l
 
 
 def _dots(
-    target: Target, xs: list[Matrix], lines: list[Matrix], depth: Value, lanes: int, is_short: bool
+    target: Target,
+    xs: list[Matrix],
+    lines: list[Matrix],
+    depth: Value,
+    lanes: int,
+    is_short: bool,
+    prefetches: bool,
 ) -> list[Element]:
     """The first row of each of `xs` by the first column of each of `lines`, in a lane for each."""
     dtype, rows = xs[0].dtype, len(xs)
@@ -235,11 +242,9 @@ def _dots(
     def add(k: Value, active: ActiveLanes | None) -> None:
         factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
         for y, *column in zip(lines, *totals, strict=True):
-            if is_short:
-                prefetch(later := later_column(y.from_(k, 0)))
-                if active:  # The column's end may lie in a further cache line.
-                    prefetch(later + (lanes * y.dtype.itemsize - 1))
-            elif len(lines) > 1:  # A lone column comes faster if the CPU is left to fetch it.
+            if prefetches and is_short:
+                prefetch(later_column(y.from_(k, 0)))
+            elif prefetches and len(lines) > 1:  # A lone column comes faster without.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
             line = y.read(dtype, y.at(k, 0), lanes, active)
             for factor, total in zip(factors, column, strict=True):
@@ -250,6 +255,9 @@ def _dots(
         add(k, None)
     with when(whole < depth):
         add(whole, ActiveLanes(0, depth - whole, is_partial=True))
+    if prefetches and is_short:  # A column's last vector may end in a further cache line.
+        for y in lines:
+            prefetch(later_column(y.from_((depth - 1) | (lanes - 1), 0)))
     joined, width = join([total.value for row in totals for total in row]), len(lines)
     folded = fold_lanes(operator.add, joined, lanes, rows * width)
     return [shuffle(folded, range(row * width, (row + 1) * width)) for row in range(rows)]

@@ -5,6 +5,8 @@ threads. 16-bit operands are converted as they are read, never as a whole.
 """
 
 import math
+from collections.abc import Iterable
+from itertools import accumulate
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -18,21 +20,27 @@ from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.cpu.packing import TINY_DEPTH
 from opwire_kernels.cpu.product_units import Operand
 from opwire_kernels.cpu.vectors import WIDEST_LANES
-from opwire_kernels.tasks import FUSED_SIZE, Matmul
+from opwire_kernels.tasks import FUSED_SIZE, Matmul, Task
 
+CACHED_BYTES = 8 << 20
+"""So much is likely to stay in a cache from one run of a plan to the next."""
 STREAMED_ROWS = 128
-"""The most rows of `x` for which `y` may be read where it lies, and never packed."""
+"""The most rows of `x` for which a shallow or very narrow `y` is best read where it lies."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
-DOTS_ROWS, DOTS_DEPTH = 16, 1 << 18
-"""The most rows of `x` for which a column-major `y` may be read where it lies, and their most
-terms, which keep a unit short.
+DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
+"""The most rows of `x` for which a wide column-major `y` may be read where it lies, and their most
+terms, which keep a unit short. A narrow one, which is dear to pack, may meet twice the rows.
 """
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
-TURNING_COST, TURNED_COLUMNS = 3, 32
-"""A result may be worth transposing if its sums have this many terms for each of its columns, and
-it has no more columns than this.
+TURNING_COST, TURNED_COLUMNS = 3, 48
+"""A result may be worth transposing if its sums have about this many terms for each of its
+columns, and it has no more columns than this.
+"""
+CACHE_SETS_BYTES, CACHED_ROW_BYTES = 64 << 10, 256 << 10
+"""After the first of these, the sets of the second-level cache repeat. The second is how much of
+that cache a row of a column-major `x` may take.
 """
 
 
@@ -41,9 +49,19 @@ def is_supported(task: Matmul) -> bool:
     return dtypes.computed_as(task.dtype) is task.dtype
 
 
-def matmul_kernel(task: Matmul, threads: int) -> Kernel:
+def stay_cached(tasks: Iterable[Task]) -> bool:
+    """Whether all of a plan's matrices fit the cache. A model's don't, however small each is."""
+    sizes = (
+        (task.x.span + task.y.span + math.prod(task.shape)) * task.dtype.itemsize
+        for task in tasks
+        if isinstance(task, Matmul)
+    )
+    return all(total <= CACHED_BYTES for total in accumulate(sizes))
+
+
+def matmul_kernel(task: Matmul, threads: int, is_cached: bool) -> Kernel:
     x, y = (
-        Operand(buffer, dtype, access)
+        Operand(buffer, dtype, access, is_cached)
         for buffer, (dtype, access) in enumerate(zip(task.operands, (task.x, task.y), strict=True))
     )
     # The fewest units for each matrix that threads share evenly. Four to a thread is even enough.
@@ -63,14 +81,18 @@ def matmul_kernel(task: Matmul, threads: int) -> Kernel:
 def _is_better_transposed(x: Operand, y: Operand) -> bool:
     """Whether `y` has few columns, and the result is cheap to turn round."""
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
-    if columns > TURNED_COLUMNS or depth < TURNING_COST * columns:
+    if columns >= rows or columns > TURNED_COLUMNS:
         return False
-    if rows <= columns:  # It gains only if the rows of a narrow `y` become long dot products.
-        are_row_major = x.is_row_major and y.is_row_major
-        return are_row_major and rows > 1 and columns <= FEW_ROWS and depth > gemv.SHORT_DEPTH
-    if x.is_row_major and columns > FEW_ROWS:
-        return columns <= 2 * FEW_ROWS and _may_take_dots(y.transposed(), x.transposed())
-    return columns <= FEW_ROWS or rows >= WIDEST_LANES  # A column-major `x` is slow to pack.
+    if not x.is_row_major:  # It is slow to pack, but its columns fill vectors as they lie.
+        if columns >= WIDEST_LANES:  # No lane is idle either way.
+            return depth >= 2 * TURNING_COST * columns
+        return depth >= columns and (columns <= FEW_ROWS or rows >= WIDEST_LANES)
+    if columns <= FEW_ROWS:
+        if _has_tiny_columns(x.transposed()):
+            return depth >= 2 * columns
+        return depth >= TURNING_COST * columns and rows > FEW_ROWS
+    repays_folding = rows > WIDEST_LANES and gemv.SHORT_DEPTH // 2 < depth <= DOTS_DEPTH
+    return columns <= 2 * FEW_ROWS and repays_folding
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -81,13 +103,12 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
         return cuts.by_columns(x, y, dtype, units)
     # Where both kernels fit, many rows go to the one for a small `y`. It prefetches the next
     # pair of matrices, which pays only if the present pair takes a while.
-    is_narrow = y.columns.length <= cuts.STREAMED_COLUMNS
-    has_many_rows = rows > (small_gemm.FITTED_ROWS if is_narrow else 2 * small_gemm.HEIGHT)
+    fills_a_vector = y.columns.length >= WIDEST_LANES
+    has_many_rows = rows > (2 * small_gemm.HEIGHT if fills_a_vector else STREAMED_ROWS)
     if _may_stream(x, y, dtype) and not (is_small and has_many_rows):
-        is_cached = y.access.size * y.dtype.itemsize <= small_gemm.CACHED_BYTES
-        return cuts.unblocked(x, y, dtype, units, "cache" if is_cached else "memory")
+        return cuts.unblocked(x, y, dtype, units, streams_y=True)
     if is_small:
-        return cuts.unblocked(x, y, dtype, units, "small")
+        return cuts.unblocked(x, y, dtype, units, streams_y=False)
     if rows > FEW_ROWS:
         return cuts.by_blocks(x, y, dtype, units)
     if y.rows.stride == 1:
@@ -105,7 +126,8 @@ def _may_take_dots(x: Operand, y: Operand) -> bool:
     """Whether `y` has long columns, and `x` only a few groups of rows."""
     rows = max(x.rows.length, FEW_ROWS)
     has_long_columns = y.rows.stride == 1 and FOLDING_COST * rows <= y.rows.length <= DOTS_DEPTH
-    return has_long_columns and rows <= DOTS_ROWS
+    is_narrow = y.columns.length < cuts.COLUMN_GRAIN
+    return has_long_columns and rows <= DOTS_ROWS * (2 if is_narrow else 1)
 
 
 def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
@@ -120,26 +142,30 @@ def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
 
 
 def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
-    """Whether `x` has so few rows that `y` is best read where it lies."""
+    """Whether `y` is best read where it lies, since it is narrow or meets few rows of `x`."""
     rows, depth, columns = x.rows.length, y.rows.length, y.columns.length
     parts = cuts.streamed_parts(x, y)
-    if not (y.is_row_major and rows <= STREAMED_ROWS and _has_compact_rows(x, parts)):
+    if not (y.is_row_major and _has_compact_rows(x, parts)):
         return False
     converted_bytes = small_gemm.scratch_elements(depth // parts, rows) * dtype.itemsize
     if x.dtype is not dtype and converted_bytes > small_gemm.MAX_STREAMED_BYTES:
         return False
-    has_few_tiles = rows <= small_gemm.FITTED_ROWS
+    has_few_tiles = rows <= small_gemm.FEW_TILES * small_gemm.MAX_HEIGHT
     most_bytes = small_gemm.MAX_STREAMED_BYTES // (1 if has_few_tiles else 2)
     stays_cached = depth // parts * columns * y.dtype.itemsize <= most_bytes
     if rows > 1 and columns <= cuts.STREAMED_COLUMNS:
         return has_few_tiles or stays_cached
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
-    return depth <= SHALLOW_DEPTH or (has_few_tiles and stays_cached)
+    return (depth <= SHALLOW_DEPTH and rows <= STREAMED_ROWS) or (has_few_tiles and stays_cached)
 
 
 def _has_compact_rows(x: Operand, parts: int = 1) -> bool:
-    """Whether the elements in each part of a row are too close, or too few, to evict each other."""
+    """Whether the elements in each part of a row don't evict each other from the cache.
+
+    The more twos there are in the step between them, the fewer of the cache's sets they can use.
+    """
     depth, step = x.columns.length, x.columns.stride * x.dtype.itemsize
-    are_close = step <= CACHE_LINE or depth // parts * step <= small_gemm.MAX_ROW_SPAN
-    return are_close or depth <= SHALLOW_DEPTH
+    room_of_each = max(math.gcd(step, CACHE_SETS_BYTES), CACHE_LINE)
+    fit = depth // parts * room_of_each <= CACHED_ROW_BYTES
+    return step <= CACHE_LINE or depth <= SHALLOW_DEPTH or fit

@@ -8,6 +8,7 @@ from opwire_kernels.cpu.vectors import (
     ActiveLanes,
     join,
     prefetch,
+    prefetch_ahead,
     shuffle,
     store,
     transposed,
@@ -20,7 +21,7 @@ SQUARE = 8
 """The most rows and columns that are transposed at once."""
 TINY_DEPTH = 4
 """Columns that would not fill a square are *tiny*. So many of their rows are read at once."""
-_LEAD_COLUMNS = 32
+_LEAD_ROWS, _LEAD_COLUMNS = 8, 32
 
 
 def pack_rows(
@@ -39,7 +40,7 @@ def pack_rows(
     dtype = strip.dtype
     for k in loop(0, depth):
         for column in loop(0, columns, width):
-            prefetch(source.at(k + 8, column))
+            prefetch_ahead(source.at(k + _LEAD_ROWS, column), width * source.dtype.itemsize, 0)
             prefetch(strip.at(k + 2, 0) + column * column_bytes)  # or each store would wait
             for at in range(0, width, lanes):
                 line = source.read(

@@ -41,6 +41,8 @@ STREAMED_WIDTH = 1 << 14
 """About the most columns of a unit whose `y` is streamed."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
+_FEW_SUMS, _SPLIT_DEPTH = 5, 32
+"""Up to so many vectors of results have their sums split, if those have at least so many terms."""
 _SHORT_VECTORS = 16, 32
 """In bytes."""
 
@@ -64,8 +66,8 @@ def by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     height, width = _share(rows, down, gemm.HEIGHT), _share(columns, across, WIDEST_LANES)
     height = max(height, min(rows, MIN_HEIGHT))
 
-    # With few rows, `y` streams through the cache while it is packed, and needs half of it.
-    panel_bytes = gemm.PANEL_BYTES // (2 if rows < MIN_HEIGHT else 1)
+    # Few rows wait mostly for `y`. They get small panels, since nothing prefetches the first.
+    panel_bytes = gemm.PANEL_BYTES // (4 if rows < MIN_HEIGHT else 1)
     widest = max(panel_bytes // (gemm.DEPTH * dtype.itemsize), COLUMN_GRAIN)
     cut = Cut(height, width, step, _share(width, -(-width // widest), COLUMN_GRAIN), parts)
     product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major)
@@ -75,42 +77,47 @@ def by_blocks(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     return _kernel(spec, x, y, dtype, cut, scratch)
 
 
-def unblocked(
-    x: Operand, y: Operand, dtype: DType, units: int, y_source: small_gemm.Source
-) -> Kernel:
+def unblocked(x: Operand, y: Operand, dtype: DType, units: int, *, streams_y: bool) -> Kernel:
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     parts = streamed_parts(x, y)
     height, width, units = rows, columns, -(-units // parts)
-    if y_source != "small" and columns > small_gemm.WIDE_COLUMNS:
+    if streams_y and columns > small_gemm.WIDE_COLUMNS:
         width = _share(columns, max(units, columns // STREAMED_WIDTH), COLUMN_GRAIN)
     else:
         down = _share(-(-rows // SMALL_HEIGHT), 1, units)
         height = _share(rows, down, 2 * small_gemm.HEIGHT)
     cut = Cut(height, width, gemm.DEPTH, parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major)
-    scratch = small_gemm.scratch_elements(depth, columns) if y_source == "small" else 0
+    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major, not y.is_cached)
+    scratch = 0 if streams_y else small_gemm.scratch_elements(depth, columns)
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
-    masks_y = y_source != "small" and (columns - 1) % width + 1 < WIDEST_LANES
+    masks_y = streams_y and (columns - 1) % width + 1 < WIDEST_LANES
+    has_few_sums = rows * -(-columns // WIDEST_LANES) <= _FEW_SUMS
+    splits_sums = has_few_sums and depth >= _SPLIT_DEPTH and _is_large(x, y)
     variant = small_gemm.Variant(
-        y_source, masks_y, depth > gemm.DEPTH, _tile_height(x, y, y_source)
+        streams_y, masks_y, depth > gemm.DEPTH, _tile_height(x, y, streams_y), splits_sums
     )
     spec = small_gemm.multiply, product, variant
     scratch *= dtype.itemsize
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut, scratch)
 
 
-def _tile_height(x: Operand, y: Operand, y_source: small_gemm.Source) -> int:
-    """A few rows get tiles that they fill, if the product is worth compiling another kernel.
+def _tile_height(x: Operand, y: Operand, streams_y: bool) -> int:
+    """A few rows get tiles that they fill.
 
     Each tile reads a streamed `y` again, so there the fewest tiles win even over full ones.
     """
-    rows, has_several_vectors = x.rows.length, y.columns.length >= 3 * WIDEST_LANES
-    may_fit = rows <= small_gemm.FITTED_ROWS and (has_several_vectors or rows == 1)
-    fills_usual_tiles = y_source == "small" and rows % small_gemm.HEIGHT == 0
-    if not may_fit or fills_usual_tiles or y.access.size < FUSED_SIZE:
+    rows, scale = x.rows.length, 2 if y.columns.length <= 2 * WIDEST_LANES else 1
+    tiles = -(-rows // (scale * small_gemm.MAX_HEIGHT))
+    fills_usual_tiles = not streams_y and rows % (scale * small_gemm.HEIGHT) == 0
+    if tiles > small_gemm.FEW_TILES or fills_usual_tiles or not _is_large(x, y):
         return small_gemm.HEIGHT
-    return _share(rows, -(-rows // small_gemm.MAX_HEIGHT), 1)
+    return _share(rows, tiles, 1)
+
+
+def _is_large(x: Operand, y: Operand) -> bool:
+    """Whether a product is worth compiling a kernel for its own lengths."""
+    return max(x.access.size, y.access.size) >= FUSED_SIZE
 
 
 def streamed_parts(x: Operand, y: Operand) -> int:
@@ -129,7 +136,7 @@ def by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     parts = _parts(min(limits))
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, True)
+    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, True, not y.is_cached)
     spec: KernelSpec = gemv.sum_of_rows, product
     if depth <= gemv.THIN_DEPTH and depth * columns >= FUSED_SIZE:
         spec = gemv.sum_of_few_rows, product, depth
@@ -148,7 +155,7 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False)
+    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False, not y.is_cached)
     spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
     scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
@@ -165,12 +172,10 @@ def by_tiny_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
 def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:
     """A kernel whose vectors lie along lines of this length, with vectors no longer than need be.
 
-    A masked vector touches all the cache lines that a whole one would. But only a large product is
-    worth compiling another kernel.
+    A masked vector touches all the cache lines that a whole one would.
     """
     nbytes = next((n for n in _SHORT_VECTORS if length * dtype.itemsize <= n), None)
-    is_large = max(x.access.size, y.access.size) >= FUSED_SIZE
-    return (_with_short_vectors, nbytes, *spec) if nbytes and is_large else spec
+    return (_with_short_vectors, nbytes, *spec) if nbytes and _is_large(x, y) else spec
 
 
 def _with_short_vectors(

@@ -1,6 +1,7 @@
 """What the kernels of matrix products share: their table, and each unit's part of the arrays."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int64
@@ -30,6 +31,8 @@ class Operand(NamedTuple):
     buffer: int
     dtype: DType
     access: Access
+    is_cached: bool
+    """Whether it is likely to be in a cache. That must not decide the order of any additions."""
 
     @property
     def rows(self) -> Axis:
@@ -56,6 +59,8 @@ class Product(NamedTuple):
     dtype: DType
     x_is_row_major: bool
     y_is_row_major: bool
+    prefetches: bool = True
+    """A kernel that reads its operands where they lie is quicker without, if those are cached."""
 
 
 class Cut(NamedTuple):
@@ -122,6 +127,7 @@ class Unit(NamedTuple):
     scratch: Value
     batch_steps: tuple[Value, Value]
     """The bytes from `x` and `y` to those of the next matrix along the batch's last axis."""
+    prefetches: bool
 
 
 def units(product: Product) -> Iterator[Unit]:
@@ -163,6 +169,7 @@ def units(product: Product) -> Iterator[Unit]:
                 panel,
                 scratch,
                 (x_batch_step, y_batch_step),
+                product.prefetches,
             )
 
 
@@ -198,6 +205,10 @@ class TileSums:
             element = tree_map(lambda part: part.splat(self._lanes), load(self._dtype, address))
             for factor, total in zip(factors, totals, strict=True):
                 total.value = multiply_add(self._target, element, factor, total.value)
+
+    def absorb(self, other: "TileSums") -> None:
+        for total, own in zip(chain(*self.rows), chain(*other.rows), strict=True):
+            total.value += own.value
 
 
 def lanes_for(target: Target, dtype: DType) -> int:

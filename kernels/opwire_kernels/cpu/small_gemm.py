@@ -1,14 +1,13 @@
 """The kernel for products that blocking would slow: `y` is small, or `x` has only a few rows.
 
 `x` is read where it lies, and a tile of the result is stored only once it has all its terms. A tile
-that would pass an edge repeats its last row, or overlaps its last two vectors, and so stores some
-results twice. Only rows shorter than a vector need a mask.
+that would pass an edge overlaps the tile before it, or repeats a row, and so stores some results
+twice. Only rows shorter than a vector need a mask.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from opwire_core.dtypes import Kind
 from opwire_core.recycling import PAGE
@@ -23,37 +22,33 @@ MAX_BYTES = 32 << 10
 """The largest `y` that stays in the first-level cache."""
 MAX_STREAMED_BYTES = 1 << 20
 """The most of an operand that a unit should read again and again, from the second-level cache."""
-CACHED_BYTES = 8 << 20
-"""A batch of `y` up to this size is likely to be in a cache, where a prefetch only slows it."""
-MAX_ROW_SPAN = 128 << 10
-"""The most bytes that a row of `x` may span. Elements further apart often evict each other."""
 HEIGHT, MAX_HEIGHT = 4, 6
-"""The usual and the most rows of a tile."""
+"""The usual and the most rows of a tile. One that is two vectors wide may have twice as many."""
 MAX_VECTORS, MAX_STREAMED_VECTORS = 4, 6
 """The most vectors across a tile. Wider strips jump about less in a streamed `y`."""
-FITTED_ROWS = 3 * MAX_HEIGHT
-"""Up to so many rows may get tiles of a height that they fill."""
+FEW_TILES = 3
+"""The rows of up to so many tiles may get a height that they fill."""
 WIDE_COLUMNS = 128
 """A streamed `y` with more is *wide*. Strips jump about in it, and threads share its columns."""
-_LEAD_ROWS = 32
-"""How many rows ahead a streamed `y` is prefetched, unless it is wide."""
-
-Source = Literal["small", "cache", "memory"]
-"""How `y` comes. One that is not small is *streamed* from a larger cache or from memory: it is
-row-major, and is never packed.
-"""
+_LEAD_ROWS, _LEAD_BYTES = 32, 512
+"""How far ahead a streamed `y` is prefetched: down a narrow one, and across a wide one."""
+_NEAR_BYTES = 256 << 10
+"""The next matrix of a batch stays cached until its turn, if it starts within this distance."""
 
 
 class Variant(NamedTuple):
     """What the kernel is compiled for, besides its `Product`."""
 
-    y_source: Source
+    streams_y: bool
+    """A `y` that is not small is *streamed*: it is row-major, and is never packed."""
     masks_y: bool
     """Whether a streamed `y` may be narrower than a vector, and so is read through a mask."""
     is_deep: bool
     """Whether the sums are added in steps, which gives long ones less error."""
     height: int
     """The rows of a tile."""
+    splits_sums: bool
+    """Whether odd terms have sums of their own. In a tiny tile, each would wait for the last."""
 
 
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
@@ -69,12 +64,13 @@ def multiply(target: Target, product: Product, variant: Variant) -> None:
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
-    widest = MAX_VECTORS if variant.y_source == "small" else MAX_STREAMED_VECTORS
-    most_vectors = min((registers - 1) // (variant.height + 1), widest)
+    widest = MAX_STREAMED_VECTORS if variant.streams_y else MAX_VECTORS
+    sums = variant.height * (2 if variant.splits_sums else 1)
+    most_vectors = max(min((registers - 1) // (sums + 1), widest), 1)
 
     for unit in units(product):
         x, free = _readable_x(product, unit, lanes)
-        y = _readable_y(product, unit, free, lanes) if variant.y_source == "small" else unit.y
+        y = unit.y if variant.streams_y else _readable_y(product, unit, free, lanes)
         tile = partial(_tile, target, unit, x, y, variant)
         for column in loop(0, unit.columns, most_vectors * lanes):
             needed = minimum((unit.columns - column + (lanes - 1)) // lanes, most_vectors)
@@ -82,7 +78,7 @@ def multiply(target: Target, product: Product, variant: Variant) -> None:
                 with when(needed == vectors):
                     *starts, last = (column + k * lanes for k in range(vectors))
                     starts.append(maximum(minimum(last, unit.columns - lanes), 0))
-                    is_high = 2 * vectors <= most_vectors and variant.height == HEIGHT
+                    is_high = 2 * vectors <= most_vectors and variant.height == sums == HEIGHT
                     _strip(tile, unit.rows, starts, variant.height, is_high=is_high)
 
 
@@ -134,8 +130,10 @@ def _strip(
         in_high_tiles = rows & (-2 * height)
         for top in loop(0, in_high_tiles, 2 * height):
             tile(top, range(2 * height), columns)
+    last_top = maximum(rows - height, 0)
+    own_rows = [minimum(rows - 1, at) if at else 0 for at in range(height)]
     for top in loop(in_high_tiles, rows, height):
-        tile(top, [minimum(rows - 1 - top, at) if at else 0 for at in range(height)], columns)
+        tile(minimum(top, last_top), own_rows, columns)
 
 
 def _tile(
@@ -152,32 +150,38 @@ def _tile(
     x, out, height = x.from_(top, 0), unit.out.from_(top, 0), len(rows)
     in_row = ActiveLanes(0, unit.columns, is_partial=True)
     in_y = in_row if variant.masks_y and len(columns) == 1 else None
-    # A tile of one vector has no load to spare for this.
-    prefetches_next = variant.y_source == "small" and len(columns) > 1
+
+    def add_term(sums: TileSums, k: Value) -> None:
+        addresses = [y.at(0, column) + k * y.row_step for column in columns]
+        if unit.prefetches and variant.streams_y:
+            for address in addresses:
+                prefetch(address + _lead(unit))
+        elif unit.prefetches and len(columns) > 1:  # A tile of one vector has no load to spare.
+            _prefetch_next_operands(unit, top * unit.depth, k * height)
+        factors = [y.read(dtype, address, lanes, in_y) for address in addresses]
+        sums.add([x.at(row, k) for row in rows], factors)
 
     def sums_of_terms(first: Value | int, stop: Value) -> TileSums:
         sums = TileSums(target, dtype, height, len(columns))
+        if variant.splits_sums:
+            odd, in_pairs = TileSums(target, dtype, height, len(columns)), stop & -2
+            for k in loop(first, in_pairs, 2):
+                add_term(sums, k)
+                add_term(odd, k + 1)
+            sums.absorb(odd)
+            first = in_pairs
         for k in loop(first, stop):
-            addresses = [y.at(0, column) + k * y.row_step for column in columns]
-            if variant.y_source == "memory":
-                for address in addresses:
-                    prefetch(address + _lead(unit))
-            elif prefetches_next:
-                _prefetch_next_operands(unit, top * unit.depth, k * height)
-            factors = [y.read(dtype, address, lanes, in_y) for address in addresses]
-            sums.add([x.at(row, k) for row in rows], factors)
+            add_term(sums, k)
         return sums
 
-    if variant.y_source == "small":
-        _prefetch_spread_rows(x.from_(height, 0), height, unit.depth)
-    elif len(columns) > 1:
+    if unit.prefetches and not variant.streams_y:
+        _prefetch_later_tile(unit, top + 3 * height, height, columns)
+    elif variant.streams_y and len(columns) > 1:
         _prefetch_next_strip(unit, [out.at(row, columns[0]) for row in rows], len(columns) * lanes)
     if variant.is_deep:
         sums = TileSums(target, dtype, height, len(columns))
         for k in loop(0, unit.depth, unit.step):
-            part = sums_of_terms(k, minimum(k + unit.step, unit.depth))
-            for total, own in zip(chain(*sums.rows), chain(*part.rows), strict=True):
-                total.value += own.value
+            sums.absorb(sums_of_terms(k, minimum(k + unit.step, unit.depth)))
     else:
         sums = sums_of_terms(0, unit.depth)
 
@@ -198,10 +202,12 @@ def _tile(
 def _lead(unit: Unit) -> Value:
     """How many bytes ahead a streamed `y` is prefetched.
 
-    A narrow one is read nearly in order. Strips jump about in a wide one, so it fetches the next.
+    A narrow one is read nearly in order. Strips jump about in a wide one, so they fetch the next
+    matrix of a batch if that is near, and otherwise a later strip.
     """
     rows_ahead, next_matrix = _LEAD_ROWS * unit.y.row_step, unit.batch_steps[1]
-    lead: Value = where(unit.columns <= WIDE_COLUMNS, rows_ahead, next_matrix)
+    in_wide = where((next_matrix > 0) & (next_matrix <= _NEAR_BYTES), next_matrix, _LEAD_BYTES)
+    lead: Value = where(unit.columns <= WIDE_COLUMNS, rows_ahead, in_wide)
     return lead
 
 
@@ -213,14 +219,17 @@ def _prefetch_next_strip(unit: Unit, results: Sequence[Value], width: int) -> No
             prefetch_ahead(address, width * size, ahead=width * size)
 
 
-def _prefetch_spread_rows(x: Matrix, rows: int, depth: Value) -> None:
-    """A CPU doesn't foresee rows that are each in a page of their own, as one head's may be."""
-    if isinstance(x.row_step, Value):  # so it is row-major
+def _prefetch_later_tile(unit: Unit, top: Value, height: int, columns: Sequence[Value]) -> None:
+    """Fetch the places of its results, and its rows of a row-major `x`."""
+    x, out = unit.x.from_(top, 0), unit.out.from_(top, 0)
+    for row in range(height):
+        for column in columns:
+            prefetch(out.at(row, column))
+    if isinstance(x.row_step, Value):
         in_line = CACHE_LINE // x.dtype.itemsize
-        with when(x.row_step > PAGE // 2):
-            for k in loop(0, depth + (in_line - 1), in_line):
-                for row in range(rows):
-                    prefetch(x.at(row, k))
+        for k in loop(0, unit.depth + (in_line - 1), in_line):
+            for row in range(height):
+                prefetch(x.at(row, k))
 
 
 def _prefetch_next_operands(unit: Unit, above_tile: Value, in_tile: Value) -> None:

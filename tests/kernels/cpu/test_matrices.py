@@ -7,7 +7,7 @@ import pytest
 
 from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
-from opwire_kernels.cpu import CpuBackend, gemm, gemv, small_gemm
+from opwire_kernels.cpu import CpuBackend, gemm, gemv, matrices, small_gemm
 from opwire_kernels.cpu.product_cuts import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART, STREAMED_WIDTH
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
 from tests.kernels.viewed_products import assert_products_of_views_are_exact
@@ -62,6 +62,10 @@ THIN_SHAPES = [
     *itertools.product([FUSED_SIZE // 4 + 1], [4, 5, 6, 7], [1]),  # short rows, end to end or not
     (127, 13, 701),
     *itertools.product([4, 9], [1400], [48, 65, 80, 81, 96, 97, 177]),  # strips of each width
+    *itertools.product(
+        [1, 2, 5], [FUSED_SIZE // 8 + 1, FUSED_SIZE // 8 + 2], [9, 16]
+    ),  # split sums
+    *itertools.product([7, 10, 12, 13, 35], [FUSED_SIZE // 6], [5, 16, 31]),  # high, narrow tiles
     *itertools.product([301], [150], [9, 18]),  # transposed if `x` is column-major
 ]
 """These are large enough to get kernels of their own."""
@@ -118,6 +122,9 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
     "shapes",
     [
         ((701, 300), (300, 903)),
+        ((300, 2, 301), (300, 301, 11)),
+        ((30, 10, 501), (30, 501, 5)),
+        ((2001, 301), (301, 33)),
         ((5, 1, 150, 200), (7, 200, 151)),
         ((2, 3001, 500), (500,)),
         ((900,), (900, 2001)),
@@ -143,6 +150,23 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
     product = one.run("matmul", x, y)
     np.testing.assert_allclose(product, x @ y, rtol=1e-5)
     assert_same_bits(several.run("matmul", x, y), product)
+
+
+@pytest.mark.parametrize("orders", sampled(["CC", "CF", "FC"], 2))
+@pytest.mark.parametrize(
+    "shape", [(1, 300, 500), (3, 20, 70), (4, 300, 70), (8, 70, 300), (50, 30, 10), (50, 30, 70)]
+)
+def test_a_product_has_the_same_bits_in_a_plan_that_is_too_large_for_the_cache(rng, shape, orders):
+    x = rng.random(shape[:2], np.float32).copy(orders[0])
+    y = rng.random(shape[1:], np.float32).copy(orders[1])
+    weights = np.zeros((1024, matrices.CACHED_BYTES // 4096), np.float32)
+    steps = [*PRODUCT, step("matmul", "w", "v", out="other")]
+    inputs = {"x": x, "y": y, "w": weights, "v": weights[0]}
+    alone, beside = (one.prepare(steps, inputs, fetch) for fetch in (["z"], ["z", "other"]))
+    for job, is_cached in (alone, True), (beside, False):
+        assert matrices.stay_cached(each.task for each in job.executable.plan.launches) is is_cached
+    np.testing.assert_allclose(product := alone.run()["z"], x @ y, rtol=1e-5)
+    assert_same_bits(beside.run()["z"], product)
 
 
 @pytest.mark.parametrize("rows", [1, 20])
