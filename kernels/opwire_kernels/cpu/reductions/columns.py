@@ -8,7 +8,7 @@ from opwire_kernels.arithmetic.reductions import RUN, Accumulator
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.reductions.orders import BAND, WAYS
-from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
+from opwire_kernels.cpu.reductions.passes import Pass, PassIo
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
     AHEAD,
@@ -122,7 +122,7 @@ def down_columns(
                         spill(place(way, column), io.empty, lanes)
                 for column in loop(0, columns, lanes):
                     totals = [reload(place(k, column), io.empty, lanes) for k in range(ways)]
-                    write(chunk, column, in_pairs(io.reducer.combine, totals))
+                    write(chunk, column, io.fold(totals.__getitem__, range(ways)))
         following = where(position + height == length, 0, position + height)
         progress.value = done + height, following, constant(0, int64), chunk + 1
 

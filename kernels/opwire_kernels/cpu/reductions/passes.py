@@ -102,14 +102,37 @@ class PassIo:
         """
         lanes = len(addresses)
 
-        def fold_pair(first: Accumulator, second: Accumulator) -> Accumulator:
-            even, odd = (
-                tree_map(partial(pick, picks=range(start, 2 * lanes, 2)), first, second)
-                for start in (0, 1)
-            )
-            return self.reducer.combine(even, odd)
+        def even_and_odd(*pair: Accumulator) -> list[Accumulator]:
+            return [tree_map(partial(pick, picks=range(k, 2 * lanes, 2)), *pair) for k in (0, 1)]
 
-        return in_pairs(fold_pair, [reload(each, self.empty, lanes) for each in addresses])
+        def vector(number: int) -> Accumulator:
+            return reload(addresses[number], self.empty, lanes)
+
+        return self.fold(vector, range(lanes), even_and_odd, are_settled=False)
+
+    def fold(
+        self,
+        accumulator: Callable[[int], Accumulator],
+        numbers: Sequence[int],
+        arrange: Callable[..., Sequence[Accumulator]] = lambda *pair: pair,
+        *,
+        are_settled: bool = True,
+    ) -> Accumulator:
+        """Combine neighbours, again and again, until one is left. Their count is a power of two.
+
+        Each is made only when it is due, which spares registers. Only every other round settles,
+        so if they are not settled themselves, each must be at most half a run.
+        """
+
+        def fold_part(part: Sequence[int]) -> tuple[Accumulator, bool]:
+            if not (half := len(part) // 2):
+                return accumulator(part[0]), are_settled
+            (first, were_settled), (second, _) = fold_part(part[:half]), fold_part(part[half:])
+            settles = not were_settled or len(part) == len(numbers)
+            step = self.reducer.combine if settles else self.reducer.extend
+            return step(*arrange(first, second)), settles
+
+        return fold_part(numbers)[0]
 
     def write(
         self,
@@ -126,10 +149,3 @@ class PassIo:
             parts = [(convert(self.reducer.result(accumulator, count), dtype), dtype)]
         for target, (part, own) in zip(self._targets, parts, strict=True):
             store(target + index * own.itemsize, part, lanes, active)
-
-
-def in_pairs(combine: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
-    """Combine neighbours, again and again, until one is left. Their count is a power of two."""
-    while len(items) > 1:
-        items = list(map(combine, items[::2], items[1::2]))
-    return items[0]

@@ -152,13 +152,14 @@ def _reduce_rows(
     for batch in loop(chunks_before(stage.start), stop, BATCH):
         chunks = minimum(stop - batch, BATCH)
         for chunk in loop(0, chunks):
-            row, position = progress.value
+            # A chunk that is a whole line has bounds that are worked out only once.
+            row, position, size = batch + chunk, constant(0, int64), length
             if ios[0].kind.gives_accumulators:
+                row, position = progress.value
                 size = minimum(length - position, chunk_length)
-            else:  # Each chunk is a whole line, so its bounds are worked out only once.
-                position, size = constant(0, int64), length
+                end = position + size
+                progress.value = where(end == length, (row + 1, 0), (row, end))
             take_chunk(row, position, size, unfolded + chunk * slot)
-            progress.value = where(position + size == length, (row + 1, 0), (row, position + size))
         for first in loop(0, chunks, SPILLED_LANES):
             places = [
                 unfolded + minimum(first + k, chunks - 1) * slot for k in range(SPILLED_LANES)

@@ -1,6 +1,6 @@
 """The kernels that reduce the columns of a matrix in memory, but in the order of rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.reductions import RUN, Accumulator
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.reductions.orders import LANES
-from opwire_kernels.cpu.reductions.passes import Pass, PassIo, in_pairs
+from opwire_kernels.cpu.reductions.passes import Pass, PassIo
 from opwire_kernels.cpu.reductions.rows import SPILLED_LANES
 from opwire_kernels.cpu.tiles import Stage
 from opwire_kernels.cpu.vectors import (
@@ -43,6 +43,8 @@ ONE_RUN = RUN * LANES
 """The longest line that gives each accumulator no more than one run."""
 _SHORT_LEAD = 256
 """How many bytes ahead each row of such lines is prefetched."""
+_FOLDING_ORDER = [k + half for k in range(SPILLED_LANES) for half in (0, SPILLED_LANES)]
+"""The accumulators, as neighbours where `along_rows` first combines their lanes."""
 
 
 def side_by_side(target: Target, kind: Pass) -> None:
@@ -113,7 +115,10 @@ def side_by_side(target: Target, kind: Pass) -> None:
     with when((bottom == length) | (bottom % chunk_length == 0)):
         for column in loop(0, columns, LANES):  # The lanes past the last column are not written.
             totals = [accumulators.load(k * pitch + column) for k in range(LANES)]
-            folded, start = _folded(io, totals.__getitem__), minimum(column, widest - LANES)
+            folded, start = (
+                io.fold(totals.__getitem__, _FOLDING_ORDER),
+                minimum(column, widest - LANES),
+            )
             line = matrix * inner + first_column + start
             low, high = column - start, minimum(columns - start, LANES)
             if kind.gives_accumulators:
@@ -135,24 +140,19 @@ def short_side_by_side(target: Target, kind: Pass, length: int) -> None:
     inner, count, gap = stage.numbers(3)
     memory_row, first_column, _, columns = stage.rectangle(inner)
     io.skip(memory_row * gap)
+    settles = length > ONE_RUN // 2
 
     def accumulate(first_row: int, column: Value) -> Accumulator:
         starts = [row * (inner + gap) + column for row in range(first_row, length, LANES)]
         for start in starts:
             io.prefetch(start, LANES, _SHORT_LEAD)
-        return io.in_order(io.empty, [io.read(start, LANES) for start in starts], column)
+        run = io.run([io.read(start, LANES) for start in starts], [column] * len(starts), io.empty)
+        return io.reducer.settle(run) if settles else run
 
     for next_column in loop(0, columns, LANES):
         column = minimum(next_column, columns - LANES)
-        total = _folded(io, partial(accumulate, column=column))
+        total = io.fold(partial(accumulate, column=column), _FOLDING_ORDER, are_settled=settles)
         io.write(memory_row // length * inner + first_column + column, total, count, LANES)
-
-
-def _folded(io: PassIo, accumulator: Callable[[int], Accumulator]) -> Accumulator:
-    """Combine `LANES` accumulators, given by number, as `along_rows` combines its lanes."""
-    combine = io.reducer.combine
-    halves = [combine(accumulator(k), accumulator(k + SPILLED_LANES)) for k in range(SPILLED_LANES)]
-    return in_pairs(combine, halves)
 
 
 class _Accumulators(NamedTuple):
