@@ -170,6 +170,16 @@ def test_a_product_of_the_least_and_greatest_singles_comes_back(layout):
         assert (cpu.run("prod", x, axis=1) == -1).all()
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("length", [30, 48, 63, 129])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_fold_of_the_least_and_greatest_singles_keeps_its_range(axis, length, order):
+    """Among so many shuffled lines, some have their extremes together at each round of a fold."""
+    lines = np.tile(np.float32([2.0**-149, 2.0**127, 2.0**22]), (30000, length // 3))
+    x = np.moveaxis(rng(0).permuted(lines, axis=1), 1, axis).copy(order)
+    assert (cpu.run("prod", x, axis=axis) == 1).all()
+
+
 @pytest.mark.parametrize("layout", [(40, 300, 1), (2, 150, 21)], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_a_product_keeps_its_range_beside_lines_that_are_zero_or_not_finite(layout, dtype):
