@@ -47,8 +47,9 @@ class Access(NamedTuple):
 
     @property
     def span(self) -> int:
-        lengths, strides = [axis.length for axis in self.axes], [axis.stride for axis in self.axes]
-        return span_of(lengths, strides)
+        """How many elements lie from its lowest in memory to its highest."""
+        lengths = tuple(axis.length for axis in self.axes)
+        return span_of(lengths, [abs(axis.stride) for axis in self.axes])
 
     @property
     def is_contiguous(self) -> bool:
@@ -142,6 +143,6 @@ class Access(NamedTuple):
         return Access(tuple(axes), offset)
 
 
-def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """How many elements lie from a view's first in memory to its last."""
-    return 1 + sum([(length - 1) * abs(step) for length, step in zip(shape, strides, strict=True)])
+def span_of(shape: Shape, strides: Sequence[int]) -> int:
+    """How many elements lie from a view's first to its last, if no stride is negative."""
+    return 1 + sum([(length - 1) * stride for length, stride in zip(shape, strides, strict=True)])

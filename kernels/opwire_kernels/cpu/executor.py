@@ -19,7 +19,7 @@ from opwire_kernels.cpu.dispatch import FAULTS_AT, FRAME_AT, KERNELS, POSITION, 
 from opwire_kernels.cpu.kernel import FAULTS
 from opwire_kernels.cpu.linking import LinkedPlan, Sized
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.matrices import stay_cached
+from opwire_kernels.cpu.matrices import cached_products
 from opwire_kernels.cpu.memory_plan import ARENA
 from opwire_kernels.cpu.pool import Pool
 from opwire_kernels.cpu.runner import NO_MEMORY, Compiled, Runner, Segment
@@ -43,7 +43,7 @@ class Machine(NamedTuple):
     """What the executors of one back end share."""
 
     kernel_for: Callable[[Task, int, bool], Sized]
-    """Given the threads, and whether the plan's matrices stay in the cache."""
+    """Given the threads, and whether the task is among the plan's `cached_products`."""
     pool: Pool
     memory: Recycler
     target: Target | None
@@ -67,9 +67,6 @@ class CpuExecutor:
 
     def __init__(self, plan: Plan, machine: Machine, like: "CpuExecutor | None" = None) -> None:
         self._machine, threads = machine, machine.pool.threads
-        self._is_cached: bool = stay_cached(each.task for each in plan.launches)
-        if like and like._is_cached != self._is_cached:
-            like = None
         if like:
             self._numbers: list[int] = like._numbers
             self._first_launches: list[int] = like._first_launches
@@ -81,18 +78,19 @@ class CpuExecutor:
             firsts = {number: index for index, number in reversed(list(enumerate(self._numbers)))}
             self._first_launches = sorted(firsts.values())
         self._tasks: list[Task] = [plan.launches[index].task for index in self._first_launches]
+        self._are_cached: list[bool] = cached_products(self._tasks, self._numbers)
 
         self._kernels: list[Sized] = []
         self._inherited: dict[int, Compiled] = {}
         changed = set()
-        for number, task in enumerate(self._tasks):
-            if like and task is like._tasks[number]:
+        for number, (task, is_cached) in enumerate(zip(self._tasks, self._are_cached, strict=True)):
+            if like and task is like._tasks[number] and is_cached == like._are_cached[number]:
                 self._kernels.append(like._kernels[number])
                 if runner := like._runner:
                     self._inherited[number] = runner.kernels[number]
             else:
                 pacing.check()
-                self._kernels.append(machine.kernel_for(task, threads, self._is_cached))
+                self._kernels.append(machine.kernel_for(task, threads, is_cached))
                 changed.add(number)
 
         if like and (sizes := like._linked.block_sizes(plan, self._kernels)) is not None:

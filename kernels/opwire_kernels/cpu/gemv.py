@@ -84,7 +84,7 @@ def _take_long_rows(
             total = number(0, dtype)
             for start, weight in zip(streams, weights, strict=True):
                 address = y.from_(k, 0).at(start, column)
-                if adds and unit.prefetches:  # A lone pass comes faster without.
+                if adds and unit.prefetches:  # The CPU foresees a lone pass better by itself.
                     _prefetch_stream(target, address, lanes * y.dtype.itemsize)
                 line = y.read(dtype, address, lanes, active)
                 total = multiply_add(target, weight, line, total)
@@ -242,9 +242,9 @@ def _dots(
     def add(k: Value, active: ActiveLanes | None) -> None:
         factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
         for y, *column in zip(lines, *totals, strict=True):
-            if prefetches and is_short:
+            if is_short:
                 prefetch(later_column(y.from_(k, 0)))
-            elif prefetches and len(lines) > 1:  # A lone column comes faster without.
+            elif prefetches and len(lines) > 1:  # The CPU foresees a lone column by itself.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
             line = y.read(dtype, y.at(k, 0), lanes, active)
             for factor, total in zip(factors, column, strict=True):
@@ -255,9 +255,10 @@ def _dots(
         add(k, None)
     with when(whole < depth):
         add(whole, ActiveLanes(0, depth - whole, is_partial=True))
-    if prefetches and is_short:  # A column's last vector may end in a further cache line.
-        for y in lines:
-            prefetch(later_column(y.from_((depth - 1) | (lanes - 1), 0)))
+    if is_short:  # Before a gap, a column's last vector may end in a further cache line.
+        with when(lines[0].column_step > depth * lines[0].dtype.itemsize):
+            for y in lines:
+                prefetch(later_column(y.from_((depth - 1) | (lanes - 1), 0)))
     joined, width = join([total.value for row in totals for total in row]), len(lines)
     folded = fold_lanes(operator.add, joined, lanes, rows * width)
     return [shuffle(folded, range(row * width, (row + 1) * width)) for row in range(rows)]

@@ -5,8 +5,7 @@ threads. 16-bit operands are converted as they are read, never as a whole.
 """
 
 import math
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
 
 from opwire_core import dtypes
 from opwire_core.dtypes import DType
@@ -25,7 +24,7 @@ from opwire_kernels.tasks import FUSED_SIZE, Matmul, Task
 CACHED_BYTES = 8 << 20
 """So much is likely to stay in a cache from one run of a plan to the next."""
 STREAMED_ROWS = 128
-"""The most rows of `x` for which a shallow or very narrow `y` is best read where it lies."""
+"""Up to so many rows of `x`, a `y` that is shallow, or narrower than a vector, is never packed."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
 DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
@@ -49,14 +48,21 @@ def is_supported(task: Matmul) -> bool:
     return dtypes.computed_as(task.dtype) is task.dtype
 
 
-def stay_cached(tasks: Iterable[Task]) -> bool:
-    """Whether all of a plan's matrices fit the cache. A model's don't, however small each is."""
-    sizes = (
-        (task.x.span + task.y.span + math.prod(task.shape)) * task.dtype.itemsize
-        for task in tasks
-        if isinstance(task, Matmul)
-    )
-    return all(total <= CACHED_BYTES for total in accumulate(sizes))
+def cached_products(tasks: Sequence[Task], launches: Iterable[int]) -> list[bool]:
+    """Which of a plan's tasks are products whose matrices are likely to be in the cache.
+
+    That is all of them or none, by their bytes in all. So a model's weights don't count as cached,
+    however small each is. `launches` has the number of the task that each launch runs.
+    """
+    sizes = [_bytes_spanned(task) if isinstance(task, Matmul) else 0 for task in tasks]
+    all_fit = sum(map(sizes.__getitem__, launches)) <= CACHED_BYTES
+    return [all_fit and size > 0 for size in sizes]
+
+
+def _bytes_spanned(task: Matmul) -> int:
+    x, y = task.operands
+    result = math.prod(task.shape) * task.dtype.itemsize
+    return task.x.span * x.itemsize + task.y.span * y.itemsize + result
 
 
 def matmul_kernel(task: Matmul, threads: int, is_cached: bool) -> Kernel:

@@ -5,7 +5,7 @@ Threads may decide how the results are shared out, but never how a sum's terms a
 
 from collections.abc import Callable
 
-from opwire_core.dtypes import DType
+from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.sums import sum_
 from opwire_kernels.cpu import gemm, gemv, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
@@ -28,7 +28,7 @@ MIN_HEIGHT = 16 * gemm.HEIGHT
 MAX_HEIGHT = 256 * gemm.HEIGHT
 """This bounds the scratch memory for a unit's packed rows of `x`."""
 SMALL_HEIGHT = 256
-"""The most rows of a unit whose `y` is small. They stay in the cache from strip to strip."""
+"""The most rows of a unit whose `y` is small or narrow. They stay cached from strip to strip."""
 MAX_PARTS = 16
 """Several units may each add a *part* of every sum's terms. A second loop then adds the parts."""
 PART_ROWS, PART_BYTES = 64, 256 << 10
@@ -107,7 +107,8 @@ def _tile_height(x: Operand, y: Operand, streams_y: bool) -> int:
 
     Each tile reads a streamed `y` again, so there the fewest tiles win even over full ones.
     """
-    rows, scale = x.rows.length, 2 if y.columns.length <= 2 * WIDEST_LANES else 1
+    has_spare_registers = y.columns.length <= 2 * WIDEST_LANES and y.dtype.kind is not Kind.COMPLEX
+    rows, scale = x.rows.length, 2 if has_spare_registers else 1
     tiles = -(-rows // (scale * small_gemm.MAX_HEIGHT))
     fills_usual_tiles = not streams_y and rows % (scale * small_gemm.HEIGHT) == 0
     if tiles > small_gemm.FEW_TILES or fills_usual_tiles or not _is_large(x, y):
@@ -155,8 +156,10 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False, not y.is_cached)
-    spec = gemv.dot_products, product, height, depth <= gemv.SHORT_DEPTH
+    # To prefetch short columns costs little if they are cached, and saves half the time if not.
+    is_short = depth <= gemv.SHORT_DEPTH
+    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False, is_short or not y.is_cached)
+    spec = gemv.dot_products, product, height, is_short
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
     scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)

@@ -60,7 +60,7 @@ class Product(NamedTuple):
     x_is_row_major: bool
     y_is_row_major: bool
     prefetches: bool = True
-    """A kernel that reads its operands where they lie is quicker without, if those are cached."""
+    """Whether to prefetch the operands that are read where they lie. That slows cached ones."""
 
 
 class Cut(NamedTuple):

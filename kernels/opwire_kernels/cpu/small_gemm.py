@@ -1,4 +1,4 @@
-"""The kernel for products that blocking would slow: `y` is small, or `x` has only a few rows.
+"""The kernel for products that blocking would slow: `y` is small or narrow, or `x` has few rows.
 
 `x` is read where it lies, and a tile of the result is stored only once it has all its terms. A tile
 that would pass an edge overlaps the tile before it, or repeats a row, and so stores some results
@@ -32,6 +32,8 @@ WIDE_COLUMNS = 128
 """A streamed `y` with more is *wide*. Strips jump about in it, and threads share its columns."""
 _LEAD_ROWS, _LEAD_BYTES = 32, 512
 """How far ahead a streamed `y` is prefetched: down a narrow one, and across a wide one."""
+_LEAD_TILES = 3
+"""How far ahead `x` and the result are prefetched, where `y` is small."""
 _NEAR_BYTES = 256 << 10
 """The next matrix of a batch stays cached until its turn, if it starts within this distance."""
 
@@ -175,7 +177,8 @@ def _tile(
         return sums
 
     if unit.prefetches and not variant.streams_y:
-        _prefetch_later_tile(unit, top + 3 * height, height, columns)
+        with when(unit.rows > _LEAD_TILES * height):  # The CPU foresees a run of tiny matrices.
+            _prefetch_later_tile(unit, top + _LEAD_TILES * height, height, columns)
     elif variant.streams_y and len(columns) > 1:
         _prefetch_next_strip(unit, [out.at(row, columns[0]) for row in rows], len(columns) * lanes)
     if variant.is_deep:
@@ -227,7 +230,9 @@ def _prefetch_later_tile(unit: Unit, top: Value, height: int, columns: Sequence[
             prefetch(out.at(row, column))
     if isinstance(x.row_step, Value):
         in_line = CACHE_LINE // x.dtype.itemsize
-        for k in loop(0, unit.depth + (in_line - 1), in_line):
+        # A row's last cache line is the next row's first, unless there is a gap.
+        length = minimum(unit.depth + (in_line - 1), x.row_step // x.dtype.itemsize)
+        for k in loop(0, length, in_line):
             for row in range(height):
                 prefetch(x.at(row, k))
 

@@ -9,6 +9,7 @@ from opwire_checker.formats import FORMATS
 from opwire_core.errors import DeadlineExceededError
 from opwire_kernels.cpu import CpuBackend, gemm, gemv, matrices, small_gemm
 from opwire_kernels.cpu.product_cuts import MAX_HEIGHT, SMALL_HEIGHT, STREAMED_PART, STREAMED_WIDTH
+from opwire_kernels.cpu.product_units import Product
 from opwire_kernels.tasks import FUSED_SIZE, Matmul
 from tests.kernels.viewed_products import assert_products_of_views_are_exact
 from tests.programs import assert_same_bits, step
@@ -154,19 +155,25 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
 
 @pytest.mark.parametrize("orders", sampled(["CC", "CF", "FC"], 2))
 @pytest.mark.parametrize(
-    "shape", [(1, 300, 500), (3, 20, 70), (4, 300, 70), (8, 70, 300), (50, 30, 10), (50, 30, 70)]
+    "shape", [(1, 300, 500), (3, 200, 70), (4, 300, 70), (8, 170, 300), (50, 30, 10), (50, 30, 70)]
 )
-def test_a_product_has_the_same_bits_in_a_plan_that_is_too_large_for_the_cache(rng, shape, orders):
+def test_a_product_has_the_same_bits_in_a_plan_that_outgrows_the_cache(rng, shape, orders):
     x = rng.random(shape[:2], np.float32).copy(orders[0])
     y = rng.random(shape[1:], np.float32).copy(orders[1])
-    weights = np.zeros((1024, matrices.CACHED_BYTES // 4096), np.float32)
     steps = [*PRODUCT, step("matmul", "w", "v", out="other")]
-    inputs = {"x": x, "y": y, "w": weights, "v": weights[0]}
-    alone, beside = (one.prepare(steps, inputs, fetch) for fetch in (["z"], ["z", "other"]))
-    for job, is_cached in (alone, True), (beside, False):
-        assert matrices.stay_cached(each.task for each in job.executable.plan.launches) is is_cached
-    np.testing.assert_allclose(product := alone.run()["z"], x @ y, rtol=1e-5)
-    assert_same_bits(beside.run()["z"], product)
+    cpu, results, prefetching = EngineTarget(CpuBackend(1)), [], []
+    for rows in 600, 700, matrices.CACHED_BYTES // 4096 + 1, 800:
+        weights = np.zeros((rows, 1024), np.float32)
+        job = cpu.prepare(steps, {"x": x, "y": y, "w": weights, "v": weights[0]}, ["z", "other"])
+        results.append(job.run()["z"])
+        specs = [each.kernel.loops[0].body for each in job.executable.compiled(None).kernels]
+        prefetching.append(
+            {arg.prefetches for arg in itertools.chain(*specs) if isinstance(arg, Product)}
+        )
+    assert prefetching == [{False}, {False}, {True}, {False}]
+    np.testing.assert_allclose(results[0], x @ y, rtol=1e-5)
+    for each in results[1:]:
+        assert_same_bits(each, results[0])
 
 
 @pytest.mark.parametrize("rows", [1, 20])

@@ -49,7 +49,10 @@ def calls(ops, dtypes):
                 method = "backward" if case.is_backward else "run"
                 found[f"{case} {dtype} {n}"] = method, (op, *case.operands), {**case.attrs, **seed}
         # Products of small whole numbers are exact, so their order of additions doesn't matter.
-        products = itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF")
+        products = [
+            *itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF"),
+            *itertools.product([2, 11], [(6001, 13)], "C"),  # split sums, and a high tile
+        ]
         for rows, (depth, columns), order in products if dtype == "float32" else ():
             shapes = (rows, depth), (depth, columns)
             x, y = (rng.integers(-3, 4, shape).astype(dtype, order) for shape in shapes)
