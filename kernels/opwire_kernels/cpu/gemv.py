@@ -139,7 +139,7 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
     for unit in units(product):
         for start in loop(0, unit.depth, unit.step):
             depth = minimum(unit.depth - start, unit.step)
-            x, y = _readable_x(target, product, unit, start, depth), unit.y.from_(start, 0)
+            x, y = readable_x(target, product, unit, start, depth), unit.y.from_(start, 0)
             for top in loop(0, unit.rows, height):
                 rows = [top, *(minimum(top + at, unit.rows - 1) for at in range(1, height))]
                 xs = [x.from_(row, 0) for row in rows]
@@ -202,7 +202,9 @@ def _store_apart(
                 store(address, total.value)
 
 
-def _readable_x(target: Target, product: Product, unit: Unit, start: Value, depth: Value) -> Matrix:
+def readable_x(
+    target: Target, product: Product, unit: Unit, start: Value | int, depth: Value
+) -> Matrix:
     """So many columns of `x` from `start` on, row-major and in the result's dtype."""
     dtype, source = product.dtype, unit.x.from_(0, start)
     if product.x_is_row_major and product.x is dtype:

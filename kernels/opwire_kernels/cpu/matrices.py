@@ -31,6 +31,8 @@ DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
 """The most rows of `x` for which a wide column-major `y` may be read where it lies, and their most
 terms, which keep a unit short. A narrow one, which is dear to pack, may meet twice the rows.
 """
+GROUPED_ROWS, GROUPED_BYTES = 48, 320 << 10
+"""The largest `x` that may be taken in groups of rows. Its copy must stay in the cache."""
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
 TURNING_COST, TURNED_COLUMNS = 3, 48
@@ -105,6 +107,8 @@ def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     rows, is_small = x.rows.length, _is_small(x, y, dtype)
     if _has_tiny_columns(y) and rows <= FEW_ROWS:
         return cuts.by_tiny_columns(x, y, dtype, units)
+    if _may_group_rows(x, y, dtype):
+        return cuts.by_groups_of_rows(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
     # Where both kernels fit, many rows go to the one for a small `y`. It prefetches the next
@@ -126,6 +130,14 @@ def _has_tiny_columns(y: Operand) -> bool:
     """Whether a large `y` has many columns of a few elements, such as points or pixels."""
     are_tiny = y.rows.stride == 1 and y.rows.length <= 2 * TINY_DEPTH
     return are_tiny and y.columns.length >= WIDEST_LANES and y.access.size >= FUSED_SIZE
+
+
+def _may_group_rows(x: Operand, y: Operand, dtype: DType) -> bool:
+    """Whether a column-major `y` needs no converting, and has the columns to repay copying `x`."""
+    rows, depth = x.rows.length, y.rows.length
+    is_wide = y.rows.stride == 1 and y.columns.length > WIDEST_LANES and y.dtype is dtype
+    x_is_small = FEW_ROWS < rows <= GROUPED_ROWS and rows * depth * dtype.itemsize <= GROUPED_BYTES
+    return is_wide and x_is_small and depth >= FOLDING_COST * rows
 
 
 def _may_take_dots(x: Operand, y: Operand) -> bool:

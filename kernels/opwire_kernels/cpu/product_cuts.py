@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.sums import sum_
-from opwire_kernels.cpu import gemm, gemv, small_gemm
+from opwire_kernels.cpu import gemm, gemv, grouped_dots, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
@@ -156,13 +156,28 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    # To prefetch short columns costs little if they are cached, and saves half the time if not.
-    is_short = depth <= gemv.SHORT_DEPTH
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, False, is_short or not y.is_cached)
-    spec = gemv.dot_products, product, height, is_short
+    spec = gemv.dot_products, _product_of_columns(x, y, dtype), height, depth <= gemv.SHORT_DEPTH
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
     scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
+
+
+def by_groups_of_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
+    """Each unit makes its own copy of `x`, so they are as few as will do."""
+    rows, depth = x.rows.length, x.columns.length
+    groups = -(-rows // grouped_dots.GROUP)
+    in_tile = _share(groups, -(-groups // grouped_dots.MAX_GROUPS), 1)
+    spec = grouped_dots.multiply, _product_of_columns(x, y, dtype), in_tile
+    scratch = 2 * grouped_dots.scratch_elements(rows, depth) * dtype.itemsize
+    across = max(units, -(-rows * depth * y.columns.length // MAX_UNIT_PRODUCTS))
+    cut = Cut(rows, _share(y.columns.length, across, WIDEST_LANES), depth)
+    return _kernel(spec, x, y, dtype, cut, scratch)
+
+
+def _product_of_columns(x: Operand, y: Operand, dtype: DType) -> Product:
+    """To prefetch short columns costs little if they are cached, and saves half the time if not."""
+    prefetches = y.rows.length <= gemv.SHORT_DEPTH or not y.is_cached
+    return Product(x.dtype, y.dtype, dtype, x.is_row_major, False, prefetches)
 
 
 def by_tiny_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:

@@ -48,6 +48,9 @@ SHAPES = [
     *itertools.product(
         [5, 9, 11, 24], [100, 131], [5, 21]
     ),  # dots, whose rows may not fill a group
+    *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # groups of rows
+    (7, matrices.GROUPED_BYTES // (7 * 4), 29),
+    *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
     (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
@@ -150,6 +153,15 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
     x, y = (rng.random(shape, np.float32) for shape in shapes)
     product = one.run("matmul", x, y)
     np.testing.assert_allclose(product, x @ y, rtol=1e-5)
+    assert_same_bits(several.run("matmul", x, y), product)
+
+
+@pytest.mark.parametrize("rows", [5, 12, 21])
+def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows):
+    x, y = rng.random((rows, 301), np.float32), rng.random((1003, 301), np.float32).T
+    x[1, -1] = y[-1, 2] = np.inf  # beside the zeros that pad a vector
+    product = one.run("matmul", x, y)
+    np.testing.assert_allclose(product, np.einsum("ik,kj", x, y, dtype=np.float64), rtol=1e-5)
     assert_same_bits(several.run("matmul", x, y), product)
 
 

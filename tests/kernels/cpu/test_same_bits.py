@@ -49,14 +49,14 @@ def calls(ops, dtypes):
                 method = "backward" if case.is_backward else "run"
                 found[f"{case} {dtype} {n}"] = method, (op, *case.operands), {**case.attrs, **seed}
         # Products of small whole numbers are exact, so their order of additions doesn't matter.
-        products = [
-            *itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF"),
-            *itertools.product([2, 11], [(6001, 13)], "C"),  # split sums, and a high tile
-        ]
-        for rows, (depth, columns), order in products if dtype == "float32" else ():
+        products = [(11, (71, 21), "F")] if FORMATS[dtype].inexact else []  # groups of rows
+        if dtype == "float32":
+            products += itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF")
+            products += itertools.product([2, 11], [(6001, 13)], "C")  # split sums, and a high tile
+        for rows, (depth, columns), order in products:
             shapes = (rows, depth), (depth, columns)
             x, y = (rng.integers(-3, 4, shape).astype(dtype, order) for shape in shapes)
-            found[f"matmul {shapes} {order}"] = "run", ("matmul", x, y), {}
+            found[f"matmul {dtype} {shapes} {order}"] = "run", ("matmul", x, y), {}
         for groups in [1, 6] if dtype == "float32" else ():
             shapes = (2, 6, 9, 21), (12, 6 // groups, 3, 3)
             x, y = (rng.integers(-3, 4, shape).astype(dtype) for shape in shapes)

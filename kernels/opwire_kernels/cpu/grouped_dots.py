@@ -1,0 +1,117 @@
+"""The kernel that multiplies several rows by a column-major matrix, which it reads where it lies.
+
+A dot product that has a vector to itself must then fold all its lanes. So here a vector holds a
+*run* of terms from each row of a *group*, and meets the same run of one column, repeated.
+"""
+
+import operator
+from collections.abc import Sequence
+
+from opwire_core.dtypes import Kind
+from opwire_kernels.arithmetic.conversions import number
+from opwire_kernels.cpu.gemv import readable_x
+from opwire_kernels.cpu.machine_code import Target
+from opwire_kernels.cpu.packing import SLACK, SQUARE, later_column
+from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
+from opwire_kernels.cpu.vectors import (
+    ActiveLanes,
+    Integer,
+    fold_lanes,
+    join,
+    load,
+    prefetch,
+    shuffle,
+    store,
+)
+from opwire_kernels.language import Value, Variable, loop, minimum, when
+
+GROUP = 4
+"""The rows in a group."""
+MAX_GROUPS, _MAX_WIDTH = 3, 8
+"""The most groups and the most columns of a tile."""
+
+
+def scratch_elements(rows: Integer, depth: Integer) -> Integer:
+    """The room for one copy of `x`. One that is column-major or 16-bit is copied twice."""
+    return (rows + SQUARE) * (depth + SLACK)
+
+
+def multiply(target: Target, product: Product, groups: int) -> None:
+    """A tile has so many `groups`. Past the last row or column, that one is repeated."""
+    dtype, lanes = product.dtype, max(lanes_for(target, product.dtype), GROUP)
+    registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
+    widest = _MAX_WIDTH if groups * (_MAX_WIDTH + 1) < registers else _MAX_WIDTH // 2
+
+    for unit in units(product):
+        x, last_group = _interleaved_x(target, product, unit, lanes), (unit.rows - 1) & -GROUP
+        in_wide_tiles = (unit.columns + (widest // 2 - 1)) & -widest
+        spans = (0, in_wide_tiles, widest), (in_wide_tiles, unit.columns, widest // 2)
+        for start, stop, width in spans:
+            for column in loop(start, stop, width):
+                for top in loop(0, unit.rows, groups * GROUP):
+                    tops = [minimum(top + k * GROUP, last_group) for k in range(groups)]
+                    _tile(target, unit, x, tops, column, width, lanes)
+
+
+def _interleaved_x(target: Target, product: Product, unit: Unit, lanes: int) -> Matrix:
+    """A copy of `x` by groups and runs, padded with zeros. Address it only where those start."""
+    dtype, size, run = product.dtype, product.dtype.itemsize, lanes // GROUP
+    copy = Matrix(dtype, unit.scratch, ((unit.depth + (lanes - 1)) & -lanes) * size, GROUP * size)
+    spare = unit.scratch + scratch_elements(unit.rows, unit.depth) * size
+    x = readable_x(target, product, unit._replace(scratch=spare), 0, unit.depth)
+    for top in loop(0, unit.rows, GROUP):
+        rows = [x.from_(minimum(top + at, unit.rows - 1), 0) for at in range(GROUP)]
+        for k in loop(0, unit.depth, lanes):
+            active = ActiveLanes(0, unit.depth - k)
+            block = join([load(dtype, row.at(0, k), lanes, active) for row in rows])
+            for first in range(0, lanes, run):
+                picks = [lane // run * lanes + first + lane % run for lane in range(lanes)]
+                store(copy.at(top, k + first), shuffle(block, picks), lanes)
+    return copy
+
+
+def _tile(
+    target: Target,
+    unit: Unit,
+    x: Matrix,
+    tops: Sequence[Value],
+    column: Value,
+    width: int,
+    lanes: int,
+) -> None:
+    """Store the results of the groups that start at these rows, in `width` columns."""
+    dtype, run, xs = x.dtype, lanes // GROUP, [x.from_(top, 0) for top in tops]
+    ys = [unit.y.from_(0, minimum(column + at, unit.columns - 1)) for at in range(width)]
+    sums = [[Variable(number(0, dtype), lanes) for _ in ys] for _ in xs]
+
+    def add_run(k: Value, ahead: int = 0, active: ActiveLanes | None = None) -> None:
+        factors = [load(dtype, each.from_(0, k).at(0, ahead), lanes) for each in xs]
+        for y, *totals in zip(ys, *sums, strict=True):
+            terms = y.read(dtype, y.from_(k, 0).at(ahead, 0), run, active)
+            repeated = shuffle(terms, [lane % run for lane in range(lanes)])
+            for factor, total in zip(factors, totals, strict=True):
+                total.value = multiply_add(target, factor, repeated, total.value)
+
+    def prefetch_terms(k: Value) -> None:
+        for y in ys if unit.prefetches else ():
+            prefetch(later_column(y.from_(k, 0)))
+
+    in_vectors, in_runs = unit.depth & -lanes, unit.depth & -run
+    for k in loop(0, in_vectors, lanes):
+        prefetch_terms(k)
+        for ahead in range(0, lanes, run):
+            add_run(k, ahead)
+    with when(in_vectors < unit.depth):
+        prefetch_terms(unit.depth - 1)
+        for k in loop(in_vectors, in_runs, run):
+            add_run(k)
+        if run > 1:
+            with when(in_runs < unit.depth):
+                add_run(in_runs, active=ActiveLanes(0, unit.depth - in_runs, is_partial=True))
+
+    for top, totals in zip(tops, sums, strict=True):
+        folded = fold_lanes(operator.add, join([each.value for each in totals]), run, width * GROUP)
+        for at in range(GROUP):
+            address = unit.out.at(minimum(top + at, unit.rows - 1), column)
+            row = shuffle(folded, range(at, width * GROUP, GROUP))
+            store(address, row, width, ActiveLanes(0, unit.columns - column))
