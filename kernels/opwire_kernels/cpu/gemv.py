@@ -45,6 +45,8 @@ SUMS_BYTES = 64 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
+_ONE_STRIP = 1 << 62
+"""A width at which packing never starts a second strip, and so makes a plain row-major copy."""
 
 
 def sum_of_rows(target: Target, product: Product) -> None:
@@ -214,7 +216,7 @@ def readable_x(
     if product.x_is_row_major:
         convert_rows(source, unit.rows, depth, copy, lanes)
     else:
-        pack_columns(source, unit.rows, depth, copy, 0, DEPTH, lanes, grain=min(lanes, SQUARE))
+        pack_columns(source, unit.rows, depth, copy, 0, _ONE_STRIP, lanes, grain=min(lanes, SQUARE))
     return copy
 
 

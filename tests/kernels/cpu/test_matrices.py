@@ -43,12 +43,10 @@ SHAPES = [
     (3, gemv.SHORT_DEPTH, 27),
     (3, gemv.SHORT_DEPTH + 1, 27),
     (20, 2 * gemm.DEPTH + 5, 100),
-    *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in two groups
+    *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in passes
     (7, gemv.DEPTH + 21, 9),
-    *itertools.product(
-        [5, 9, 11, 24], [100, 131], [5, 21]
-    ),  # dots, whose rows may not fill a group
-    *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # groups of rows
+    *itertools.product([5, 9, 11, 24], [100, 131], [5, 15]),  # dots, with a row repeated
+    *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # grouped dots
     (7, matrices.GROUPED_BYTES // (7 * 4), 29),
     *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
     (7, 30, 193),  # three threads leave the last unit a column
@@ -111,6 +109,15 @@ def test_a_product_of_any_views_is_exact(rng, x, y):
     assert_products_of_views_are_exact(several, rng, (x, y), [1, 1, 3, 8, 21, 70], 150)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize(("rows", "columns", "order"), [(5, 21, "F"), (21, 5, "C")])
+def test_the_deepest_grouped_dots_have_every_term(rng, dtype, rows, columns, order):
+    depth = matrices.GROUPED_BYTES // (5 * np.dtype(dtype).itemsize)
+    shapes = (rows, depth), (depth, columns)
+    x, y = (whole_numbers(rng, shape, dtype).copy(order) for shape in shapes)
+    np.testing.assert_array_equal(one.run("matmul", x, y), exact(x, y, dtype), strict=True)
+
+
 @pytest.mark.parametrize("length", [100, gemv.SHORT_DEPTH + 100])
 def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
     x = np.arange(2 * length, dtype=np.float32).reshape(length, 2) % 7
@@ -159,7 +166,7 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
 @pytest.mark.parametrize("rows", [5, 12, 21])
 def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows):
     x, y = rng.random((rows, 301), np.float32), rng.random((1003, 301), np.float32).T
-    x[1, -1] = y[-1, 2] = np.inf  # beside the zeros that pad a vector
+    x[2, 0] = y[0, 3] = np.inf  # A vector that overran the line before would meet these.
     product = one.run("matmul", x, y)
     np.testing.assert_allclose(product, np.einsum("ik,kj", x, y, dtype=np.float64), rtol=1e-5)
     assert_same_bits(several.run("matmul", x, y), product)

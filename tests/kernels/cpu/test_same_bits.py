@@ -49,7 +49,7 @@ def calls(ops, dtypes):
                 method = "backward" if case.is_backward else "run"
                 found[f"{case} {dtype} {n}"] = method, (op, *case.operands), {**case.attrs, **seed}
         # Products of small whole numbers are exact, so their order of additions doesn't matter.
-        products = [(11, (71, 21), "F")] if FORMATS[dtype].inexact else []  # groups of rows
+        products = [(11, (71, 21), "F")] if FORMATS[dtype].inexact else []
         if dtype == "float32":
             products += itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF")
             products += itertools.product([2, 11], [(6001, 13)], "C")  # split sums, and a high tile
