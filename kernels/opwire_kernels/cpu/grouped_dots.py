@@ -1,7 +1,8 @@
 """The kernel that multiplies several rows by a column-major matrix, which it reads where it lies.
 
-A dot product that has a vector to itself must then fold all its lanes. So here a vector holds a
-*run* of terms from each row of a *group*, and meets the same run of one column, repeated.
+A dot product that fills a whole vector ends by adding up all its lanes, which is slow. So here a
+vector holds a short *run* of terms from each row of a *group*, and each result folds only a run.
+That vector is multiplied by the same run of one column, repeated for each row.
 """
 
 import operator
@@ -32,18 +33,24 @@ MAX_GROUPS, _MAX_WIDTH = 3, 8
 
 
 def scratch_elements(rows: Integer, depth: Integer) -> Integer:
-    """The room for one copy of `x`. One that is column-major or 16-bit is copied twice."""
+    """The room for `x` interleaved, and for a row-major copy if it needs turning or converting."""
+    return 2 * _copy_elements(rows, depth)
+
+
+def _copy_elements(rows: Integer, depth: Integer) -> Integer:
     return (rows + SQUARE) * (depth + SLACK)
 
 
 def multiply(target: Target, product: Product, groups: int) -> None:
     """A tile has so many `groups`. Past the last row or column, that one is repeated."""
     dtype, lanes = product.dtype, max(lanes_for(target, product.dtype), GROUP)
+    # Each group takes a register for each column's sums, and one for `x`.
     registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
     widest = _MAX_WIDTH if groups * (_MAX_WIDTH + 1) < registers else _MAX_WIDTH // 2
 
     for unit in units(product):
         x, last_group = _interleaved_x(target, product, unit, lanes), (unit.rows - 1) & -GROUP
+        # The last few columns get a tile of half the width, if that holds them.
         in_wide_tiles = (unit.columns + (widest // 2 - 1)) & -widest
         spans = (0, in_wide_tiles, widest), (in_wide_tiles, unit.columns, widest // 2)
         for start, stop, width in spans:
@@ -54,10 +61,13 @@ def multiply(target: Target, product: Product, groups: int) -> None:
 
 
 def _interleaved_x(target: Target, product: Product, unit: Unit, lanes: int) -> Matrix:
-    """A copy of `x` by groups and runs, padded with zeros. Address it only where those start."""
+    """A copy of `x` in which each vector has one run of each row of a group, padded with zeros.
+
+    Its addresses are right only for the first row of a group and the first term of a run.
+    """
     dtype, size, run = product.dtype, product.dtype.itemsize, lanes // GROUP
     copy = Matrix(dtype, unit.scratch, ((unit.depth + (lanes - 1)) & -lanes) * size, GROUP * size)
-    spare = unit.scratch + scratch_elements(unit.rows, unit.depth) * size
+    spare = unit.scratch + _copy_elements(unit.rows, unit.depth) * size
     x = readable_x(target, product, unit._replace(scratch=spare), 0, unit.depth)
     for top in loop(0, unit.rows, GROUP):
         rows = [x.from_(minimum(top + at, unit.rows - 1), 0) for at in range(GROUP)]
@@ -84,10 +94,10 @@ def _tile(
     ys = [unit.y.from_(0, minimum(column + at, unit.columns - 1)) for at in range(width)]
     sums = [[Variable(number(0, dtype), lanes) for _ in ys] for _ in xs]
 
-    def add_run(k: Value, ahead: int = 0, active: ActiveLanes | None = None) -> None:
-        factors = [load(dtype, each.from_(0, k).at(0, ahead), lanes) for each in xs]
+    def add_run(k: Value, offset: int = 0, active: ActiveLanes | None = None) -> None:
+        factors = [load(dtype, each.from_(0, k).at(0, offset), lanes) for each in xs]
         for y, *totals in zip(ys, *sums, strict=True):
-            terms = y.read(dtype, y.from_(k, 0).at(ahead, 0), run, active)
+            terms = y.read(dtype, y.from_(k, 0).at(offset, 0), run, active)
             repeated = shuffle(terms, [lane % run for lane in range(lanes)])
             for factor, total in zip(factors, totals, strict=True):
                 total.value = multiply_add(target, factor, repeated, total.value)
@@ -99,8 +109,8 @@ def _tile(
     in_vectors, in_runs = unit.depth & -lanes, unit.depth & -run
     for k in loop(0, in_vectors, lanes):
         prefetch_terms(k)
-        for ahead in range(0, lanes, run):
-            add_run(k, ahead)
+        for offset in range(0, lanes, run):
+            add_run(k, offset)
     with when(in_vectors < unit.depth):
         prefetch_terms(unit.depth - 1)
         for k in loop(in_vectors, in_runs, run):

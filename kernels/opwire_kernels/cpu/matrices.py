@@ -28,11 +28,11 @@ STREAMED_ROWS = 128
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
 DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
-"""The most rows of `x` for which a wide column-major `y` may be read where it lies, and their most
-terms, which keep a unit short. A narrow one, which is dear to pack, may meet twice the rows.
+"""The most rows of `x` that `gemv.dot_products` takes, and their most terms, which keep a unit
+short. A narrow `y`, which is dear to pack, may meet twice the rows.
 """
 GROUPED_ROWS, GROUPED_BYTES = 48, 320 << 10
-"""The largest `x` that may be taken in groups of rows. Its copy must stay in the cache."""
+"""The largest `x` that `grouped_dots` takes. Its copy must stay in the cache."""
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
 TURNING_COST, TURNED_COLUMNS = 3, 48
@@ -135,13 +135,13 @@ def _has_tiny_columns(y: Operand) -> bool:
 def _may_group_rows(x: Operand, y: Operand, dtype: DType) -> bool:
     """Whether a column-major `y` needs no converting, and has the columns to repay copying `x`."""
     rows, depth = x.rows.length, y.rows.length
-    is_wide = y.rows.stride == 1 and y.columns.length > WIDEST_LANES and y.dtype is dtype
+    y_suits = y.rows.stride == 1 and y.dtype is dtype and y.columns.length > WIDEST_LANES
     x_is_small = FEW_ROWS < rows <= GROUPED_ROWS and rows * depth * dtype.itemsize <= GROUPED_BYTES
-    return is_wide and x_is_small and depth >= FOLDING_COST * rows
+    return y_suits and x_is_small and depth >= FOLDING_COST * rows
 
 
 def _may_take_dots(x: Operand, y: Operand) -> bool:
-    """Whether `y` has long columns, and `x` only a few groups of rows."""
+    """Whether `y` has long columns, and `x` so few rows that a few passes take them all."""
     rows = max(x.rows.length, FEW_ROWS)
     has_long_columns = y.rows.stride == 1 and FOLDING_COST * rows <= y.rows.length <= DOTS_DEPTH
     is_narrow = y.columns.length < cuts.COLUMN_GRAIN

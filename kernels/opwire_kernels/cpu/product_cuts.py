@@ -151,12 +151,12 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     is_read_in_place = x.is_row_major and x.dtype is dtype
     units *= 2 if is_read_in_place else 1  # Otherwise each unit makes its own copy of `x`.
     across = -(-units // parts)
-    if x.rows.length > FEW_ROWS:  # Each group of rows reads the unit's columns again.
+    if x.rows.length > FEW_ROWS:  # Each pass over some rows reads the unit's columns again.
         across = max(across, depth * y.columns.length * y.dtype.itemsize // gemm.PANEL_BYTES)
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    spec = gemv.dot_products, _product_of_columns(x, y, dtype), height, depth <= gemv.SHORT_DEPTH
+    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, depth <= gemv.SHORT_DEPTH
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
     scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
@@ -167,15 +167,18 @@ def by_groups_of_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kerne
     rows, depth = x.rows.length, x.columns.length
     groups = -(-rows // grouped_dots.GROUP)
     in_tile = _share(groups, -(-groups // grouped_dots.MAX_GROUPS), 1)
-    spec = grouped_dots.multiply, _product_of_columns(x, y, dtype), in_tile
-    scratch = 2 * grouped_dots.scratch_elements(rows, depth) * dtype.itemsize
+    spec = grouped_dots.multiply, _product_for_dots(x, y, dtype), in_tile
+    scratch = grouped_dots.scratch_elements(rows, depth) * dtype.itemsize
     across = max(units, -(-rows * depth * y.columns.length // MAX_UNIT_PRODUCTS))
     cut = Cut(rows, _share(y.columns.length, across, WIDEST_LANES), depth)
     return _kernel(spec, x, y, dtype, cut, scratch)
 
 
-def _product_of_columns(x: Operand, y: Operand, dtype: DType) -> Product:
-    """To prefetch short columns costs little if they are cached, and saves half the time if not."""
+def _product_for_dots(x: Operand, y: Operand, dtype: DType) -> Product:
+    """The `Product` of a kernel that reads a column-major `y` where it lies.
+
+    To prefetch short columns costs little if they are cached, and saves half the time if not.
+    """
     prefetches = y.rows.length <= gemv.SHORT_DEPTH or not y.is_cached
     return Product(x.dtype, y.dtype, dtype, x.is_row_major, False, prefetches)
 
