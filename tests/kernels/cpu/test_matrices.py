@@ -45,7 +45,7 @@ SHAPES = [
     (20, 2 * gemm.DEPTH + 5, 100),
     *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in passes
     (7, gemv.DEPTH + 21, 9),
-    *itertools.product([5, 9, 11, 24], [100, 131], [5, 15]),  # dots, with a row repeated
+    *itertools.product([5, 9, 11, 24], [100, 131], [5, 15, 21]),  # a row may be repeated
     *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # grouped dots
     (7, matrices.GROUPED_BYTES // (7 * 4), 29),
     *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
@@ -166,6 +166,7 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
 @pytest.mark.parametrize("rows", [5, 12, 21])
 def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows):
     x, y = rng.random((rows, 301), np.float32), rng.random((1003, 301), np.float32).T
+    x[1, -1] = y[-1, 2] = np.inf  # beside the zeros that pad a vector
     x[2, 0] = y[0, 3] = np.inf  # A vector that overran the line before would meet these.
     product = one.run("matmul", x, y)
     np.testing.assert_allclose(product, np.einsum("ik,kj", x, y, dtype=np.float64), rtol=1e-5)
