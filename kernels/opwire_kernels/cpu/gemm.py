@@ -8,11 +8,19 @@ result, whose sums are all in registers.
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from opwire_core.dtypes import DType, Kind, int64
+from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, convert_rows, pack_columns, pack_rows
-from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
+from opwire_kernels.cpu.product_units import (
+    Matrix,
+    Product,
+    TileSums,
+    Unit,
+    lanes_for,
+    registers_for,
+    units,
+)
 from opwire_kernels.cpu.vectors import ActiveLanes, load, prefetch, prefetch_ahead, store
 from opwire_kernels.language import (
     Value,
@@ -47,7 +55,7 @@ def scratch_elements(step: int, panel: int, packed_rows: int) -> int:
 
 def strip_width(target: Target, dtype: DType) -> int:
     """The columns of a tile. Its sums fill three quarters of the registers."""
-    vectors = target.vector_registers // (16 if dtype.kind is Kind.COMPLEX else 8)
+    vectors = registers_for(target, dtype) // 8
     return vectors * lanes_for(target, dtype)
 
 

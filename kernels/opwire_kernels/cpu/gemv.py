@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from opwire_core.dtypes import DType, Kind, int64
+from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
 from opwire_kernels.arithmetic.conversions import dtype_of, number
 from opwire_kernels.cpu.machine_code import Target
@@ -16,7 +16,15 @@ from opwire_kernels.cpu.packing import (
     pack_columns,
     rows_of_tiny_columns,
 )
-from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
+from opwire_kernels.cpu.product_units import (
+    Matrix,
+    Product,
+    Unit,
+    lanes_for,
+    multiply_add,
+    registers_for,
+    units,
+)
 from opwire_kernels.cpu.vectors import (
     AHEAD,
     ActiveLanes,
@@ -133,8 +141,7 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
     lone_lanes = lanes
     if height > 1:  # A column meets all the rows at once, and their sums take half the registers.
-        parts = 2 if dtype.kind is Kind.COMPLEX else 1
-        streams = target.vector_registers // 2 // (FEW_ROWS * parts)
+        streams = registers_for(target, dtype) // 2 // FEW_ROWS
     elif not is_short:  # A lone column has still more registers to spare.
         streams, lanes, lone_lanes = STREAMS // 2, 2 * lanes, 4 * lanes
 

@@ -8,12 +8,19 @@ That vector is multiplied by the same run of one column, repeated for each row.
 import operator
 from collections.abc import Sequence
 
-from opwire_core.dtypes import Kind
 from opwire_kernels.arithmetic.conversions import number
 from opwire_kernels.cpu.gemv import readable_x
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE, later_column
-from opwire_kernels.cpu.product_units import Matrix, Product, Unit, lanes_for, multiply_add, units
+from opwire_kernels.cpu.product_units import (
+    Matrix,
+    Product,
+    Unit,
+    lanes_for,
+    multiply_add,
+    registers_for,
+    units,
+)
 from opwire_kernels.cpu.vectors import (
     ActiveLanes,
     Integer,
@@ -45,7 +52,7 @@ def multiply(target: Target, product: Product, groups: int) -> None:
     """A tile has so many `groups`. Past the last row or column, that one is repeated."""
     dtype, lanes = product.dtype, max(lanes_for(target, product.dtype), GROUP)
     # Each group takes a register for each column's sums, and one for `x`.
-    registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
+    registers = registers_for(target, dtype)
     widest = _MAX_WIDTH if groups * (_MAX_WIDTH + 1) < registers else _MAX_WIDTH // 2
 
     for unit in units(product):

@@ -217,6 +217,11 @@ def lanes_for(target: Target, dtype: DType) -> int:
     return target.vector_bytes // max(part, 4)
 
 
+def registers_for(target: Target, dtype: DType) -> int:
+    """How many vectors the registers hold. A complex one takes a register for each part."""
+    return target.vector_registers // (2 if dtype.numpy.kind == "c" else 1)
+
+
 def multiply_add(target: Target, x: Element, y: Element, total: Element) -> Element:
     """`x * y + total`, in one instruction for each real product where the CPU has that."""
     if isinstance(x, Complex):

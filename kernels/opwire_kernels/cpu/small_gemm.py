@@ -9,12 +9,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from opwire_core.dtypes import Kind
 from opwire_core.recycling import PAGE
 from opwire_kernels.cpu.addresses import CACHE_LINE
 from opwire_kernels.cpu.machine_code import Target
 from opwire_kernels.cpu.packing import SLACK, SQUARE, convert_rows, pack_columns, pack_rows
-from opwire_kernels.cpu.product_units import Matrix, Product, TileSums, Unit, lanes_for, units
+from opwire_kernels.cpu.product_units import (
+    Matrix,
+    Product,
+    TileSums,
+    Unit,
+    lanes_for,
+    registers_for,
+    units,
+)
 from opwire_kernels.cpu.vectors import ActiveLanes, Integer, prefetch, prefetch_ahead, store
 from opwire_kernels.language import Value, loop, maximum, minimum, when, where
 
@@ -65,7 +72,7 @@ def scratch_elements(depth: Integer, lines: Integer) -> Integer:
 def multiply(target: Target, product: Product, variant: Variant) -> None:
     dtype, lanes = product.dtype, lanes_for(target, product.dtype)
     # Each vector across a tile takes a register for each row's sums, and one for `y`.
-    registers = target.vector_registers // (2 if dtype.kind is Kind.COMPLEX else 1)
+    registers = registers_for(target, dtype)
     widest = MAX_STREAMED_VECTORS if variant.streams_y else MAX_VECTORS
     sums = variant.height * (2 if variant.splits_sums else 1)
     most_vectors = max(min((registers - 1) // (sums + 1), widest), 1)
