@@ -5,11 +5,10 @@ interrupts LLVM, and a fork can wait until LLVM is idle.
 """
 
 import atexit
-import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -33,11 +32,10 @@ KernelSpec = tuple[Any, ...]
 
 @dataclass(eq=False)
 class Code:
-    """Machine code, which is freed with its last reference. Calling it releases the GIL."""
+    """Machine code, which is freed with its last reference."""
 
     address: int
     nbytes: int
-    call: Callable[..., None]
     callees: dict[str, "Code"]
 
 
@@ -88,9 +86,7 @@ class _Compiler:
         }
         addresses = {name: code.address for name, code in callees.items()}
         linked = _linker(target or host()).link(source, addresses)
-        # Each parameter is an int64. ctypes passes that fastest as a pointer.
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(function.parameters))
-        code = Code(linked.address, linked.nbytes + _OVERHEAD, signature(linked.address), callees)
+        code = Code(linked.address, linked.nbytes + _OVERHEAD, callees)
         weakref.finalize(code, _dropped.append, linked.engine).atexit = False
         self._alive[key] = code
         self.cache.add(key, code, code.nbytes)

@@ -24,7 +24,6 @@ from opwire_kernels.language import (
     constant,
     loop,
     minimum,
-    parameter,
     repeat,
     when,
     where,
@@ -129,13 +128,12 @@ def run_units(
     invoke(header.body, table, frame, scratch + header.scratch_bytes * thread, first, stop)
 
 
-def run_commands(target: Target) -> None:
-    """Run until the command at `end`, a fault, or the end of a slice of time.
+def run_commands(target: Target, state: Value, blocks: Value, end: Value, team: Value) -> Value:
+    """Run up to the command at `end`. Gives whether a fault or a slice's end stopped it early.
 
     `blocks` is the `id` of a list that has each block's array. `team` is the address of `Team`
     memory, whose first word is the code that shares a loop; or 0.
     """
-    state, blocks, end, team = (parameter(int64) for _ in range(4))
     arrays = load(int64, blocks + LIST_ITEMS)
     kernels, faults_at, frame_at = words(state + KERNELS * WORD, 3)
     faults, frame = state + faults_at * WORD, state + frame_at * WORD
@@ -175,3 +173,5 @@ def run_commands(target: Target) -> None:
             for index in loop(0, header.fault_words):
                 with when(load(int64, faults + index * WORD) != 0):
                     store(state + FAULTED * WORD, kernel + 1)
+    command, _, _, faulted = words(state, 4)
+    return (command < end) | (faulted != 0)

@@ -14,6 +14,7 @@ from opwire_core.graph import TensorType
 from opwire_core.recycling import Recycler
 from opwire_kernels.backend import Claim, StopCheck
 from opwire_kernels.cpu import dispatch
+from opwire_kernels.cpu.builtin_functions import as_builtin, record_builtin
 from opwire_kernels.cpu.compiler import Code, KernelSpec, compiled
 from opwire_kernels.cpu.dispatch import FAULTS_AT, FRAME_AT, KERNELS, POSITION, STATE_WORDS
 from opwire_kernels.cpu.kernel import FAULTS
@@ -143,7 +144,7 @@ class CpuExecutor:
             linked.inputs,
             linked.results,
             self._segments({}),
-            compile((dispatch.run_commands,)),
+            as_builtin(compile((record_builtin, dispatch.run_commands, 4))),
             partial(pool.team, self._is_large) if self._is_shared else None,
             self.peak_bytes,
             kernels,

@@ -96,6 +96,7 @@ class _Renderer:
         self._globals: dict[str, None] = {}
         self._stack: list[str] = []
         self._lines: list[str] = []
+        self._returned = "void"
 
     def module(self, function: Function) -> str:
         if function.results:
@@ -106,12 +107,13 @@ class _Renderer:
             signature = ", ".join(map(_typed, function.parameters))
         self._body(function.body)
         self._to_slots("%slots", function.results, max(x.lanes for x in function.parameters))
-        head = f"define void @{ENTRY}({signature}) nounwind null_pointer_is_valid {{"
-        unlikely = '!0 = !{!"branch_weights", i32 1, i32 2000}'
+        head = f"define {self._returned.split()[0]} @{ENTRY}({signature})"
+        head += " nounwind null_pointer_is_valid {"
+        tail, unlikely = f"ret {self._returned} }}", '!0 = !{!"branch_weights", i32 1, i32 2000}'
         # Using the stack at once keeps LLVM from making the frame later, amid live registers.
         # On Windows a large frame calls `__chkstk`, which would overwrite two of them.
         stack = [*self._stack, "%early = alloca i8", "store volatile i8 0, ptr %early"]
-        return "\n".join([*self._globals, head, *stack, *self._lines, "ret void }", unlikely])
+        return "\n".join([*self._globals, head, *stack, *self._lines, tail, unlikely])
 
     def _body(self, body: Sequence[Statement]) -> None:
         for x in body:
@@ -319,6 +321,14 @@ class _Renderer:
         self._lines.append(
             f"call void {self._pointer(x)[4:]}({', '.join(map(_typed, x.args[1:]))})"
         )
+
+    def _call_python(self, x: Statement) -> str:
+        """The linker finds the name in this process, as it does for an extension module."""
+        self._globals[f"declare i64 @{x.attr}({', '.join(map(_type, x.args))})"] = None
+        return f"call i64 @{x.attr}({', '.join(map(_typed, x.args))})"
+
+    def _return(self, x: Statement) -> None:
+        self._returned = _typed(x.args[0])
 
     def _call(self, x: Statement) -> None:
         count = max(len(x.args), len(x.attr.results))

@@ -28,6 +28,7 @@ import numpy as np
 
 from opwire_core.dtypes import int64
 from opwire_core.forks import at_fork
+from opwire_kernels.cpu.builtin_functions import Builtin, as_builtin, record_builtin
 from opwire_kernels.cpu.compiler import Code, KernelSpec
 from opwire_kernels.cpu.dispatch import header_at, run_units
 from opwire_kernels.cpu.machine_code import Target
@@ -37,8 +38,8 @@ from opwire_kernels.cpu.vectors import (
     atomic_compare_exchange,
     atomic_exchange,
     atomic_load,
+    call_python,
     default_float_mode,
-    invoke,
     load,
     pause,
     store,
@@ -63,7 +64,7 @@ SOON = 0.0004
 
 # A team is a pool's running threads. These are the words of the memory that they share. Those that
 # change for each loop have a cache line of their own.
-_SHARE, _ACQUIRE, _RELEASE, _CALLER_LOCK, _QUIT, _CALLED_AWAY = range(6)
+_SHARE, _CALLER_LOCK, _QUIT, _CALLED_AWAY = range(4)
 _TAKEN, _STATE, _HAS_CHUNKS, _THREADS, _DESCRIPTOR, _FRAME = range(16, 22)
 """`_HAS_CHUNKS` is 0 once some thread has found every share claimed."""
 _SEATS, _SEAT_WORDS = 32, 16
@@ -111,7 +112,7 @@ class Pool:
         _pools.add(self)
 
     def compile(self, compile: Callable[[KernelSpec], Code]) -> None:
-        self._code = self._code or (compile((_share,)), compile((_serve,)))
+        self._code = self._code or (compile((_share,)), compile((record_builtin, _serve, 2)))
 
     def team(self, is_worth_waking: bool) -> int:
         """The address of the workers' shared memory, for `run_commands`. Call `compile` first.
@@ -169,10 +170,7 @@ class _Team:
         locks = [_allocate_lock() for _ in range(threads)]
         for lock in locks:
             _acquire_lock(lock, 0)
-        acquire, release = (
-            ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (_acquire_lock, _release_lock)
-        )
-        memory[:_QUIT] = share.address, acquire, release, locks[0]
+        memory[:_QUIT] = share.address, locks[0]
         memory[_SEATS::_SEAT_WORDS] = locks
         self.dismiss = weakref.finalize(self, _dismiss, memory, locks[1:])
         self.dismiss.atexit = False
@@ -180,7 +178,7 @@ class _Team:
         self.avoided: int | None = None
         self._ids: list[int] = []
         for index in range(1, threads):
-            args = serve, memory, index, self.chores
+            args = as_builtin(serve), memory, index, self.chores
             thread = threading.Thread(None, _work, "opwire-kernel", args, daemon=True)
             thread.start()
             self._ids.append(cast(int, thread.native_id))
@@ -193,9 +191,8 @@ class _Team:
                 os.sched_setaffinity(each, others)
 
 
-def _work(serve: Code, memory: Any, thread: int, chores: deque[Callable[[], None]]) -> None:
-    while not memory[_QUIT]:
-        serve.call(memory.ctypes.data, thread)
+def _work(serve: Builtin, memory: Any, thread: int, chores: deque[Callable[[], None]]) -> None:
+    while serve(memory.ctypes.data, thread):
         memory[_CALLED_AWAY] = 0
         with suppress(Exception):
             chores.pop()()
@@ -230,7 +227,7 @@ def _share(target: Target) -> None:
             seat = _Seat.of(team, thread)
             with when(atomic_load(seat.is_asleep) != 0):
                 atomic_exchange(seat.is_asleep, 0)
-                invoke(load(int64, team + _RELEASE * WORD), load(int64, seat.lock))
+                _wake(seat.lock)
         _claim_chunks(team, 0)
 
         atomic_add(state, -_OPEN)
@@ -239,14 +236,16 @@ def _share(target: Target) -> None:
             pause(target)
         with when(atomic_load(state) != 0):
             with when(atomic_add(state, _CALLER_ASLEEP) != 0):
-                _sleep(team, load(int64, team + _CALLER_LOCK * WORD))
+                _sleep(team + _CALLER_LOCK * WORD)
             atomic_add(state, -_CALLER_ASLEEP)
         atomic_exchange(team + _TAKEN * WORD, 0)
 
 
-def _serve(target: Target) -> None:
-    """A worker's main loop: poll for a loop to share, claim its chunks, and sleep when idle."""
-    team, thread = parameter(int64), parameter(int64)
+def _serve(target: Target, team: Value, thread: Value) -> Value:
+    """A worker's main loop: poll for a loop to share, claim its chunks, and sleep when idle.
+
+    It gives True if the worker is only called away for a chore, and False if it must quit.
+    """
     state, seat = team + _STATE * WORD, _Seat.of(team, thread)
     looks = Variable(constant(0, int64))
     with default_float_mode(target), repeat():
@@ -259,19 +258,23 @@ def _serve(target: Target) -> None:
                 with when(thread < load(int64, team + _THREADS * WORD)):
                     _claim_chunks(team, thread)
                 with when(atomic_add(state, -1) == _CALLER_ASLEEP + 1):
-                    caller_lock = load(int64, team + _CALLER_LOCK * WORD)
-                    invoke(load(int64, team + _RELEASE * WORD), caller_lock)
+                    _wake(team + _CALLER_LOCK * WORD)
         pause(target)
         with when(looks.value >= SPINS):
             atomic_exchange(seat.is_asleep, 1)
-            _sleep(team, load(int64, seat.lock))
+            _sleep(seat.lock)
             looks.value = constant(0, int64)
         must_quit, called_away = (atomic_load(team + k * WORD) for k in (_QUIT, _CALLED_AWAY))
         break_if((must_quit != 0) | (called_away == thread))
+    return atomic_load(team + _QUIT * WORD) == 0
 
 
-def _sleep(team: Value, lock: Value) -> None:
-    invoke(load(int64, team + _ACQUIRE * WORD), lock, constant(1, int64))
+def _sleep(lock_word: Value) -> None:
+    call_python("PyThread_acquire_lock", load(int64, lock_word), 1)
+
+
+def _wake(lock_word: Value) -> None:
+    call_python("PyThread_release_lock", load(int64, lock_word))
 
 
 def _claim_chunks(team: Value, thread: Value | int) -> None:

@@ -13,8 +13,9 @@ import numpy as np
 
 from opwire_core.dtypes import Array
 from opwire_kernels.backend import Claim, StopCheck, claim_nothing, no_room
+from opwire_kernels.cpu.builtin_functions import Builtin
 from opwire_kernels.cpu.compiler import Code
-from opwire_kernels.cpu.dispatch import FAULTED, FAULTS_AT, POSITION
+from opwire_kernels.cpu.dispatch import FAULTED, FAULTS_AT
 from opwire_kernels.cpu.kernel import Kernel
 from opwire_kernels.plans import Slot
 
@@ -48,7 +49,7 @@ class Runner:
     results: list[tuple[Any, int]]
     """For each result: its key in what `run` returns, and the number of its block."""
     segments: list[Segment]
-    run_commands: Code
+    run_commands: Builtin
     team: Callable[[], int] | None
     """Gives the workers, if the plan has loops to share."""
     peak_bytes: int
@@ -61,6 +62,7 @@ class Runner:
     ) -> dict[Any, Array]:
         """The results by key. The inputs are `given` in a sequence, or in a mapping by slot."""
         blocks, state = self.blocks[:], self.state[:]
+        address, _ = state.buffer_info()
         for place, block in self.inputs:
             blocks[block] = given[place]
         for allocates, overwrites, end, frees in self.segments:
@@ -74,12 +76,11 @@ class Runner:
                 claim(overwrites)
                 for slot, (block, dtype) in overwrites.items():
                     blocks[block] = given[slot].view(dtype)
-            while state[POSITION] < end:
-                check_stop()
-                team = self.team() if self.team else 0
-                self.run_commands.call(state.buffer_info()[0], id(blocks), end, team)
+            check_stop()
+            while self.run_commands(address, id(blocks), end, self.team() if self.team else 0):
                 if state[FAULTED]:
                     raise self._error(state)
+                check_stop()
             for block in frees:
                 blocks[block] = NO_MEMORY
         results = {}

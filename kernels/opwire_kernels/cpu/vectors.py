@@ -1,4 +1,4 @@
-"""What the CPU's loops add to the kernel language: memory, lanes, atomics and calls by address.
+"""What the CPU's loops add to the kernel language: memory, lanes, atomics and calls.
 
 An address is an int64. Loads and stores need no alignment.
 """
@@ -235,15 +235,25 @@ def invoke(address: Value, *args: Value) -> None:
     _effect("invoke", address, *args)
 
 
+def call_python(name: str, *args: Value | int) -> Value:
+    """Call a function of CPython's C API. Its arguments and any result count as int64."""
+    return _effect("call_python", *args, attr=name)
+
+
+def return_(result: Value) -> None:
+    """Give a function an int64 result. This must be its last statement."""
+    _effect("return", result)
+
+
 def _otherwise() -> None:
     """Begin the `else` of a `when`."""
     current().blocks[-1].needs.append(add("otherwise", dtypes.bool_, 1))
     current().forget_block()
 
 
-def _effect(op: str, *args: Value | int) -> Value:
+def _effect(op: str, *args: Value | int, attr: object = None) -> Value:
     values = tuple(each if isinstance(each, Value) else constant(each, int64) for each in args)
-    return current().add(Value(op, int64, 1, values), has_effect=True)
+    return current().add(Value(op, int64, 1, values, attr), has_effect=True)
 
 
 def _vector(x: Value, lanes: int) -> Value:

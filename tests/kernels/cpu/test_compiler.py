@@ -1,5 +1,6 @@
 """Compiling needs no disk, survives Ctrl-C and forks, stops on time, and holds bounded memory."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -127,7 +128,7 @@ def test_only_recent_code_is_kept_and_code_in_use_outlives_the_cache(monkeypatch
     assert len(compiler._dropped) <= 1  # the one that this last evicted
 
     out = np.full(1, -1, np.int64)
-    held.call(out.ctypes.data)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(held.address)(out.ctypes.data)
     assert out[0] == 0
 
 
