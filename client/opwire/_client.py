@@ -302,8 +302,8 @@ class Client:
     def _call_op(
         self, op: str, is_backward: bool, operands: Sequence[ArrayOperand], named: Document
     ) -> Document:
-        values = *operands, *named.values()
-        form = is_backward, op if type(op) is str else object(), *named, *form_of(values)
+        names, values = (tuple(named), (*operands, *named.values())) if named else ((), operands)
+        form = is_backward, op if type(op) is str else object(), names, form_of(values)
         if not (repeat := self._repeats.get(form)):
             route, fields = calls.op_route(op, is_backward), _fields(op, operands, named)
             body = _body(fields, op)

@@ -5,10 +5,11 @@ only on a call's *form*: its names, its numbers, and the dtypes and layouts of i
 """
 
 import marshal
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import ndarray  # Python can't cache a lookup in `np`, which has a `__getattr__`
 
 from opwire_core.requests import Document
 
@@ -32,24 +33,27 @@ def exact_bytes(numbers: Any) -> bytes:
     return marshal.dumps(numbers, 2)
 
 
-def form_of(values: Iterable[Any]) -> list[Hashable]:
+def form_of(values: Collection[Any]) -> Hashable:
     """All of the values but the arrays' data.
 
-    Anything but an array, a scalar or a short list of scalars gets a form that equals no other.
+    The form equals no other unless they are few, and each is an array, a scalar or a short list of
+    scalars.
     """
-    form: list[Hashable] = []
+    if len(values) > MAX_VALUES:
+        return object()
+    form: tuple[Hashable, ...] = ()
     for value in values:
         kind: Any = type(value)
-        if kind is np.ndarray:
-            form += value.dtype, value.shape, value.strides, value.flags.aligned
+        if kind is ndarray:
+            form += value.dtype, value.shape, value.strides
         elif kind in _EXACT:
             form += kind, value
         elif kind in _SCALARS:
-            form.append(exact_bytes(value))
+            form += kind, exact_bytes(value)
         elif kind in (list, tuple) and len(value) <= MAX_VALUES and _are_scalars(value):
-            form.append(tuple(form_of(value)))
+            form += list, form_of(value)
         else:
-            form.append(object())
+            return object()
     return form
 
 
@@ -77,8 +81,8 @@ class Repeats(dict[Hashable, T]):
 
 
 def may_repeat(fields: Document, body: Document) -> bool:
-    """Whether a call is small, and converting its `fields` to `body` changed none of them."""
-    return len(body) <= MAX_VALUES and all(map(_is_unchanged, fields.values(), body.values()))
+    """Whether converting a call's `fields` to `body` changed none of them."""
+    return all(map(_is_unchanged, fields.values(), body.values()))
 
 
 def _are_scalars(values: Iterable[Any]) -> bool:
@@ -86,6 +90,6 @@ def _are_scalars(values: Iterable[Any]) -> bool:
 
 
 def _is_unchanged(given: object, converted: object) -> bool:
-    if isinstance(given, np.ndarray):  # Whether a mask needs converting depends on its data.
+    if isinstance(given, ndarray):  # Whether a mask needs converting depends on its data.
         return given is converted and given.dtype != np.bool_
     return form_of([given]) == form_of([converted])

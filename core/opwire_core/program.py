@@ -29,8 +29,8 @@ class StoredId(NamedTuple):
 Value = Array | Number | StoredId
 """A program's input. A number adapts to the dtype of the tensor beside it.
 
-An array is aligned, in the machine's byte order, and a transpose of a row-major one: its axes may
-lie in any order, but it has no gaps and runs forward.
+An array is in the machine's byte order. Its axes may lie in any order and leave gaps, but each runs
+forward by whole elements. It may start at any address.
 """
 
 GRAD = "grad"

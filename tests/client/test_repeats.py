@@ -56,6 +56,22 @@ def test_arrays_that_lie_otherwise_in_memory_are_read_as_they_lie(client):
         assert (repeated(client.roll, x, [1], (1,)) == np.roll(x, 1, 1)).all()
 
 
+@pytest.mark.parametrize("op", ["divide", "matmul"])
+@pytest.mark.parametrize("side", [4, 300])
+def test_an_array_that_is_not_aligned_may_follow_one_that_is(client, rng, op, side):
+    x = rng.uniform(1, 2, (side, side))
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), offset=1).reshape(x.shape)
+    assert not unaligned.flags.aligned
+    expected = repeated(client.run, op, x, x.T)
+    assert client.run(op, unaligned, unaligned.T).tobytes() == expected.tobytes()
+
+
+def test_a_call_with_many_operands_is_not_remembered():
+    client, parts = opwire.Client(""), [np.ones(1)] * (_repeats.MAX_VALUES + 1)
+    assert repeated(client.run, "concat", *parts).tolist() == [1] * len(parts)
+    assert not client._repeats
+
+
 def test_a_mask_is_checked_in_every_call(client):
     assert repeated(client.run, "sum", np.uint8([1, 0, 1]).view(bool)) == 2
     assert client.run("sum", np.uint8([255, 0, 2]).view(bool)) == 2

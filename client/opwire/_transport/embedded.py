@@ -95,7 +95,8 @@ class Embedded:
                 job, reply = _prepare(engine, pattern.route, pattern.body(values))
                 known = prepared[engine] = job.as_function(pattern.names, deadline.check), reply
             run, reply = known
-            return reply(run(values, deadline.check))
+            outputs = run(values, deadline.check)
+            return outputs if reply is dict else reply(outputs)  # `dict` would only copy them
 
         return send
 
