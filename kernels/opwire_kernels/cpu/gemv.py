@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from opwire_core.dtypes import DType, int64
 from opwire_kernels.arithmetic.complexes import Element
@@ -38,6 +39,9 @@ from opwire_kernels.cpu.vectors import (
 )
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, when
 
+Columns = Literal["long", "dense", "spread"]
+"""The last two kinds are short. They lie end to end, or have gaps between them."""
+
 FEW_ROWS = 4
 """The most vectors that these kernels take at once."""
 STREAMS = 8
@@ -53,6 +57,8 @@ SUMS_BYTES = 64 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
+_DENSE_LEAD = 4 * AHEAD
+"""The bytes ahead that dense columns are prefetched. A constant takes no register from the loop."""
 _ONE_STRIP = 1 << 62
 """A width at which packing never starts a second strip, and so makes a plain row-major copy."""
 
@@ -133,21 +139,20 @@ def _vectors(length: Value, lanes: int) -> Iterator[tuple[Value, int, ActiveLane
         yield in_registers, lanes, ActiveLanes(0, length - in_registers, is_partial=True)
 
 
-def dot_products(target: Target, product: Product, height: int, is_short: bool) -> None:
+def dot_products(target: Target, product: Product, height: int, kind: Columns) -> None:
     """For a column-major matrix: each result is the dot product of a column with a row of `x`.
 
     It takes `height` rows at a time. Past the last row, that one is repeated.
     """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
-    lone_lanes = lanes
+    lone_lanes, is_short = lanes, kind != "long"
     if height > 1:  # A column meets all the rows at once, and their sums take half the registers.
         streams = registers_for(target, dtype) // 2 // FEW_ROWS
     elif not is_short:  # A lone column has still more registers to spare.
         streams, lanes, lone_lanes = STREAMS // 2, 2 * lanes, 4 * lanes
 
     for unit in units(product):
-        for start in loop(0, unit.depth, unit.step):
-            depth = minimum(unit.depth - start, unit.step)
+        for start, depth in _steps_of_terms(unit, is_short):
             x, y = readable_x(target, product, unit, start, depth), unit.y.from_(start, 0)
             for top in loop(0, unit.rows, height):
                 rows = [top, *(minimum(top + at, unit.rows - 1) for at in range(1, height))]
@@ -155,12 +160,21 @@ def dot_products(target: Target, product: Product, height: int, is_short: bool) 
                 for columns in _groups(unit.columns, streams, are_neighbours=is_short):
                     lines = [y.from_(0, column) for column in columns]
                     own_lanes = lanes if len(lines) > 1 else lone_lanes
-                    dots = _dots(target, xs, lines, depth, own_lanes, is_short, unit.prefetches)
+                    dots = _dots(target, xs, lines, depth, own_lanes, kind, unit.prefetches)
                     if is_short:
                         for row, totals in zip(rows, dots, strict=True):
                             store(unit.out.at(row, columns[0]), totals, len(columns))
                     else:
                         _store_apart(unit, top, columns, dots, adds=start > 0)
+
+
+def _steps_of_terms(unit: Unit, is_short: bool) -> Iterator[tuple[Value, Value]]:
+    """Loop over each step's first term and count. Short columns are spared a loop of one turn."""
+    if is_short:
+        yield constant(0, int64), unit.depth
+        return
+    for start in loop(0, unit.depth, unit.step):
+        yield start, minimum(unit.depth - start, unit.step)
 
 
 def tiny_dot_products(target: Target, product: Product, depth: int, is_dense: bool) -> None:
@@ -243,7 +257,7 @@ def _dots(
     lines: list[Matrix],
     depth: Value,
     lanes: int,
-    is_short: bool,
+    kind: Columns,
     prefetches: bool,
 ) -> list[Element]:
     """The first row of each of `xs` by the first column of each of `lines`, in a lane for each."""
@@ -253,7 +267,9 @@ def _dots(
     def add(k: Value, active: ActiveLanes | None) -> None:
         factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
         for y, *column in zip(lines, *totals, strict=True):
-            if is_short:
+            if kind == "dense":
+                prefetch(y.at(k, 0) + _DENSE_LEAD)
+            elif kind == "spread":
                 prefetch(later_column(y.from_(k, 0)))
             elif prefetches and len(lines) > 1:  # The CPU foresees a lone column by itself.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
@@ -266,10 +282,9 @@ def _dots(
         add(k, None)
     with when(whole < depth):
         add(whole, ActiveLanes(0, depth - whole, is_partial=True))
-    if is_short:  # Before a gap, a column's last vector may end in a further cache line.
-        with when(lines[0].column_step > depth * lines[0].dtype.itemsize):
-            for y in lines:
-                prefetch(later_column(y.from_((depth - 1) | (lanes - 1), 0)))
+    if kind == "spread":  # Before a gap, a column's last vector may end in a further cache line.
+        for y in lines:
+            prefetch(later_column(y.from_((depth - 1) | (lanes - 1), 0)))
     joined, width = join([total.value for row in totals for total in row]), len(lines)
     folded = fold_lanes(operator.add, joined, lanes, rows * width)
     return [shuffle(folded, range(row * width, (row + 1) * width)) for row in range(rows)]

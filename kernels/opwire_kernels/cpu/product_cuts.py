@@ -156,10 +156,16 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, depth <= gemv.SHORT_DEPTH
+    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y)
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
     scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
+
+
+def _kind_of_columns(y: Operand) -> gemv.Columns:
+    if y.rows.length > gemv.SHORT_DEPTH:
+        return "long"
+    return "dense" if y.columns.stride == y.rows.length else "spread"
 
 
 def by_groups_of_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
