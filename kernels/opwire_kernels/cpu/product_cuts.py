@@ -41,6 +41,8 @@ STREAMED_WIDTH = 1 << 14
 """About the most columns of a unit whose `y` is streamed."""
 COLUMN_GRAIN = 64
 """A panel's width is a multiple of this, which every CPU's register tile divides."""
+_TALL_ROWS = 96
+"""From so many rows on, `y` is read mostly from the cache, and it is `x` that is waited for."""
 _FEW_SUMS, _SPLIT_DEPTH = 5, 32
 """Up to so many vectors of results have their sums split, if those have at least so many terms."""
 _SHORT_VECTORS = 16, 32
@@ -87,15 +89,23 @@ def unblocked(x: Operand, y: Operand, dtype: DType, units: int, *, streams_y: bo
         down = _share(-(-rows // SMALL_HEIGHT), 1, units)
         height = _share(rows, down, 2 * small_gemm.HEIGHT)
     cut = Cut(height, width, gemm.DEPTH, parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major, not y.is_cached)
+    is_tall = rows >= _TALL_ROWS
+    prefetches = not (y.is_cached or (streams_y and is_tall))
+    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, y.is_row_major, prefetches)
     scratch = 0 if streams_y else small_gemm.scratch_elements(depth, columns)
     if x.dtype is not dtype:
         scratch += small_gemm.scratch_elements(-(-depth // parts), cut.height)
     masks_y = streams_y and (columns - 1) % width + 1 < WIDEST_LANES
     has_few_sums = rows * -(-columns // WIDEST_LANES) <= _FEW_SUMS
     splits_sums = has_few_sums and depth >= _SPLIT_DEPTH and _is_large(x, y)
+    follows_x = is_tall and not x.is_row_major and x.dtype is dtype
     variant = small_gemm.Variant(
-        streams_y, masks_y, depth > gemm.DEPTH, _tile_height(x, y, streams_y), splits_sums
+        streams_y,
+        masks_y,
+        depth > gemm.DEPTH,
+        _tile_height(x, y, streams_y),
+        splits_sums,
+        follows_x,
     )
     spec = small_gemm.multiply, product, variant
     scratch *= dtype.itemsize

@@ -39,6 +39,7 @@ WIDE_COLUMNS = 128
 """A streamed `y` with more is *wide*. Strips jump about in it, and threads share its columns."""
 _LEAD_ROWS, _LEAD_BYTES = 32, 512
 """How far ahead a streamed `y` is prefetched: down a narrow one, and across a wide one."""
+_LEAD_DOWN_X = 2 * CACHE_LINE
 _LEAD_TILES = 3
 """How far ahead `x` and the result are prefetched, where `y` is small."""
 _NEAR_BYTES = 256 << 10
@@ -58,6 +59,8 @@ class Variant(NamedTuple):
     """The rows of a tile."""
     splits_sums: bool
     """Whether odd terms have sums of their own. In a tiny tile, each would wait for the last."""
+    follows_x: bool
+    """Whether to prefetch down each column of `x`, and not `y`. A CPU can't follow so many."""
 
 
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]
@@ -162,7 +165,9 @@ def _tile(
 
     def add_term(sums: TileSums, k: Value) -> None:
         addresses = [y.at(0, column) + k * y.row_step for column in columns]
-        if unit.prefetches and variant.streams_y:
+        if variant.follows_x:
+            prefetch(x.at(0, k) + _LEAD_DOWN_X)
+        elif unit.prefetches and variant.streams_y:
             for address in addresses:
                 prefetch(address + _lead(unit))
         elif unit.prefetches and len(columns) > 1:  # A tile of one vector has no load to spare.
