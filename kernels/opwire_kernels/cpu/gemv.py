@@ -43,13 +43,15 @@ Columns = Literal["long", "dense", "spread"]
 """The last two kinds are short. They lie end to end, or have gaps between them."""
 
 FEW_ROWS = 4
-"""The most vectors that these kernels take at once."""
+"""The most vectors that these kernels take at once, `dot_products` apart."""
+MAX_HEIGHT = 6
+"""The most vectors that `dot_products` takes in a pass. Their sums fill 3/4 of the registers."""
 STREAMS = 8
 """The most rows or columns of the matrix that are read side by side.
 
 Rows and long columns are far apart, so each moves straight on, as the CPU's prefetcher expects.
 """
-SHORT_DEPTH = 128
+SHORT_DEPTH = 384
 """Columns up to this length are taken with their neighbours, whose results share one store."""
 THIN_DEPTH = 12
 """The most rows of a *thin* matrix, which can all be read side by side."""
@@ -57,7 +59,7 @@ SUMS_BYTES = 64 << 10
 """The most partial sums that `sum_of_rows` should have, so that they stay in the cache."""
 DEPTH = 1 << 14
 """The most terms of each sum that `dot_products` takes at a time."""
-_DENSE_LEAD = 4 * AHEAD
+DENSE_LEAD = 4 * AHEAD
 """The bytes ahead that dense columns are prefetched. A constant takes no register from the loop."""
 _ONE_STRIP = 1 << 62
 """A width at which packing never starts a second strip, and so makes a plain row-major copy."""
@@ -146,8 +148,8 @@ def dot_products(target: Target, product: Product, height: int, kind: Columns) -
     """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
     lone_lanes, is_short = lanes, kind != "long"
-    if height > 1:  # A column meets all the rows at once, and their sums take half the registers.
-        streams = registers_for(target, dtype) // 2 // FEW_ROWS
+    if height > 1:  # A column meets all the rows at once.
+        streams = registers_for(target, dtype) * 3 // 4 // MAX_HEIGHT
     elif not is_short:  # A lone column has still more registers to spare.
         streams, lanes, lone_lanes = STREAMS // 2, 2 * lanes, 4 * lanes
 
@@ -265,17 +267,19 @@ def _dots(
     totals = [[Variable(number(0, dtype), lanes) for _ in lines] for _ in xs]
 
     def add(k: Value, active: ActiveLanes | None) -> None:
-        factors = [x.read(dtype, x.at(0, k), lanes, active) for x in xs]
-        for y, *column in zip(lines, *totals, strict=True):
+        terms = []  # These are held, since the registers may have no room for all the rows.
+        for y in lines:
             if kind == "dense":
-                prefetch(y.at(k, 0) + _DENSE_LEAD)
+                prefetch(y.at(k, 0) + DENSE_LEAD)
             elif kind == "spread":
                 prefetch(later_column(y.from_(k, 0)))
             elif prefetches and len(lines) > 1:  # The CPU foresees a lone column by itself.
                 _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
-            line = y.read(dtype, y.at(k, 0), lanes, active)
-            for factor, total in zip(factors, column, strict=True):
-                total.value = multiply_add(target, factor, line, total.value)
+            terms.append(y.read(dtype, y.at(k, 0), lanes, active))
+        for x, row in zip(xs, totals, strict=True):
+            factor = x.read(dtype, x.at(0, k), lanes, active)
+            for term, total in zip(terms, row, strict=True):
+                total.value = multiply_add(target, factor, term, total.value)
 
     whole = depth & -lanes
     for k in loop(0, whole, lanes):

@@ -8,10 +8,11 @@ That vector is multiplied by the same run of one column, repeated for each row.
 import operator
 from collections.abc import Sequence
 
+from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.cpu.gemv import readable_x
+from opwire_kernels.cpu.gemv import DENSE_LEAD, readable_x
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.packing import SLACK, SQUARE, later_column
+from opwire_kernels.cpu.packing import SLACK, SQUARE
 from opwire_kernels.cpu.product_units import (
     Matrix,
     Product,
@@ -31,7 +32,7 @@ from opwire_kernels.cpu.vectors import (
     shuffle,
     store,
 )
-from opwire_kernels.language import Value, Variable, loop, minimum, when
+from opwire_kernels.language import Value, Variable, constant, loop, maximum, minimum, when
 
 GROUP = 4
 """The rows in a group."""
@@ -100,6 +101,7 @@ def _tile(
     dtype, run, xs = x.dtype, lanes // GROUP, [x.from_(top, 0) for top in tops]
     ys = [unit.y.from_(0, minimum(column + at, unit.columns - 1)) for at in range(width)]
     sums = [[Variable(number(0, dtype), lanes) for _ in ys] for _ in xs]
+    lead = maximum(constant(DENSE_LEAD, int64), _MAX_WIDTH * unit.y.column_step)
 
     def add_run(k: Value, offset: int = 0, active: ActiveLanes | None = None) -> None:
         factors = [load(dtype, each.from_(0, k).at(0, offset), lanes) for each in xs]
@@ -111,7 +113,7 @@ def _tile(
 
     def prefetch_terms(k: Value) -> None:
         for y in ys if unit.prefetches else ():
-            prefetch(later_column(y.from_(k, 0)))
+            prefetch(y.at(k, 0) + lead)
 
     in_vectors, in_runs = unit.depth & -lanes, unit.depth & -run
     for k in loop(0, in_vectors, lanes):

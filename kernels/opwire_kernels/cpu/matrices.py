@@ -24,7 +24,7 @@ from opwire_kernels.tasks import FUSED_SIZE, Matmul, Task
 CACHED_BYTES = 8 << 20
 """So much is likely to stay in a cache from one run of a plan to the next."""
 STREAMED_ROWS = 128
-"""Up to so many rows of `x`, a `y` that is shallow, or narrower than a vector, is never packed."""
+"""Up to so many rows of `x`, a `y` that is shallow, or has short rows, is not worth packing."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
 DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
@@ -99,8 +99,9 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
         if _has_tiny_columns(x.transposed()):
             return depth >= 2 * columns
         return depth >= TURNING_COST * columns and rows > FEW_ROWS
-    repays_folding = rows > WIDEST_LANES and gemv.SHORT_DEPTH // 2 < depth <= DOTS_DEPTH
-    return columns <= 2 * FEW_ROWS and repays_folding
+    repays_folding = 2 * FOLDING_COST * columns <= depth <= DOTS_DEPTH
+    repays_copying_y = rows >= FOLDING_COST * columns
+    return columns <= 2 * gemv.MAX_HEIGHT and repays_folding and repays_copying_y
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -136,8 +137,8 @@ def _may_group_rows(x: Operand, y: Operand, dtype: DType) -> bool:
     """Whether a column-major `y` needs no converting, and has the columns to repay copying `x`."""
     rows, depth = x.rows.length, y.rows.length
     y_suits = y.rows.stride == 1 and y.dtype is dtype and y.columns.length > WIDEST_LANES
-    x_is_small = FEW_ROWS < rows <= GROUPED_ROWS and rows * depth * dtype.itemsize <= GROUPED_BYTES
-    return y_suits and x_is_small and depth >= FOLDING_COST * rows
+    x_is_small = rows <= GROUPED_ROWS and rows * depth * dtype.itemsize <= GROUPED_BYTES
+    return y_suits and x_is_small and rows > gemv.MAX_HEIGHT and depth >= FOLDING_COST * rows
 
 
 def _may_take_dots(x: Operand, y: Operand) -> bool:
@@ -175,7 +176,10 @@ def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
         return has_few_tiles or stays_cached
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
-    return (depth <= SHALLOW_DEPTH and rows <= STREAMED_ROWS) or (has_few_tiles and stays_cached)
+    if has_few_tiles and stays_cached:
+        return True
+    lies_as_packed = y.rows.stride == columns <= small_gemm.WIDE_COLUMNS and y.dtype is dtype
+    return rows <= STREAMED_ROWS and (depth <= SHALLOW_DEPTH or (lies_as_packed and stays_cached))
 
 
 def _has_compact_rows(x: Operand, parts: int = 1) -> bool:

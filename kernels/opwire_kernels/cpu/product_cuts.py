@@ -161,10 +161,10 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     is_read_in_place = x.is_row_major and x.dtype is dtype
     units *= 2 if is_read_in_place else 1  # Otherwise each unit makes its own copy of `x`.
     across = -(-units // parts)
-    if x.rows.length > FEW_ROWS:  # Each pass over some rows reads the unit's columns again.
+    if x.rows.length > gemv.MAX_HEIGHT:  # Each pass over some rows reads the unit's columns again.
         across = max(across, depth * y.columns.length * y.dtype.itemsize // gemm.PANEL_BYTES)
     width = _vectors_width(y, across)
-    height = _share(x.rows.length, -(-x.rows.length // FEW_ROWS), 1)
+    height = _share(x.rows.length, -(-x.rows.length // gemv.MAX_HEIGHT), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
     spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y)
     copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)

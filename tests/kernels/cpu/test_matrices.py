@@ -49,6 +49,9 @@ SHAPES = [
     *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # grouped dots
     (7, matrices.GROUPED_BYTES // (7 * 4), 29),
     *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
+    *itertools.product([5, 6, 11, 12], [48, 131, gemv.SHORT_DEPTH + 1], [4, 13]),  # high passes
+    *itertools.product([47, 48], [95, 96], [11, 12, 13]),  # done transposed, or only nearly
+    *itertools.product([19, matrices.STREAMED_ROWS], [gemm.DEPTH + 9], [65, 128]),  # not packed
     (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
@@ -110,9 +113,11 @@ def test_a_product_of_any_views_is_exact(rng, x, y):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
-@pytest.mark.parametrize(("rows", "columns", "order"), [(5, 21, "F"), (21, 5, "C")])
+@pytest.mark.parametrize(
+    ("rows", "columns", "order"), [(5, 21, "F"), (21, 5, "C"), (7, 29, "F"), (29, 7, "C")]
+)
 def test_the_deepest_grouped_dots_have_every_term(rng, dtype, rows, columns, order):
-    depth = matrices.GROUPED_BYTES // (5 * np.dtype(dtype).itemsize)
+    depth = matrices.GROUPED_BYTES // (min(rows, columns) * np.dtype(dtype).itemsize)
     shapes = (rows, depth), (depth, columns)
     x, y = (whole_numbers(rng, shape, dtype).copy(order) for shape in shapes)
     np.testing.assert_array_equal(one.run("matmul", x, y), exact(x, y, dtype), strict=True)
@@ -163,7 +168,7 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
     assert_same_bits(several.run("matmul", x, y), product)
 
 
-@pytest.mark.parametrize("rows", [5, 12, 21])
+@pytest.mark.parametrize("rows", [5, 7, 12, 21])
 def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows):
     x, y = rng.random((rows, 301), np.float32), rng.random((1003, 301), np.float32).T
     x[1, -1] = y[-1, 2] = np.inf  # beside the zeros that pad a vector
@@ -178,8 +183,11 @@ def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng,
     "shape", [(1, 300, 500), (3, 200, 70), (4, 300, 70), (8, 170, 300), (50, 30, 10), (50, 30, 70)]
 )
 def test_a_product_has_the_same_bits_in_a_plan_that_outgrows_the_cache(rng, shape, orders):
-    x = rng.random(shape[:2], np.float32).copy(orders[0])
-    y = rng.random(shape[1:], np.float32).copy(orders[1])
+    height, depth, width = shape
+    if orders[1] == "F" and height <= 8:  # Short columns are prefetched in any plan.
+        depth += gemv.SHORT_DEPTH
+    x = rng.random((height, depth), np.float32).copy(orders[0])
+    y = rng.random((depth, width), np.float32).copy(orders[1])
     steps = [*PRODUCT, step("matmul", "w", "v", out="other")]
     cpu, results, prefetching = EngineTarget(CpuBackend(1)), [], []
     for rows in 600, 700, matrices.CACHED_BYTES // 4096 + 1, 800:
