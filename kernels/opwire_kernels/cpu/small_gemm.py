@@ -31,7 +31,7 @@ MAX_STREAMED_BYTES = 1 << 20
 """The most of an operand that a unit should read again and again, from the second-level cache."""
 HEIGHT, MAX_HEIGHT = 4, 6
 """The usual and the most rows of a tile. One that is two vectors wide may have twice as many."""
-MAX_VECTORS, MAX_STREAMED_VECTORS = 4, 6
+MAX_VECTORS, MAX_STREAMED_VECTORS = 4, 8
 """The most vectors across a tile. Wider strips jump about less in a streamed `y`."""
 FEW_TILES = 3
 """The rows of up to so many tiles may get a height that they fill."""

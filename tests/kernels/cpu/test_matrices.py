@@ -67,6 +67,7 @@ THIN_SHAPES = [
     *itertools.product([FUSED_SIZE // 4 + 1], [4, 5, 6, 7], [1]),  # short rows, end to end or not
     (127, 13, 701),
     *itertools.product([4, 9], [1400], [48, 65, 80, 81, 96, 97, 177]),  # strips of each width
+    *itertools.product([1, 2, 3], [700], [97, 112, 113, 128, 129, 250]),  # and the widest
     *itertools.product(
         [1, 2, 5], [FUSED_SIZE // 8 + 1, FUSED_SIZE // 8 + 2], [9, 16]
     ),  # split sums
