@@ -29,6 +29,7 @@ from opwire_kernels.cpu.product_units import (
 from opwire_kernels.cpu.vectors import (
     AHEAD,
     ActiveLanes,
+    Integer,
     fold_lanes,
     join,
     load,
@@ -225,6 +226,11 @@ def _store_apart(
                 with when(adds):
                     total.value += load(dtype_of(totals), address)
                 store(address, total.value)
+
+
+def copy_elements(rows: Integer, step: Integer) -> Integer:
+    """The room for any copy that `readable_x` makes."""
+    return (rows + SQUARE) * (step + SLACK)
 
 
 def readable_x(

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 
 from opwire_core.dtypes import int64
 from opwire_kernels.arithmetic.conversions import number
-from opwire_kernels.cpu.gemv import DENSE_LEAD, readable_x
+from opwire_kernels.cpu.gemv import DENSE_LEAD, copy_elements, readable_x
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.packing import SLACK, SQUARE
 from opwire_kernels.cpu.product_units import (
     Matrix,
     Product,
@@ -42,11 +41,7 @@ MAX_GROUPS, _MAX_WIDTH = 3, 8
 
 def scratch_elements(rows: Integer, depth: Integer) -> Integer:
     """The room for `x` interleaved, and for a row-major copy if it needs turning or converting."""
-    return 2 * _copy_elements(rows, depth)
-
-
-def _copy_elements(rows: Integer, depth: Integer) -> Integer:
-    return (rows + SQUARE) * (depth + SLACK)
+    return 2 * copy_elements(rows, depth)
 
 
 def multiply(target: Target, product: Product, groups: int) -> None:
@@ -75,7 +70,7 @@ def _interleaved_x(target: Target, product: Product, unit: Unit, lanes: int) -> 
     """
     dtype, size, run = product.dtype, product.dtype.itemsize, lanes // GROUP
     copy = Matrix(dtype, unit.scratch, ((unit.depth + (lanes - 1)) & -lanes) * size, GROUP * size)
-    spare = unit.scratch + _copy_elements(unit.rows, unit.depth) * size
+    spare = unit.scratch + copy_elements(unit.rows, unit.depth) * size
     x = readable_x(target, product, unit._replace(scratch=spare), 0, unit.depth)
     for top in loop(0, unit.rows, GROUP):
         rows = [x.from_(minimum(top + at, unit.rows - 1), 0) for at in range(GROUP)]

@@ -12,7 +12,6 @@ from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.gemv import FEW_ROWS
 from opwire_kernels.cpu.kernel import Kernel, Loop
 from opwire_kernels.cpu.machine_code import Target
-from opwire_kernels.cpu.packing import SLACK, SQUARE
 from opwire_kernels.cpu.product_units import Cut, Operand, Product, table_for
 from opwire_kernels.cpu.reductions.orders import CHUNK, order_of
 from opwire_kernels.cpu.reductions.passes import Pass
@@ -167,8 +166,7 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     height = _share(x.rows.length, -(-x.rows.length // gemv.MAX_HEIGHT), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
     spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y)
-    copied_rows = 0 if is_read_in_place else _share(x.rows.length, 1, SQUARE)
-    scratch = copied_rows * (cut.step + SLACK) * dtype.itemsize
+    scratch = 0 if is_read_in_place else gemv.copy_elements(cut.height, cut.step) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 
