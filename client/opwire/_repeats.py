@@ -36,8 +36,8 @@ def exact_bytes(numbers: Any) -> bytes:
 def form_of(values: Collection[Any]) -> Hashable:
     """All of the values but the arrays' data.
 
-    The form equals no other unless they are few, and each is an array, a scalar or a short list of
-    scalars.
+    Too many values get a form that equals no other. So does any value but an array, a scalar or a
+    short list of scalars.
     """
     if len(values) > MAX_VALUES:
         return object()

@@ -41,7 +41,9 @@ from opwire_kernels.cpu.vectors import (
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, when
 
 Columns = Literal["long", "dense", "spread"]
-"""The last two kinds are short. They lie end to end, or have gaps between them."""
+"""*Long* columns are read as streams, far apart. Short ones are taken with their neighbours, whose
+results share one store. Those are *dense* if they lie end to end, and *spread* if there are gaps.
+"""
 
 FEW_ROWS = 4
 """The most vectors that these kernels take at once, `dot_products` apart."""
@@ -53,7 +55,7 @@ STREAMS = 8
 Rows and long columns are far apart, so each moves straight on, as the CPU's prefetcher expects.
 """
 SHORT_DEPTH = 384
-"""Columns up to this length are taken with their neighbours, whose results share one store."""
+"""The most terms of a short column. For a lone row of `x` it is half that."""
 THIN_DEPTH = 12
 """The most rows of a *thin* matrix, which can all be read side by side."""
 SUMS_BYTES = 64 << 10
@@ -273,7 +275,8 @@ def _dots(
     totals = [[Variable(number(0, dtype), lanes) for _ in lines] for _ in xs]
 
     def add(k: Value, active: ActiveLanes | None) -> None:
-        terms = []  # These are held, since the registers may have no room for all the rows.
+        # The vectors of `y` stay in registers, which then have room for only one row of `x`.
+        terms = []
         for y in lines:
             if kind == "dense":
                 prefetch(y.at(k, 0) + DENSE_LEAD)

@@ -96,6 +96,7 @@ def _tile(
     dtype, run, xs = x.dtype, lanes // GROUP, [x.from_(top, 0) for top in tops]
     ys = [unit.y.from_(0, minimum(column + at, unit.columns - 1)) for at in range(width)]
     sums = [[Variable(number(0, dtype), lanes) for _ in ys] for _ in xs]
+    # Prefetches go to the columns of the next tile, or further if those are short.
     lead = maximum(constant(DENSE_LEAD, int64), _MAX_WIDTH * unit.y.column_step)
 
     def add_run(k: Value, offset: int = 0, active: ActiveLanes | None = None) -> None:

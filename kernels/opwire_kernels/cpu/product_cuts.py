@@ -165,15 +165,15 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // gemv.MAX_HEIGHT), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y)
+    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y, height)
     scratch = 0 if is_read_in_place else gemv.copy_elements(cut.height, cut.step) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 
-def _kind_of_columns(y: Operand) -> gemv.Columns:
-    if y.rows.length > gemv.SHORT_DEPTH:
+def _kind_of_columns(y: Operand, height: int) -> gemv.Columns:
+    if y.rows.length > gemv.SHORT_DEPTH // (2 if height == 1 else 1):
         return "long"
-    return "dense" if y.columns.stride == y.rows.length else "spread"
+    return "dense" if y.has_dense_columns else "spread"
 
 
 def by_groups_of_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
@@ -200,8 +200,7 @@ def _product_for_dots(x: Operand, y: Operand, dtype: DType) -> Product:
 def by_tiny_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     product, depth = Product(x.dtype, y.dtype, dtype, x.is_row_major, False), x.columns.length
     cut = Cut(FEW_ROWS, _vectors_width(y, max(units, y.columns.length // STREAMED_WIDTH)), depth)
-    is_dense = y.columns.stride == depth
-    return _kernel((gemv.tiny_dot_products, product, depth, is_dense), x, y, dtype, cut)
+    return _kernel((gemv.tiny_dot_products, product, depth, y.has_dense_columns), x, y, dtype, cut)
 
 
 def _for_lines(spec: KernelSpec, length: int, x: Operand, y: Operand, dtype: DType) -> KernelSpec:

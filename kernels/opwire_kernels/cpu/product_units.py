@@ -46,6 +46,11 @@ class Operand(NamedTuple):
     def is_row_major(self) -> bool:
         return self.columns.stride == 1
 
+    @property
+    def has_dense_columns(self) -> bool:
+        """Whether the columns of a column-major matrix lie end to end."""
+        return self.columns.stride == self.rows.length
+
     def transposed(self) -> "Operand":
         axes = *self.access.axes[:-2], self.columns, self.rows
         return self._replace(access=self.access.with_axes(axes))

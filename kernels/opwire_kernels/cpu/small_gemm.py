@@ -40,6 +40,7 @@ WIDE_COLUMNS = 128
 _LEAD_ROWS, _LEAD_BYTES = 32, 512
 """How far ahead a streamed `y` is prefetched: down a narrow one, and across a wide one."""
 _LEAD_DOWN_X = 2 * CACHE_LINE
+"""How far ahead each column of a tall, column-major `x` is prefetched."""
 _LEAD_TILES = 3
 """How far ahead `x` and the result are prefetched, where `y` is small."""
 _NEAR_BYTES = 256 << 10
@@ -60,7 +61,10 @@ class Variant(NamedTuple):
     splits_sums: bool
     """Whether odd terms have sums of their own. In a tiny tile, each would wait for the last."""
     follows_x: bool
-    """Whether to prefetch down each column of `x`, and not `y`. A CPU can't follow so many."""
+    """Whether to prefetch down each column of `x`, in place of `y`.
+
+    A tile reads a little of every column, which is more streams than a CPU's prefetcher follows.
+    """
 
 
 _Tile = Callable[[Value, Sequence[Value | int], Sequence[Value]], None]

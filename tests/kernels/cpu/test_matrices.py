@@ -42,11 +42,12 @@ SHAPES = [
     (9, gemm.DEPTH, small_gemm.MAX_BYTES // (4 * gemm.DEPTH)),
     (3, gemv.SHORT_DEPTH, 27),
     (3, gemv.SHORT_DEPTH + 1, 27),
+    *itertools.product([1], [gemv.SHORT_DEPTH // 2, gemv.SHORT_DEPTH // 2 + 1], [27]),
     (20, 2 * gemm.DEPTH + 5, 100),
     *itertools.product([5, 8, 17], [gemv.SHORT_DEPTH + 3], [3, 5, 7, 8]),  # dots, in passes
     (7, gemv.DEPTH + 21, 9),
     *itertools.product([5, 9, 11, 24], [100, 131], [5, 15, 21]),  # a row may be repeated
-    *itertools.product([5, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # grouped dots
+    *itertools.product([5, 7, 8, 12, 13, 24], [96, 101, 110], [17, 20, 21, 32]),  # grouped from 7
     (7, matrices.GROUPED_BYTES // (7 * 4), 29),
     *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
     *itertools.product([5, 6, 11, 12], [48, 131, gemv.SHORT_DEPTH + 1], [4, 13]),  # high passes
@@ -117,7 +118,7 @@ def test_a_product_of_any_views_is_exact(rng, x, y):
 @pytest.mark.parametrize(
     ("rows", "columns", "order"), [(5, 21, "F"), (21, 5, "C"), (7, 29, "F"), (29, 7, "C")]
 )
-def test_the_deepest_grouped_dots_have_every_term(rng, dtype, rows, columns, order):
+def test_the_deepest_dots_have_every_term(rng, dtype, rows, columns, order):
     depth = matrices.GROUPED_BYTES // (min(rows, columns) * np.dtype(dtype).itemsize)
     shapes = (rows, depth), (depth, columns)
     x, y = (whole_numbers(rng, shape, dtype).copy(order) for shape in shapes)
@@ -170,8 +171,9 @@ def test_the_bits_are_the_same_on_any_threads(rng, shapes):
 
 
 @pytest.mark.parametrize("rows", [5, 7, 12, 21])
-def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows):
-    x, y = rng.random((rows, 301), np.float32), rng.random((1003, 301), np.float32).T
+@pytest.mark.parametrize("depth", [301, gemv.SHORT_DEPTH + 45])
+def test_the_bits_of_rows_by_transposed_weights_are_the_same_on_any_threads(rng, rows, depth):
+    x, y = rng.random((rows, depth), np.float32), rng.random((1003, depth), np.float32).T
     x[1, -1] = y[-1, 2] = np.inf  # beside the zeros that pad a vector
     x[2, 0] = y[0, 3] = np.inf  # A vector that overran the line before would meet these.
     product = one.run("matmul", x, y)
