@@ -5,6 +5,7 @@ CPython's stable ABI is used here.
 """
 
 import ctypes
+import inspect
 import struct
 from collections.abc import Callable
 
@@ -23,13 +24,14 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-def record_builtin(target: Target, record: Callable[..., Value], count: int) -> None:
-    """Record a function of `count` Python integers, which runs without Python's lock.
+def record_builtin(target: Target, record: Callable[..., Value]) -> None:
+    """Record a function of Python integers, which runs without Python's lock.
 
     `record` gets the target and then those as int64 values, and gives the boolean to return.
     Nothing checks a call's arguments.
     """
-    _self, objects, _count = (parameter(int64) for _ in range(3))
+    _self, objects, _given = (parameter(int64) for _ in range(3))
+    count = len(inspect.signature(record).parameters) - 1
     args = [call_python("PyLong_AsLongLong", each) for each in words(objects, count)]
     thread = call_python("PyEval_SaveThread")
     result = record(target, *args)

@@ -144,7 +144,7 @@ class CpuExecutor:
             linked.inputs,
             linked.results,
             self._segments({}),
-            as_builtin(compile((record_builtin, dispatch.run_commands, 4))),
+            as_builtin(compile((record_builtin, dispatch.run_commands))),
             partial(pool.team, self._is_large) if self._is_shared else None,
             self.peak_bytes,
             kernels,

@@ -112,7 +112,7 @@ class Pool:
         _pools.add(self)
 
     def compile(self, compile: Callable[[KernelSpec], Code]) -> None:
-        self._code = self._code or (compile((_share,)), compile((record_builtin, _serve, 2)))
+        self._code = self._code or (compile((_share,)), compile((record_builtin, _serve)))
 
     def team(self, is_worth_waking: bool) -> int:
         """The address of the workers' shared memory, for `run_commands`. Call `compile` first.

@@ -165,13 +165,13 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     width = _vectors_width(y, across)
     height = _share(x.rows.length, -(-x.rows.length // gemv.MAX_HEIGHT), 1)
     cut = Cut(x.rows.length, width, min(depth, gemv.DEPTH), parts=parts)
-    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(y, height)
+    spec = gemv.dot_products, _product_for_dots(x, y, dtype), height, _kind_of_columns(x, y)
     scratch = 0 if is_read_in_place else gemv.copy_elements(cut.height, cut.step) * dtype.itemsize
     return _kernel(_for_lines(spec, depth, x, y, dtype), x, y, dtype, cut, scratch)
 
 
-def _kind_of_columns(y: Operand, height: int) -> gemv.Columns:
-    if y.rows.length > gemv.SHORT_DEPTH // (2 if height == 1 else 1):
+def _kind_of_columns(x: Operand, y: Operand) -> gemv.Columns:
+    if y.rows.length > gemv.SHORT_DEPTH // (2 if x.rows.length == 1 else 1):
         return "long"
     return "dense" if y.has_dense_columns else "spread"
 
@@ -193,7 +193,7 @@ def _product_for_dots(x: Operand, y: Operand, dtype: DType) -> Product:
 
     To prefetch short columns costs little if they are cached, and saves half the time if not.
     """
-    prefetches = y.rows.length <= gemv.SHORT_DEPTH or not y.is_cached
+    prefetches = _kind_of_columns(x, y) != "long" or not y.is_cached
     return Product(x.dtype, y.dtype, dtype, x.is_row_major, False, prefetches)
 
 

@@ -19,12 +19,12 @@ def holds_the_lock(target):
     return call_python("PyGILState_Check") & 1 == 1
 
 
-def code_of(record, count):
-    return compiled((record_builtin, record, count), None, lambda: None)
+def code_of(record):
+    return compiled((record_builtin, record), None, lambda: None)
 
 
 def test_it_gets_whole_integers_in_order_and_keeps_none():
-    less, large = as_builtin(code_of(is_less, 2)), sys.maxsize - 1
+    less, large = as_builtin(code_of(is_less)), sys.maxsize - 1
     references = sys.getrefcount(large)
     assert less(large, large + 1) is True
     assert less(large, -large) is False
@@ -32,11 +32,11 @@ def test_it_gets_whole_integers_in_order_and_keeps_none():
 
 
 def test_it_runs_without_pythons_lock():
-    assert as_builtin(code_of(holds_the_lock, 0))() is False
+    assert as_builtin(code_of(holds_the_lock))() is False
 
 
 def test_it_keeps_its_code_alive_and_may_die_in_a_cycle():
-    code = replace(code_of(is_less, 2))  # a copy, which the cache doesn't hold
+    code = replace(code_of(is_less))  # a copy, which the cache doesn't hold
     watcher, cycle = weakref.ref(code), [as_builtin(code)]
     cycle.append(cycle)
     del code

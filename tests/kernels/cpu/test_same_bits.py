@@ -18,7 +18,7 @@ from opwire_checker.formats import FORMATS
 from opwire_checker.records import RECORDS, cases
 from opwire_checker.samples import ordinary
 from opwire_kernels.cpu import CpuBackend
-from opwire_kernels.cpu.gemv import SHORT_DEPTH
+from opwire_kernels.cpu.gemv import MAX_HEIGHT, SHORT_DEPTH
 from opwire_kernels.cpu.machine_code import Target, host
 from tests.kernels.cpu.fingerprints import fingerprints
 from tests.programs import step
@@ -54,9 +54,7 @@ def calls(ops, dtypes):
         if dtype == "float32":
             products += itertools.product([1, 70], [(300, 301), (50, 37), (50, 3)], "CF")
             products += itertools.product([2, 11], [(6001, 13)], "C")  # split sums, and a high tile
-            products += itertools.product(
-                [6], [(50, 37), (SHORT_DEPTH + 3, 37)], "F"
-            )  # a full pass
+            products += [(MAX_HEIGHT, (depth, 37), "F") for depth in (50, SHORT_DEPTH + 3)]
         for rows, (depth, columns), order in products:
             shapes = (rows, depth), (depth, columns)
             x, y = (rng.integers(-3, 4, shape).astype(dtype, order) for shape in shapes)
