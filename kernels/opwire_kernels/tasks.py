@@ -19,7 +19,7 @@ FUSED_SIZE = 1 << 16
 
 A smaller region runs op by op, since compiling would take longer than fusion saves.
 """
-NARROW, TALL = 128, 1024
+NARROW, TALL = 128, 256
 """The most columns of a narrow matrix, and its fewest rows. They decide the last bits of sums."""
 
 

@@ -1,5 +1,6 @@
 """A large transposed or sliced operand is reduced as it lies, with the bits of a row-major one."""
 
+from functools import reduce
 from itertools import permutations, product
 
 import ml_dtypes
@@ -9,7 +10,7 @@ import pytest
 from opwire_core.dtypes import float32, int64
 from opwire_kernels.cpu import CpuBackend, _sized_kernel
 from opwire_kernels.cpu.kernel import Loop
-from opwire_kernels.cpu.reductions import any_order
+from opwire_kernels.cpu.reductions import any_order, stages
 from opwire_kernels.cpu.reductions.side_by_side import short_side_by_side
 from opwire_kernels.cpu.reductions.strided import StridedLines
 from opwire_kernels.cpu.regions import region_kernel
@@ -40,6 +41,9 @@ SHAPES = [
     (1026, 64),
     (2100, 37),
     (70, 19, 50),
+    (9, 255, 33),
+    (9, 256, 33),
+    (40, 601, 3),
 ]
 
 
@@ -53,7 +57,7 @@ def in_order(x, order):
 
 
 def with_gaps_after_rows(x):
-    return np.concatenate([x, np.full_like(x[..., :3], 99)], -1)[..., :-3]
+    return np.concatenate([x, np.full((*x.shape[:-1], 3), 99, x.dtype)], -1)[..., :-3]
 
 
 def other_layouts(x):
@@ -231,6 +235,41 @@ def test_short_transposed_rows_are_reduced_in_registers(length):
     assert [spec[0] for spec in loop.code.values()] == [short_side_by_side]
 
 
+SHORT_COLUMNS = [(2, 40001), (3, 32773), (15, 5003), (7, 13, 1030), (700, 5, 19), (300, 9, 100)]
+
+
+@pytest.mark.parametrize("shape", SHORT_COLUMNS, ids=str)
+def test_short_columns_are_reduced_in_registers_and_in_order(rng, shape):
+    x = rng.normal(size=shape)
+    (task,) = tasks_of([step("sum", "x", out="y", axis=-2)], {"x": x}, ["y"])
+    (loop,) = region_kernel(task).loops
+    assert [spec[0] for spec in loop.code.values()] == [short_side_by_side]
+    for op, function in {"sum": np.add, "prod": np.multiply}.items():
+        expected = reduce(function, np.moveaxis(x, -2, 0))
+        for each in x, *other_layouts(x):
+            assert_same_bits(cpu.run(op, each, axis=-2), expected)
+        steps = [step("add", "half", "half", out="x"), step(op, "x", out="y", axis=-2)]
+        assert_same_bits(cpu.execute(steps, {"half": x / 2}, ["y"])["y"], expected)
+
+
+@pytest.mark.parametrize("dtype", sampled(["int8", "float16", "complex64", "bool", "int64"], 2))
+@pytest.mark.parametrize("shape", SHORT_COLUMNS[1::3], ids=str)
+def test_every_reduction_of_short_columns(rng, shape, dtype):
+    x = rng.integers(-2, 3, shape).astype(dtype)
+    orderings = [] if x.dtype.kind == "c" else ["max", "min", "argmax", "argmin"]
+    for op in "sum", "prod", *orderings:
+        np.testing.assert_array_equal(cpu.run(op, x, axis=-2), getattr(np, op)(x, -2))
+
+
+@pytest.mark.parametrize("shape", [(17, 5003), (63, 2100), (5, 50, 300)], ids=str)
+def test_columns_that_come_from_memory_have_the_same_bits(rng, monkeypatch, shape):
+    x = rng.normal(size=shape)
+    monkeypatch.setattr(stages, "_STREAMED", 0)
+    monkeypatch.setattr("opwire_kernels.cpu._sized_kernel", _sized_kernel.__wrapped__)
+    got = EngineTarget(CpuBackend(2)).run("sum", x, axis=-2)
+    assert_same_bits(got, reduce(np.add, np.moveaxis(x, -2, 0)))
+
+
 def test_a_sum_of_a_part_of_a_permuted_array_has_only_its_own_terms(rng):
     x = rng.integers(0, 9, (4, 300, 301)).astype(np.float32)
     for axis in 0, 1, 2:
@@ -267,6 +306,7 @@ def test_a_sum_of_long_rows_has_the_same_bits_fused_or_not(rng):
     "shape",
     [
         *[(64, 1100), (65, 1100), (131, 700), (70, 3000), (67, 9000), (1001, 100), (1101, 140)],
+        *[(255, 100), (256, 100), (601, 120)],  # about the least that is narrow
         *[(30001, 3), (1024, 64), (1091, 100), (4200, 17), (1345, 128)],  # narrow
         *[(270_001, 2), (180_001, 3), (5301, 99)],  # narrow and large
     ],

@@ -63,7 +63,7 @@ def down_columns(
         def take(row: Value, run: int) -> None:
             rows = [row + k * ways for k in range(run)]
             for each in rows if prefetches else ():
-                io.prefetch(first + (each + RUN) * stride, lanes)
+                io.prefetch(first + each * stride + lead, lanes)
             items = [io.read(first + each * stride, lanes, active) for each in rows]
             into.value = io.in_order(into.value, items, position + row, ways)
 
@@ -102,6 +102,9 @@ def down_columns(
         break_if(done >= rows)
         due = minimum(band - taken, length - position)
         height = minimum(rows - done, due)
+        # After a chunk's last rows come its first ones again, in the next panel of columns.
+        ends_panel = (height == due) & (first_column + columns < inner)
+        lead = where(ends_panel, columns - taken * stride, RUN * stride)
         for top in loop(0, minimum(height, ways) if ways > 1 else constant(1, int64)):
             way = (taken + top) & (ways - 1)
             for column, active in vectors():

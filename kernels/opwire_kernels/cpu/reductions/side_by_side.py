@@ -133,26 +133,38 @@ def side_by_side(target: Target, kind: Pass) -> None:
 def short_side_by_side(target: Target, kind: Pass, length: int) -> None:
     """As `side_by_side`, for up to `ONE_RUN` rows, whose accumulators need no memory.
 
-    A tile's last vector overlaps the columns before it, and stores their results again.
+    Fewer than `LANES` rows are taken in order, as they are however they lie. A tile has whole
+    columns. Its last vector overlaps the columns before it, and stores their results again.
     """
     stage = Stage()
     io = PassIo(stage, kind)
     inner, count, gap = stage.numbers(3)
-    memory_row, first_column, _, columns = stage.rectangle(inner)
+    memory_row, first_column, rows, columns = stage.rectangle(inner)
     io.skip(memory_row * gap)
-    settles = length > ONE_RUN // 2
+    stride, settles = inner + gap, length > ONE_RUN // 2
 
-    def accumulate(first_row: int, column: Value) -> Accumulator:
-        starts = [row * (inner + gap) + column for row in range(first_row, length, LANES)]
+    def in_order(top: Value) -> Accumulator:
+        total, items = io.empty, [io.read(top + row * stride, LANES) for row in range(length)]
+        for row in range(0, length, RUN):
+            total = io.in_order(total, items[row : row + RUN], constant(row, int64))
+        return total
+
+    def accumulate(first_row: int, top: Value) -> Accumulator:
+        starts = [top + row * stride for row in range(first_row, length, LANES)]
         for start in starts:
             io.prefetch(start, LANES, _SHORT_LEAD)
-        run = io.run([io.read(start, LANES) for start in starts], [column] * len(starts), io.empty)
+        run = io.run([io.read(start, LANES) for start in starts], [top] * len(starts), io.empty)
         return io.reducer.settle(run) if settles else run
 
-    for next_column in loop(0, columns, LANES):
-        column = minimum(next_column, columns - LANES)
-        total = io.fold(partial(accumulate, column=column), _FOLDING_ORDER, are_settled=settles)
-        io.write(memory_row // length * inner + first_column + column, total, count, LANES)
+    def folded(top: Value) -> Accumulator:
+        return io.fold(partial(accumulate, top=top), _FOLDING_ORDER, are_settled=settles)
+
+    results = memory_row // length * inner + first_column
+    for matrix in loop(0, rows // length):
+        for next_column in loop(0, columns, LANES):
+            column = minimum(next_column, columns - LANES)
+            total = (in_order if length < LANES else folded)(matrix * length * stride + column)
+            io.write(results + matrix * inner + column, total, count, LANES)
 
 
 class _Accumulators(NamedTuple):

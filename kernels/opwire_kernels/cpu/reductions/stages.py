@@ -21,7 +21,7 @@ from opwire_kernels.tasks import FUSED_SIZE, NARROW, AxisLayout
 
 _PANEL = 1024
 """The most columns whose accumulators stay in the fastest cache."""
-_STREAMED = 2 << 20
+_STREAMED = 6 << 20
 """The elements from which a reduction of columns waits on memory."""
 _PANEL_ROWS = 8
 """The rows that are read together. They may all compete for one set of that cache's lines."""
@@ -66,6 +66,12 @@ def _fits_registers(in_memory: AxisLayout, row_bytes: int) -> bool:
     return in_memory.length <= most_rows and in_memory.inner >= LANES
 
 
+def _has_short_columns(tiles: TileLoop, in_memory: AxisLayout) -> bool:
+    """Whether the columns are short, fill a vector, and are whole in each tile."""
+    _, length, inner = in_memory
+    return length < LANES <= inner and tiles.scale == 1 and not tiles.tiling.span % (length * inner)
+
+
 def may_have_gaps(in_memory: AxisLayout) -> bool:
     """The kernels for short rows load several at once, so those must lie end to end."""
     return in_memory.length >= LANES if in_memory.inner == 1 else in_memory.inner > NARROW
@@ -94,13 +100,15 @@ def add_reduction(
     as_rows, chunk, ways = order
     (_, length, inner), leaves = layout, len(accumulator_dtypes(kind.op, kind.source))
     is_large = layout.size >= FUSED_SIZE  # and so worth compiling a kernel for its own lengths
+    has_short_columns = is_large and _has_short_columns(tiles, layout)
+    row_bytes = (inner + gap) * kind.source.itemsize
     if inner == 1 and length < LANES:
         known_length = length if is_large else None
         tiles.add((rows.along_short_rows, kind, known_length), pointers, [count, length])
     elif inner == 1:
         unfolded = unfolded_scratch(tiles, [kind])
         tiles.add((rows.along_rows, kind), [*pointers, unfolded], [length, chunk, count, gap])
-    elif as_rows and _fits_registers(layout, (inner + gap) * kind.source.itemsize):
+    elif has_short_columns or (as_rows and _fits_registers(layout, row_bytes)):
         tiles.add((short_side_by_side, kind, length), pointers, [inner, count, gap])
     elif as_rows:
         held = tiles.scratch(leaves * LEAF_BYTES)
