@@ -148,8 +148,9 @@ def short_rows(width: int, view: Literal["same rows", "same columns", "transpose
         lanes = max(target.vector_bytes // dtype.itemsize, 2)
         row_step, column_step = {"same rows": (0, 1), "same columns": (1, 0)}.get(view, (1, lanes))
         picks = [n // width * row_step + n % width * column_step for n in range(lanes * width)]
-        whole = where(columns == width, rows & -lanes, 0)
-        for row in loop(0, whole, lanes):
+        whole = where((columns == width) & (rows >= lanes), rows, 0)
+        for next_row in loop(0, whole, lanes):
+            row = minimum(next_row, rows - lanes)  # The last rows overlap those before them.
             if view == "transposed":
                 line = join([load(dtype, source.at(row, k), lanes) for k in range(width)])
             else:

@@ -110,7 +110,8 @@ def _mover(axes: Sequence[Axis], dtype: DType, writes: bool) -> Mover:
         if {rows.stride, columns.stride} == {0, 1}:
             view = "same rows" if columns.stride else "same columns"
             return movers.short_rows(columns.length, view)
-        if rows.stride == 1 and columns.length < SIDES[-1]:
+        fills_vectors = rows.length * dtype.itemsize >= CACHE_LINE
+        if rows.stride == 1 and (fills_vectors or columns.length < SIDES[-1]):
             return movers.short_rows(columns.length, "transposed")
     if columns.stride == 1 and columns.length > 1 and not columns.shift:
         return movers.runs

@@ -29,6 +29,14 @@ def test_a_transposed_array_gives_a_row_major_copy(cpu, rng, dtype):
         assert_same_bits(cpu.run("reshape", x.T, shape=-1), x.T.ravel())
 
 
+@pytest.mark.parametrize("dtype", sampled(["float32", "uint8", "float64", "complex128"], 2))
+@pytest.mark.parametrize("channels", sampled([4, 2, 3, 5, 6, 7], 2))
+def test_a_few_channels_move_to_the_last_axis(cpu, rng, dtype, channels):
+    for pixels in 7, 16, 17, 63, 65, 1001:
+        x = scattered(rng, dtype, (40_000 // pixels, channels, pixels))
+        assert_same_bits(cpu.run("reshape", x.mT, shape=-1), x.mT.ravel())
+
+
 @pytest.mark.parametrize("dtype", sampled(["float32", "uint8", "float64", "float16"], 2))
 @pytest.mark.parametrize("shape", [(37, 45, 41), (3, 19, 260, 5), (9000, 2, 4), (2, 3, 12_001)])
 def test_a_large_array_is_read_in_any_order_of_its_axes(cpu, rng, dtype, shape):
@@ -46,7 +54,9 @@ def test_a_large_array_is_read_in_any_order_of_its_axes(cpu, rng, dtype, shape):
         assert_same_bits(cpu.execute(steps, {"x": x}, list(expected)), expected)
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 40_001), (3, 5001, 7), (1, 9001, 37)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 40_001), (3, 5001, 7), (9, 6, 2001), (1, 9001, 37)], ids=str
+)
 def test_a_transposed_operand_is_read_beside_a_row_major_one(cpu, rng, shape):
     x = rng.integers(-99, 99, shape, np.int32).mT
     y = rng.integers(-99, 99, x.shape, np.int32)
