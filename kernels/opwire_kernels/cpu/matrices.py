@@ -27,6 +27,8 @@ STREAMED_ROWS = 128
 """Up to so many rows of `x`, a `y` that is shallow, or has short rows, is not worth packing."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
+FEW_TERMS = 12
+"""With no more terms than this, to store a result takes about as long as to compute it."""
 DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
 """The most rows of `x` that `gemv.dot_products` takes, and their most terms, which keep a unit
 short. A narrow `y`, which is dear to pack, may meet twice the rows.
@@ -107,21 +109,17 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
-    rows, is_small = x.rows.length, _is_small(x, y, dtype)
+    rows = x.rows.length
     if _has_tiny_columns(y) and rows <= FEW_ROWS:
         return cuts.by_tiny_columns(x, y, dtype, units)
     if _may_group_rows(x, y, dtype):
         return cuts.by_groups_of_rows(x, y, dtype, units)
     if _may_take_dots(x, y):
         return cuts.by_columns(x, y, dtype, units)
-    # Where both kernels fit, many rows go to the one for a small `y`. It prefetches the next
-    # pair of matrices, which pays only if the present pair takes a while.
-    fills_a_vector = y.columns.length >= WIDEST_LANES
-    has_many_rows = rows > (2 * small_gemm.HEIGHT if fills_a_vector else STREAMED_ROWS)
-    if _may_stream(x, y, dtype) and not (is_small and has_many_rows):
+    if _is_small(x, y, dtype):
+        return cuts.unblocked(x, y, dtype, units, streams_y=_is_streamed_though_small(x, y, dtype))
+    if _may_stream(x, y, dtype):
         return cuts.unblocked(x, y, dtype, units, streams_y=True)
-    if is_small:
-        return cuts.unblocked(x, y, dtype, units, streams_y=False)
     if rows > FEW_ROWS:
         return cuts.by_blocks(x, y, dtype, units)
     if y.rows.stride == 1:
@@ -162,6 +160,18 @@ def _is_small(x: Operand, y: Operand, dtype: DType) -> bool:
     )
 
 
+def _is_streamed_though_small(x: Operand, y: Operand, dtype: DType) -> bool:
+    """The kernel for a small `y` prefetches the next pair of matrices, and its own results.
+
+    That pays only if the present pair takes a while, and not where long rows are mostly stores.
+    """
+    depth, columns = y.rows.length, y.columns.length
+    if columns > small_gemm.WIDE_COLUMNS and depth <= FEW_TERMS and y.dtype is dtype:
+        return y.is_row_major
+    most_rows = 2 * small_gemm.HEIGHT if columns >= WIDEST_LANES else STREAMED_ROWS
+    return x.rows.length <= most_rows and _may_stream(x, y, dtype)
+
+
 def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
     """Whether `y` is best read where it lies, since it is narrow or meets few rows of `x`."""
     rows, depth, columns = x.rows.length, y.rows.length, y.columns.length
@@ -178,7 +188,7 @@ def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
         return has_few_tiles or stays_cached
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
-    if has_few_tiles and stays_cached:
+    if stays_cached and (has_few_tiles or max(rows, depth) <= 2 * SHALLOW_DEPTH):
         return True
     lies_as_packed = y.rows.stride == columns <= small_gemm.WIDE_COLUMNS and y.dtype is dtype
     return rows <= STREAMED_ROWS and (depth <= SHALLOW_DEPTH or (lies_as_packed and stays_cached))

@@ -53,6 +53,8 @@ SHAPES = [
     *itertools.product([5, 6, 11, 12], [48, 131, gemv.SHORT_DEPTH + 1], [4, 13]),  # high passes
     *itertools.product([47, 48], [95, 96], [11, 12, 13]),  # done transposed, or only nearly
     *itertools.product([19, matrices.STREAMED_ROWS], [gemm.DEPTH + 9], [65, 128]),  # not packed
+    *itertools.product([13, 2 * SMALL_HEIGHT + 1], [3, matrices.FEW_TERMS + 1], [129, 300]),
+    *itertools.product([32, 33], [32], [301]),  # streamed, or only nearly
     (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
@@ -161,6 +163,8 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((3, 5), (5, 70001)),
         ((17, 300), (300, 777)),
         ((70001, 3), (3,)),
+        ((2001, 7), (7, 301)),
+        ((5, 201, 7), (5, 7, 601)),
     ],
 )
 def test_the_bits_are_the_same_on_any_threads(rng, shapes):
