@@ -1,6 +1,7 @@
 """Ranges, gathers and scatters. Neighbouring picks that share an index move as one run."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from opwire_core.dtypes import DType, int64
@@ -33,7 +34,7 @@ from opwire_kernels.language import (
     when,
     where,
 )
-from opwire_kernels.tasks import Arange, Gather, Picks, Scatter
+from opwire_kernels.tasks import FUSED_SIZE, Arange, Gather, Picks, Scatter
 
 TILE = 1 << 13
 LONG_PLANE = 1 << 18
@@ -42,6 +43,8 @@ _INDEX = 1
 _UNROLL = 8
 _SHORT_ROW = 3 * _UNROLL
 """Along the last axis, rows with fewer picks are not worth a loop each."""
+_ROWS_TOGETHER = 4
+"""More rows that share their indices could evict each other, if they lie whole pages apart."""
 _PICKS_AHEAD = 12
 """How many runs ahead to prefetch, since the CPU can't foresee where an index leads."""
 
@@ -69,6 +72,10 @@ class _Variant(NamedTuple):
     """Whether one value serves every pick."""
 
 
+_Move = Callable[[Value, Value, ActiveLanes | None], None]
+"""Records the move between a picked place and the pick's own place among the values."""
+
+
 def gather_kernel(task: Gather) -> Kernel:
     kernel = Kernel(2)
     out = kernel.allocate(task.dtype, task.picks.index.size, is_output=True)
@@ -93,6 +100,17 @@ def _add_loop(
     run = 1 if last.stride else math.gcd(last.length, inner)
     index = picks.index.with_axes([*axes, last._replace(length=last.length // run)]).coalesced()
     plane, tile = picks.count * inner // run, max(TILE // run, 1)
+    work = index.size * (2 * run * size + 2 * WORD)
+    if not picks.is_checked:
+        kernel.errors.append(picks.out_of_range)
+
+    is_shared = inner == 1 and index.axes == (Axis(outer, 0), Axis(plane, 1))
+    if is_shared and _ROWS_TOGETHER * plane <= LONG_PLANE and index.size >= FUSED_SIZE:
+        tiles = TileLoop(Tiling.flat(outer, -(-TILE // (_ROWS_TOGETHER * plane)) * _ROWS_TOGETHER))
+        pointers = [indexed, Pointer(_INDEX, index.offset * WORD), values, Pointer(FAULTS)]
+        tiles.add((_pick_columns, kind), pointers, [length, plane])
+        kernel.loops.append(tiles.finish(work))
+        return
 
     # Only picks of one plane can collide, so one thread must take each plane in order.
     is_serial = kind.writes and plane * run > LONG_PLANE
@@ -109,25 +127,11 @@ def _add_loop(
     pointers = [indexed, indices, values, Pointer(FAULTS)]
     has_short_rows = inner == 1 and row < _SHORT_ROW
     tiles.add((_pick, kind, run > 1, inner == 1, has_short_rows), pointers, numbers)
-    work = index.size * (2 * run * size + 2 * WORD)
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
-    if not picks.is_checked:
-        kernel.errors.append(picks.out_of_range)
 
 
-def _pick(
-    target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool, has_short_rows: bool
-) -> None:
-    """An index that is out of range is reported, and then counts as 0.
-
-    The tile is taken a row at a time. If it `has_short_rows`, it is taken in one go.
-    """
-    stage, dtype, size = Stage(), kind.dtype, kind.dtype.itemsize
-    picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
-    fault, (length, pitch, run, row, step, rows) = stage.pointer(), stage.numbers(6)
-    if is_last_axis:  # As constants, these take no instruction of their own.
-        pitch, step, rows = (constant(each, int64) for each in (size, 0, 1))
-    lanes = max(target.vector_bytes // size, 2) if has_runs else 1
+def _mover(kind: _Variant, values: Value, lanes: int = 1) -> _Move:
+    dtype = kind.dtype
     uniform = load(dtype, values) if kind.is_uniform else None
 
     def move(place: Value, own: Value, active: ActiveLanes | None) -> None:
@@ -139,16 +143,53 @@ def _pick(
             place, load(dtype, place, lanes, active) + value if kind.adds else value, lanes, active
         )
 
+    return move
+
+
+def _checked_index(address: Value, length: Value, fault: Value) -> Value:
+    """An index that is out of range is reported, and then counts as 0."""
+    given = load(int64, address)
+    index = Variable(given)
+    with when(~is_index(given, length), is_rare=True):
+        is_inside = (given < 0) & (given >= -length)
+        index.value = where(is_inside, given + length, 0)
+        with when(~is_inside):
+            store(fault, given)
+    checked: Value = index.value
+    return checked
+
+
+def _pick_columns(target: Target, kind: _Variant) -> None:
+    """For a tile of rows that all have the same indices. Each is checked once for a few rows."""
+    stage, size = Stage(), kind.dtype.itemsize
+    picked, indices, values, fault = (stage.pointer() for _ in range(4))
+    (length, count), move = stage.numbers(2), _mover(kind, values)
+    stop = stage.start + stage.count
+    whole = stop - stage.count % _ROWS_TOGETHER
+    for start, end, height in (stage.start, whole, _ROWS_TOGETHER), (whole, stop, 1):
+        for top in loop(start, end, height):
+            places = [picked + (top + k) * length * size for k in range(height)]
+            owns = [values + (top + k) * count * size for k in range(height)]
+            for at in loop(0, count):
+                offset = _checked_index(indices + at * WORD, length, fault) * size
+                for place, own in zip(places, owns, strict=True):
+                    move(place + offset, own + at * size, None)
+
+
+def _pick(
+    target: Target, kind: _Variant, has_runs: bool, is_last_axis: bool, has_short_rows: bool
+) -> None:
+    """The tile is taken a row at a time. If it `has_short_rows`, it is taken in one go."""
+    stage, size = Stage(), kind.dtype.itemsize
+    picked, indices, values = stage.pointer(), stage.tile(WORD), stage.pointer()
+    fault, (length, pitch, run, row, step, rows) = stage.pointer(), stage.numbers(6)
+    if is_last_axis:  # As constants, these take no instruction of their own.
+        pitch, step, rows = (constant(each, int64) for each in (size, 0, 1))
+    lanes = max(target.vector_bytes // size, 2) if has_runs else 1
+    move = _mover(kind, values, lanes)
+
     def index_at(at: Value) -> Value:
-        given = load(int64, indices + at * WORD)
-        index = Variable(given)
-        with when(~is_index(given, length), is_rare=True):
-            is_inside = (given < 0) & (given >= -length)
-            index.value = where(is_inside, given + length, 0)
-            with when(~is_inside):
-                store(fault, given)
-        checked: Value = index.value
-        return checked
+        return _checked_index(indices + at * WORD, length, fault)
 
     # Rows may be short, so they are counted, with no division for each.
     zero, first_line = constant(0, int64), stage.start // row

@@ -22,6 +22,8 @@ several = EngineTarget(CpuBackend(threads=3))
         ((40, 500, 21), (40, 500, 21)),
         ((9001, 3, 1), (9001, 3, 1)),
         ((2001, 23, 1), (1, 23, 1)),
+        ((9003, 23, 1), (1, 23, 1)),
+        ((11, 9000, 1), (1, 9000, 1)),
     ],
 )
 def test_terms_that_meet_are_added_in_the_order_of_their_indices(picked, index_shape):
@@ -40,6 +42,21 @@ def test_a_gather_from_many_short_rows(picks):
     rng = np.random.default_rng(picks)
     x, index = rng.random((20_001, 5), np.float32), rng.integers(-5, 5, (20_001, picks))
     assert_same_bits(several.run("gather", x, index, axis=1), np.take_along_axis(x, index, 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "complex128", "bool"])
+@pytest.mark.parametrize(("rows", "picks"), [(33_001, 2), (3003, 23), (14, 5001), (3, 30_000)])
+def test_rows_that_share_their_indices_are_read_and_written(rng, dtype, rows, picks):
+    x, values = (rng.integers(0, 3, (rows, width)).astype(dtype) for width in (37, picks))
+    index = rng.integers(-37, 37, (1, picks))
+    assert_same_bits(several.run("gather", x, index, axis=1), x[:, index[0]])
+    for written in values, values[0, :1]:
+        expected = x.copy()
+        expected[:, index[0]] = written
+        assert_same_bits(several.run("scatter", x, index, written, axis=1), expected)
+    index[0, -1] = -38
+    with pytest.raises(opwire.IndexOutOfRangeError, match="index -38 is out of range"):
+        several.run("gather", x, index, axis=1)
 
 
 @pytest.mark.parametrize("wrong", [7, -8, 2**61, 2**63 - 1, -(2**63)])
