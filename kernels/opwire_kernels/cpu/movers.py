@@ -84,6 +84,8 @@ def runs(
     for row, column, lanes in _vectors(dtype, rows, columns):
         offset = column * dtype.itemsize
         prefetch(source.at(row) + offset + source.lead)
+        if isinstance(to.lead, Value):  # A CPU doesn't foresee the stores after a gap.
+            prefetch(to.at(row) + offset + to.lead)
         store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
 
 

@@ -95,7 +95,8 @@ def _transposed_columns(access: Access, dtype: DType) -> Sequence[Axis]:
     if _mover(axes, dtype, False) is not movers.elements:
         return ()
     rows = (k for k, axis in enumerate(axes[:-2]) if axis.stride == 1 and axis.length >= SIDES[-1])
-    return next((axes[k + 1 :] for k in rows), ())
+    columns = next((axes[k + 1 :] for k in rows), ())
+    return columns if SIDES[-1] * _size(columns) <= _LONGEST_TILE else ()
 
 
 def _mover(axes: Sequence[Axis], dtype: DType, writes: bool) -> Mover:

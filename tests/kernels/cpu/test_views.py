@@ -38,7 +38,9 @@ def test_a_few_channels_move_to_the_last_axis(cpu, rng, dtype, channels):
 
 
 @pytest.mark.parametrize("dtype", sampled(["float32", "uint8", "float64", "float16"], 2))
-@pytest.mark.parametrize("shape", [(37, 45, 41), (3, 19, 260, 5), (9000, 2, 4), (2, 3, 12_001)])
+@pytest.mark.parametrize(
+    "shape", [(37, 45, 41), (3, 19, 260, 5), (9000, 2, 4), (2, 3, 12_001), (4, 33_000, 4)]
+)
 def test_a_large_array_is_read_in_any_order_of_its_axes(cpu, rng, dtype, shape):
     x = scattered(rng, dtype, shape)
     for order in permutations(range(x.ndim)):
