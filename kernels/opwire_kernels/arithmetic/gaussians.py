@@ -14,7 +14,7 @@ from opwire_kernels.arithmetic.pairs import exact_product
 from opwire_kernels.arithmetic.series import PI, economized, polynomial
 from opwire_kernels.arithmetic.sigmoids import LIFT, exp_parts
 from opwire_kernels.arithmetic.table import arithmetic_of
-from opwire_kernels.language import Value, constant, fma, minimum, where
+from opwire_kernels.language import Value, constant, fma, minimum, multiply_by_fma, where
 
 _ROOT_PI = Fraction(math.isqrt(int(PI * 4**100)), 2**100)
 _MIDDLE = 4
@@ -54,10 +54,7 @@ def _tail_coefficients(far: int, degree: int) -> tuple[float, ...]:
 
 
 def _lifted_tail(x: Value, is_weighted: bool = False) -> Value:
-    """The chance of a normal value above `abs(x)`, lifted; if weighted, times `abs(x)`.
-
-    Its callers undo the `LIFT` in an `fma`. On a Zen 5, a plain product is slow to underflow.
-    """
+    """The chance of a normal value above `abs(x)`, lifted; if weighted, times `abs(x)`."""
     far, degree = (15, 10) if x.dtype is float32 else (39, 23)
     a = minimum(abs(x), far)
     square = exact_product(a * -0.5, a)
@@ -71,7 +68,7 @@ def _lifted_tail(x: Value, is_weighted: bool = False) -> Value:
 
 @arithmetic_of(functions.normal_cdf)
 def normal_cdf(x: Value) -> Element:
-    tail = fma(_lifted_tail(x), 2.0**-LIFT, 0)
+    tail = multiply_by_fma(_lifted_tail(x), 2.0**-LIFT)
     return where(x < 0, tail, 1 - tail)
 
 

@@ -1,12 +1,22 @@
 """Numbers with an exponent of their own, which neither overflow nor underflow."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from opwire_core.dtypes import DType, computed_as, float32
 from opwire_kernels import language
 from opwire_kernels.arithmetic.complexes import Element, equals, larger_part
 from opwire_kernels.arithmetic.floats import Format, bits_of, clamp, format_of, is_widened
-from opwire_kernels.language import Value, constant, maximum, minimum, tree_leaves, tree_map, where
+from opwire_kernels.language import (
+    Value,
+    constant,
+    maximum,
+    minimum,
+    multiply_by_fma,
+    tree_leaves,
+    tree_map,
+    where,
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class Scaled:
             left = left - step
         result = self.mantissa
         for factor in reversed(factors):  # the longest last, so that no other can round
-            result = result * factor
+            result = tree_map(partial(multiply_by_fma, y=factor), result)
         return result
 
     def aligned_with(self, other: "Scaled") -> tuple[Value, Value, Value]:

@@ -7,7 +7,7 @@ from opwire_kernels.arithmetic.exponentials import late_exp_term
 from opwire_kernels.arithmetic.floats import bits_of, clamp, copysign, format_of
 from opwire_kernels.arithmetic.series import LOG_2, economized, polynomial, split
 from opwire_kernels.arithmetic.table import arithmetic_of
-from opwire_kernels.language import Value, constant, fma, minimum, where
+from opwire_kernels.language import Value, constant, fma, minimum, multiply_by_fma, where
 
 LIFT = 100
 """Tails are worked out `2 ** LIFT` times too large, so that only the last step can underflow."""
@@ -58,7 +58,7 @@ def _decay(x: Value) -> tuple[Value, Value, Value]:
 
 
 def _lowered(lifted: Value, excess: Value) -> Value:
-    return fma(lifted, excess, lifted) * 2.0**-LIFT
+    return multiply_by_fma(fma(lifted, excess, lifted), 2.0**-LIFT)
 
 
 def _over_one_plus(lifted: Value, excess: Value, numerator: Value) -> Value:

@@ -149,11 +149,23 @@ class _Renderer:
         return "select " + ", ".join(_typed(arg, x.lanes) for arg in x.args)
 
     def _add_by_fma(self, x: Statement) -> str:
-        """The fence keeps LLVM from folding the 1 away. A CPU with no FMA multiplies and adds."""
-        kind, suffix, (first, second) = _type(x), _suffix(x), (_typed(a, x.lanes) for a in x.args)
-        ones = f"{kind} " + ("1.0" if x.lanes == 1 else f"splat ({_element(x.dtype)} 1.0)")
-        fenced = self._temporary(self._intrinsic(f"arithmetic.fence.{suffix}", kind, ones))
-        return self._intrinsic(f"fmuladd.{suffix}", kind, second, f"{kind} {fenced}", first)
+        first, second = (_typed(arg, x.lanes) for arg in x.args)
+        return self._multiply_add(x, second, self._fenced(x, "1.0"), first)
+
+    def _multiply_by_fma(self, x: Statement) -> str:
+        factors = (_typed(arg, x.lanes) for arg in x.args)
+        return self._multiply_add(x, *factors, self._fenced(x, "-0.0"))
+
+    def _multiply_add(self, x: Statement, *args: str) -> str:
+        """A CPU with no FMA multiplies and adds."""
+        return self._intrinsic(f"fmuladd.{_suffix(x)}", _type(x), *args)
+
+    def _fenced(self, x: Statement, number: str) -> str:
+        """A constant of the statement's type, which LLVM can't fold away."""
+        kind = _type(x)
+        plain = number if x.lanes == 1 else f"splat ({_element(x.dtype)} {number})"
+        fence = self._intrinsic(f"arithmetic.fence.{_suffix(x)}", kind, f"{kind} {plain}")
+        return f"{kind} {self._temporary(fence)}"
 
     def _view(self, x: Statement) -> str:
         return f"bitcast {_typed(x.args[0])} to {_type(x)}"

@@ -25,6 +25,7 @@ _FUNCTIONS = {name: name for name in ("fma", "sqrt", "floor", "trunc", "rint")} 
 _EXPRESSIONS = {
     "negate": "-{0}",
     "add_by_fma": "{0} + {1}",
+    "multiply_by_fma": "{0} * {1}",
     "select": "{0} ? {1} : {2}",
     "get": "{0}",
     "any_lane": "{0}",

@@ -27,6 +27,7 @@ from opwire_kernels.language.values import (
     lookup,
     maximum,
     minimum,
+    multiply_by_fma,
     parameter,
     rint,
     sqrt,

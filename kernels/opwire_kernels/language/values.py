@@ -185,6 +185,14 @@ def add_by_fma(x: Value, y: Value) -> Value:
     return apply("add_by_fma", x.dtype, x, y)
 
 
+def multiply_by_fma(x: Value, y: Value | float) -> Value:
+    """`x * y`, to the bit, for a product that may underflow. A CPU works it out as `x * y - 0`.
+
+    On a Zen 5, a plain product is slow to underflow, and an `fma` is not.
+    """
+    return apply("multiply_by_fma", x.dtype, *_alike(x, y))
+
+
 def sqrt(x: Value) -> Value:
     return apply("sqrt", x.dtype, x)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opwire_kernels.arithmetic import gaussians
+from tests.programs import assert_same_bits
 
 HALF_OCTAVES = [math.log(2) * (k + 0.5) for k in (-2, -1, 0, 1)]
 UNDERFLOWS = [-17, -87.4, -103.5, -108, -708.4, -745, -751]
@@ -39,6 +40,16 @@ def test_a_function_is_within_4_ulp_around_its_seams_and_among_subnormals(cpu, o
             else:
                 exponent = max(mpmath.frexp(right)[1] - 1, info.minexp)
                 assert abs(got - right) <= mpmath.ldexp(4, exponent - info.nmant), given
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_result_that_underflows_keeps_its_sign(cpu, dtype):
+    tiny = np.finfo(dtype).tiny
+    factors = np.array([-tiny, 0.5, tiny, -1, -1], dtype)
+    assert_same_bits(cpu.run("cumprod", factors), np.cumprod(factors))
+    far = np.array([-800], dtype)
+    for op, zero in {"exp": 0.0, "sigmoid": 0.0, "silu": -0.0, "gelu": -0.0}.items():
+        assert_same_bits(cpu.run(op, far), np.array([zero], dtype))
 
 
 @pytest.mark.parametrize(("far", "degree", "bound"), [(15, 10, 2**-25), (39, 23, 2**-54)])

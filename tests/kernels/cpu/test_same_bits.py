@@ -66,6 +66,9 @@ def calls(ops, dtypes):
             found[f"conv2d {groups}"] = "backward", ("conv2d", x, y), attrs
         narrow = ordinary(rng, dtype, (320, 70, 3))
         found[f"narrow columns {dtype}"] = "run", ("prod", narrow), {"axis": 1}
+        channels = ordinary(rng, dtype, (9, 5, 1501))
+        found[f"short columns {dtype}"] = "run", ("prod", channels), {"axis": 1}
+        found[f"channels last {dtype}"] = "run", ("transpose", channels), {"perm": [0, 2, 1]}
         every_third = {"axes": 0, "starts": 0, "stops": 700, "steps": 3}
         found[f"short steps {dtype}"] = "run", ("slice", narrow.ravel()), every_third
         if not FORMATS[dtype].inexact:
