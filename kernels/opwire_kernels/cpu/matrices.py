@@ -37,8 +37,10 @@ GROUPED_ROWS, GROUPED_BYTES = 48, 320 << 10
 """The largest `x` that `grouped_dots` takes. Its copy must stay in the cache."""
 FOLDING_COST = 4
 """To fold each result's lanes is cheaper than to pack `y`, given this many terms for each row."""
-COPYING_COST = 4
-"""A narrow `y` is worth copying column by column, given this many rows of `x` for each column."""
+COPYING_COST = 2
+"""A narrow `y` is worth copying column by column, given this many rows of `x` for each column, and
+for each pass that its dot products take.
+"""
 TURNING_COST, TURNED_COLUMNS = 3, 48
 """A result may be worth transposing if its sums have about this many terms for each of its
 columns, and it has no more columns than this.
@@ -104,8 +106,9 @@ def _is_better_transposed(x: Operand, y: Operand) -> bool:
             return depth >= 2 * columns
         return depth >= TURNING_COST * columns and rows > FEW_ROWS
     repays_folding = 2 * FOLDING_COST * columns <= depth <= DOTS_DEPTH
-    repays_copying_y = rows >= COPYING_COST * columns
-    return columns <= 2 * gemv.MAX_HEIGHT and repays_folding and repays_copying_y
+    passes = -(-columns // gemv.MAX_HEIGHT)
+    repays_copying_y = rows >= COPYING_COST * columns * passes
+    return passes <= 2 and repays_folding and repays_copying_y
 
 
 def _product(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:

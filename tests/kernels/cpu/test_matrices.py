@@ -51,6 +51,7 @@ SHAPES = [
     (7, matrices.GROUPED_BYTES // (7 * 4), 29),
     *itertools.product([29, matrices.GROUPED_ROWS], [195], [19]),
     *itertools.product([5, 6, 11, 12], [48, 131, gemv.SHORT_DEPTH + 1], [4, 13]),  # high passes
+    *itertools.product([9, 10, 11, 12], [48, gemm.DEPTH + 1], [5, 6]),  # transposed, or only nearly
     *itertools.product([47, 48], [95, 96], [11, 12, 13]),  # done transposed, or only nearly
     *itertools.product([19, matrices.STREAMED_ROWS], [gemm.DEPTH + 9], [65, 128]),  # not packed
     *itertools.product([13, 2 * SMALL_HEIGHT + 1], [3, matrices.FEW_TERMS + 1], [129, 300]),
