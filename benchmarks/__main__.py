@@ -25,7 +25,7 @@ SELECTIVE = (
     "sharing",
 )
 DEFAULT = (*SELECTIVE, "scaling", "wire", "transport", "bridges", "sdk", "residency", "operations")
-ON_DEMAND = "peers", "proxies", "checker"
+ON_DEMAND = "peers", "proxies", "checker", "shapes"
 
 
 def line(row: Row) -> str:
@@ -45,7 +45,7 @@ def main() -> int:
         action="append",
         default=[],
         metavar="TEXT",
-        help=f"of {', '.join(SELECTIVE)}: run only the rows whose names have every such text",
+        help=f"of {', '.join(SELECTIVE)} and shapes: run only the rows with every such text",
     )
     options = parser.parse_args()
     os.environ["BENCH_ROWS"] = "\n".join(options.rows)

@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks.contests import MODES, SHAPE, SIZE, Contest, Work, one_op, race, uniform
 from benchmarks.measure import Row
 
+TARGET = 0.95
 WEIGHTS = 4096, 8192
 """64 MiB of bfloat16."""
 View = Callable[[np.ndarray], np.ndarray]
@@ -22,7 +23,7 @@ def turned(x: np.ndarray) -> np.ndarray:
 
 
 def left_half(x: np.ndarray) -> np.ndarray:
-    return x[:, : x.shape[1] // 2]
+    return x[..., : x.shape[-1] // 2]
 
 
 def every_other(x: np.ndarray) -> np.ndarray:
@@ -48,10 +49,11 @@ def product(
     return Contest(name, operands, ours, lambda _, x, y: of_left(x) @ of_right(y))
 
 
-def in_each_order(name: str, left: Sequence[int], right: Sequence[int]) -> Iterator[Contest]:
-    def swapped(shape: Sequence[int]) -> Sequence[int]:
-        return *shape[:-2], shape[-1], shape[-2]
+def swapped(shape: Sequence[int]) -> tuple[int, ...]:
+    return *shape[:-2], shape[-1], shape[-2]
 
+
+def in_each_order(name: str, left: Sequence[int], right: Sequence[int]) -> Iterator[Contest]:
     yield product(name, left, right)
     yield product(f"{name}, the first transposed", swapped(left), right, of_left=turned)
     yield product(f"{name}, the second transposed", left, swapped(right), of_right=turned)
@@ -89,4 +91,4 @@ def rows() -> Iterator[Row]:
             is_halved = "bfloat16" in result.contest.name
             sides = "opwire", "opwire in float32" if is_halved else "NumPy"
             times = {side: result.times[side] for side in sides}
-            yield result._replace(times=times).row(1.6 if is_halved else 0.95)
+            yield result._replace(times=times).row(1.6 if is_halved else TARGET)
