@@ -40,9 +40,10 @@ from opwire_kernels.cpu.vectors import (
 )
 from opwire_kernels.language import Value, Variable, constant, loop, minimum, when
 
-Columns = Literal["long", "dense", "spread"]
-"""*Long* columns are read as streams, far apart. Short ones are taken with their neighbours, whose
-results share one store. Those are *dense* if they lie end to end, and *spread* if there are gaps.
+Columns = Literal["long", "gapped", "dense", "spread"]
+"""*Long* columns are read as streams, far apart. So are *gapped* ones, which have up to a page
+between gaps, and each prefetch the next. Short ones are taken with their neighbours, whose results
+share one store. Those are *dense* if they lie end to end, and *spread* if there are gaps.
 """
 
 FEW_ROWS = 4
@@ -54,6 +55,8 @@ STREAMS = 8
 
 Rows and long columns are far apart, so each moves straight on, as the CPU's prefetcher expects.
 """
+NEIGHBOURS = 5
+"""The neighbouring rows that are read side by side. Twice so many pages fit the fastest cache."""
 SHORT_DEPTH = 384
 """The most terms of a short column. For a lone row of `x` it is half that."""
 THIN_DEPTH = 12
@@ -70,12 +73,9 @@ _ONE_STRIP = 1 << 62
 
 def sum_of_rows(target: Target, product: Product) -> None:
     """For a row-major matrix: the result is the sum of its rows, each times an element of `x`."""
-    dtype, lanes = product.dtype, lanes_for(target, product.dtype)
+    lanes = lanes_for(target, product.dtype)
     for unit in units(product):
-        for row in loop(0, unit.rows):
-            for column in loop(0, unit.columns, lanes):
-                active = ActiveLanes(0, unit.columns - column)
-                store(unit.out.at(row, column), number(0, dtype), lanes, active)
+        _clear_results(unit, lanes)
         done: Value | int = 0
         for count in STREAMS, 2, 1:
             length = (unit.depth - done) // count
@@ -84,20 +84,49 @@ def sum_of_rows(target: Target, product: Product) -> None:
                 _add_short_rows(target, unit, streams, length)
             with when(unit.columns > lanes):
                 for k in loop(0, length):
-                    _take_long_rows(target, unit, k, streams, adds=True)
+                    _take_long_rows(target, unit, k, streams, _stream_lead(target), adds=True)
             done += count * length
 
 
-def sum_of_few_rows(target: Target, product: Product, depth: int) -> None:
-    """As `sum_of_rows`, for a thin matrix, in one pass."""
+def sum_of_neighbouring_rows(target: Target, product: Product) -> None:
+    """As `sum_of_rows`, for rows of up to a page, which come faster from a cache in their order.
+
+    Each few prefetch the next few, and so never a gap between rows.
+    """
     for unit in units(product):
-        _take_long_rows(target, unit, 0, range(depth), adds=False)
+        _clear_results(unit, lanes_for(target, product.dtype))
+        whole = unit.depth - unit.depth % NEIGHBOURS
+        for first, stop, count in (0, whole, NEIGHBOURS), (whole, unit.depth, 1):
+            for k in loop(first, stop, count):
+                _take_long_rows(target, unit, k, range(count), count * unit.y.row_step, adds=True)
+
+
+def sum_of_few_rows(target: Target, product: Product, depth: int) -> None:
+    """As `sum_of_rows`, for a thin matrix, in one pass. The CPU foresees that better by itself."""
+    for unit in units(product):
+        _take_long_rows(target, unit, 0, range(depth), lead=None, adds=False)
+
+
+def _clear_results(unit: Unit, lanes: int) -> None:
+    for row in loop(0, unit.rows):
+        for column in loop(0, unit.columns, lanes):
+            active = ActiveLanes(0, unit.columns - column)
+            store(unit.out.at(row, column), number(0, unit.out.dtype), lanes, active)
 
 
 def _take_long_rows(
-    target: Target, unit: Unit, k: Value | int, streams: Sequence[Value | int], *, adds: bool
+    target: Target,
+    unit: Unit,
+    k: Value | int,
+    streams: Sequence[Value | int],
+    lead: Value | int | None,
+    *,
+    adds: bool,
 ) -> None:
-    """Sum row `k` of each stream. That is stored as the result, unless it `adds` to it."""
+    """Sum row `k` of each stream. That is stored as the result, unless it `adds` to it.
+
+    The `lead` is how many bytes ahead to prefetch.
+    """
     dtype, y = unit.out.dtype, unit.y
     for row in loop(0, unit.rows):
         weights = [unit.x.read(dtype, unit.x.at(row, k + start)) for start in streams]
@@ -105,8 +134,8 @@ def _take_long_rows(
             total = number(0, dtype)
             for start, weight in zip(streams, weights, strict=True):
                 address = y.from_(k, 0).at(start, column)
-                if adds and unit.prefetches:  # The CPU foresees a lone pass better by itself.
-                    _prefetch_stream(target, address, lanes * y.dtype.itemsize)
+                if unit.prefetches and lead is not None:
+                    prefetch_ahead(address + lead, lanes * y.dtype.itemsize, 0)
                 line = y.read(dtype, address, lanes, active)
                 total = multiply_add(target, weight, line, total)
             address = unit.out.at(row, column)
@@ -127,7 +156,7 @@ def _add_short_rows(target: Target, unit: Unit, streams: Sequence[Value], length
                 weight = x.read(dtype, x.from_(row, start).at(0, k))
                 address = y.from_(start, 0).at(k, 0)
                 if unit.prefetches:
-                    _prefetch_stream(target, address, lanes * y.dtype.itemsize)
+                    prefetch_ahead(address, lanes * y.dtype.itemsize, _stream_lead(target))
                 total = multiply_add(target, weight, y.read(dtype, address, lanes, active), total)
             sums.value += total
         store(unit.out.at(row, 0), sums.value, lanes, active)
@@ -150,7 +179,7 @@ def dot_products(target: Target, product: Product, height: int, kind: Columns) -
     It takes `height` rows at a time. Past the last row, that one is repeated.
     """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
-    lone_lanes, is_short = lanes, kind != "long"
+    lone_lanes, is_short = lanes, kind in ("dense", "spread")
     if height > 1:  # A column meets all the rows at once.
         streams = registers_for(target, dtype) * 3 // 4 // MAX_HEIGHT
     elif not is_short:  # A lone column has still more registers to spare.
@@ -283,7 +312,8 @@ def _dots(
             elif kind == "spread":
                 prefetch(later_column(y.from_(k, 0)))
             elif prefetches and len(lines) > 1:  # The CPU foresees a lone column by itself.
-                _prefetch_stream(target, y.at(k, 0), lanes * y.dtype.itemsize, is_far=rows > 1)
+                lead = y.column_step if kind == "gapped" else _stream_lead(target, rows > 1)
+                prefetch_ahead(y.at(k, 0) + lead, lanes * y.dtype.itemsize, 0)
             terms.append(y.read(dtype, y.at(k, 0), lanes, active))
         for x, row in zip(xs, totals, strict=True):
             factor = x.read(dtype, x.at(0, k), lanes, active)
@@ -303,10 +333,10 @@ def _dots(
     return [shuffle(folded, range(row * width, (row + 1) * width)) for row in range(rows)]
 
 
-def _prefetch_stream(target: Target, address: Value, nbytes: int, is_far: bool = False) -> None:
-    """Only a core with 64-byte vectors draws enough from memory to gain by asking early.
+def _stream_lead(target: Target, is_far: bool = False) -> int:
+    """In bytes. Only a core with 64-byte vectors draws enough from memory to gain by asking early.
 
     The lead is doubled where it `is_far`, which suits columns that several rows of `x` meet.
     """
     ahead = AHEAD if target.vector_bytes >= 64 else AHEAD // 4
-    prefetch_ahead(address, nbytes, 2 * ahead if is_far else ahead)
+    return 2 * ahead if is_far else ahead

@@ -62,15 +62,16 @@ def cached_products(tasks: Sequence[Task], launches: Iterable[int]) -> list[bool
     That is all of them or none, by their bytes in all. So a model's weights don't count as cached,
     however small each is. `launches` has the number of the task that each launch runs.
     """
-    sizes = [_bytes_spanned(task) if isinstance(task, Matmul) else 0 for task in tasks]
+    sizes = [_bytes_touched(task) if isinstance(task, Matmul) else 0 for task in tasks]
     all_fit = sum(map(sizes.__getitem__, launches)) <= CACHED_BYTES
     return [all_fit and size > 0 for size in sizes]
 
 
-def _bytes_spanned(task: Matmul) -> int:
-    x, y = task.operands
-    result = math.prod(task.shape) * task.dtype.itemsize
-    return task.x.span * x.itemsize + task.y.span * y.itemsize + result
+def _bytes_touched(task: Matmul) -> int:
+    """A span counts the gaps of a slice, and a size the repeats of a broadcast."""
+    operands = zip((task.x, task.y), task.operands, strict=True)
+    read = sum(min(access.span, access.size) * dtype.itemsize for access, dtype in operands)
+    return read + math.prod(task.shape) * task.dtype.itemsize
 
 
 def matmul_kernel(task: Matmul, threads: int, is_cached: bool) -> Kernel:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from opwire_core.dtypes import DType, Kind
 from opwire_core.ops.sums import sum_
+from opwire_core.recycling import PAGE
 from opwire_kernels.cpu import gemm, gemv, grouped_dots, small_gemm
 from opwire_kernels.cpu.compiler import KernelSpec
 from opwire_kernels.cpu.gemv import FEW_ROWS
@@ -146,10 +147,17 @@ def by_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
     parts = _parts(min(limits))
     across = max(-(-units // parts), -(-rows * columns * dtype.itemsize // gemv.SUMS_BYTES))
     cut = Cut(FEW_ROWS, _vectors_width(y, across), depth, parts=parts)
-    product = Product(x.dtype, y.dtype, dtype, x.is_row_major, True, not y.is_cached)
+    are_neighbours = y.dtype is dtype and columns > STREAMED_COLUMNS and row_bytes <= PAGE
+    # A stream's prefetches would run on into any gaps between long rows.
+    avoids_gaps = are_neighbours or columns <= WIDEST_LANES or y.rows.stride == columns
+    product = Product(
+        x.dtype, y.dtype, dtype, x.is_row_major, True, avoids_gaps and not y.is_cached
+    )
     spec: KernelSpec = gemv.sum_of_rows, product
     if depth <= gemv.THIN_DEPTH and depth * columns >= FUSED_SIZE:
         spec = gemv.sum_of_few_rows, product, depth
+    elif are_neighbours:
+        spec = gemv.sum_of_neighbouring_rows, product
     return _kernel(_for_lines(spec, columns, x, y, dtype), x, y, dtype, cut)
 
 
@@ -172,7 +180,8 @@ def by_columns(x: Operand, y: Operand, dtype: DType, units: int) -> Kernel:
 
 def _kind_of_columns(x: Operand, y: Operand) -> gemv.Columns:
     if y.rows.length > gemv.SHORT_DEPTH // (2 if x.rows.length == 1 else 1):
-        return "long"
+        fits_a_page = y.rows.length * y.dtype.itemsize <= PAGE
+        return "gapped" if fits_a_page and not y.has_dense_columns else "long"
     return "dense" if y.has_dense_columns else "spread"
 
 
@@ -191,9 +200,14 @@ def by_groups_of_rows(x: Operand, y: Operand, dtype: DType, units: int) -> Kerne
 def _product_for_dots(x: Operand, y: Operand, dtype: DType) -> Product:
     """The `Product` of a kernel that reads a column-major `y` where it lies.
 
-    To prefetch short columns costs little if they are cached, and saves half the time if not.
+    To prefetch short columns costs little if they are cached, and saves half the time if not. A
+    lone row only waits for `y`, so it gains by skipping gaps, and loses by fetching them.
     """
-    prefetches = _kind_of_columns(x, y) != "long" or not y.is_cached
+    kind = _kind_of_columns(x, y)
+    if x.rows.length == 1 and not y.has_dense_columns:
+        prefetches = kind != "long"
+    else:
+        prefetches = kind in ("dense", "spread") or not y.is_cached
     return Product(x.dtype, y.dtype, dtype, x.is_row_major, False, prefetches)
 
 

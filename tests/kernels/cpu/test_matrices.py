@@ -56,6 +56,7 @@ SHAPES = [
     *itertools.product([19, matrices.STREAMED_ROWS], [gemm.DEPTH + 9], [65, 128]),  # not packed
     *itertools.product([13, 2 * SMALL_HEIGHT + 1], [3, matrices.FEW_TERMS + 1], [129, 300]),
     *itertools.product([32, 33], [32], [301]),  # streamed, or only nearly
+    *itertools.product([1, 3], [1100, 1104], [257, 1024, 1025]),  # neighbouring rows, or streams
     (7, 30, 193),  # three threads leave the last unit a column
     *itertools.product([5, 32], [2 * STREAMED_PART + 1], [9, 17, 33, 64]),  # streamed in parts
 ]
@@ -128,6 +129,14 @@ def test_the_deepest_dots_have_every_term(rng, dtype, rows, columns, order):
     np.testing.assert_array_equal(one.run("matmul", x, y), exact(x, y, dtype), strict=True)
 
 
+@pytest.mark.parametrize("rows", [1, 3, 12])
+@pytest.mark.parametrize("depth", [gemv.SHORT_DEPTH + 1, 1024, 1025])
+def test_long_columns_with_gaps_between_them_are_exact(rng, rows, depth):
+    x, wide = (whole_numbers(rng, shape, "float32") for shape in ((rows, depth), (203, depth + 9)))
+    y = wide[:, :depth].T
+    np.testing.assert_array_equal(several.run("matmul", x, y), exact(x, y, "float32"))
+
+
 @pytest.mark.parametrize("length", [100, gemv.SHORT_DEPTH + 100])
 def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
     x = np.arange(2 * length, dtype=np.float32).reshape(length, 2) % 7
@@ -165,6 +174,7 @@ def test_two_columns_of_a_matrix_have_the_right_dot_product(length):
         ((17, 300), (300, 777)),
         ((70001, 3), (3,)),
         ((2001, 7), (7, 301)),
+        ((3003,), (3003, 700)),
         ((5, 201, 7), (5, 7, 601)),
     ],
 )
