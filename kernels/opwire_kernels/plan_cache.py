@@ -36,7 +36,7 @@ from opwire_kernels.job import Executable
 from opwire_kernels.lru import Lru
 from opwire_kernels.planning.planner import Specialization, plan
 from opwire_kernels.plans import Order, Plan, Supports
-from opwire_kernels.tasks import Copy, Region, Rows, Task
+from opwire_kernels.tasks import FUSED_SIZE, Copy, Region, Rows, Task
 
 CACHE_BYTES = 128 << 20
 """Three quarters are for plans. The rest is for recent replays, which are cheap to make again."""
@@ -212,8 +212,12 @@ def _plan_symbolically(
     )
 
     def supports(task: Task) -> bool:
-        """Ask the back end, with plain ints. A yes becomes a guard, which each replay checks."""
-        if is_supported := backend.supports(env.hint_at(env.capture(task))):
+        """Ask the back end, with plain ints. A yes becomes a guard, which each replay checks.
+
+        So does a no to large rows. A no to small ones stands for as long as they are small.
+        """
+        is_supported = backend.supports(env.hint_at(env.capture(task)))
+        if is_supported or (isinstance(task, Rows) and task.rows * task.length >= FUSED_SIZE):
             env.record(backend.supports, task, is_guard=True)
         return is_supported
 

@@ -46,7 +46,7 @@ USUAL_LANES, MIN_RAGGED_TURNS = 8, 4
 """The float32s in a vector on most CPUs, and the turns that a row needs to be worth a mask."""
 MAX_FUSED_ROW = 1 << 17
 MIN_FUSED_UNITS = 4
-"""Rows are fused only if that leaves this many units of work for threads to share."""
+"""Rows are fused only if that leaves this many units for threads to share, or fewer if small."""
 MAX_STREAMS = 6
 """The most tensors that one stage prefetches for the others. Each takes a register."""
 KERNEL_COST = 1500
@@ -125,10 +125,11 @@ def _write_loops(kernel: Kernel, region: Region) -> None:
 
 
 def is_worth_fusing(task: Rows) -> bool:
+    size = max(stage.task.size for stage in task.stages)
     return (
-        max(stage.task.size for stage in task.stages) >= FUSED_SIZE
+        size >= FUSED_SIZE
         and LONG_ROW <= task.length <= MAX_FUSED_ROW
-        and _rows_tiling(task).units >= MIN_FUSED_UNITS
+        and _rows_tiling(task).units >= min(MIN_FUSED_UNITS, size // FUSED_SIZE + 1)
         and not any(_transposed_tile(stage.task) for stage in task.stages)
     )
 

@@ -323,6 +323,8 @@ def test_a_sum_of_columns_has_the_same_bits_wherever_its_tiles_end(rng, shape):
         step("sum", "centred", out="y", axis=0),
     ]
     assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], expected)
+    if shape in [(601, 120), (1091, 100), (1101, 140), (5301, 99)]:
+        assert [type(task) for task in tasks_of(steps, {"x": x}, ["y"])] == [Rows]
     given = {"x": x, "mean": cpu.run("mean", x, axis=1, keepdim=True)}
     assert_same_bits(cpu.execute(steps[1:], given, ["y"])["y"], expected)
 

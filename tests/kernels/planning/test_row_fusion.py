@@ -57,6 +57,27 @@ def kinds_of_task(*program):
 
 
 @pytest.mark.parametrize(
+    "earlier",
+    [[(3, 20), (5, 30)], [(50_000, 6), (60_000, 7)], [(5, 200_000), (6, 300_000)]],
+    ids=str,
+)
+def test_large_rows_are_fused_though_the_program_has_run_unfused_at_other_lengths(rng, earlier):
+    engine, counts = EngineTarget(CpuBackend(1)), []
+    for shape in *earlier, (700, 500):
+        plan = engine.prepare(SOFTMAX, inputs_for(rng, shape), ["y", "dx"]).executable.plan
+        counts.append(sum(isinstance(launch.task, Rows) for launch in plan.launches))
+    assert counts == [0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(512, 128), (601, 120), (768, 86), (1100, 100)], ids=str)
+def test_narrow_rows_are_fused_with_the_sums_of_their_columns(rng, shape):
+    program = LAYER_NORM, inputs_for(rng, shape), ["y", "dx", "dw"]
+    job = EngineTarget(CpuBackend(3)).prepare(*program)
+    assert [type(launch.task) for launch in job.executable.plan.launches] == [Rows]
+    assert_same_bits(job.run(), unfused.execute(*program))
+
+
+@pytest.mark.parametrize(
     ("steps", "fetch"), [(SOFTMAX, "y dx"), (LOG_SOFTMAX, "y dx"), (LAYER_NORM, "y dx dw")]
 )
 @pytest.mark.parametrize("shape", [(4, 1025, 17), (301, 300), (260, 2051)], ids=str)
