@@ -72,8 +72,8 @@ class _Variant(NamedTuple):
     """Whether one value serves every pick."""
 
 
-_Move = Callable[[Value, Value, ActiveLanes | None], None]
-"""Records the move between a picked place and the pick's own place among the values."""
+_Transfer = Callable[[Value, Value, ActiveLanes | None], None]
+"""Records a move between a picked place and the pick's own place among the values."""
 
 
 def gather_kernel(task: Gather) -> Kernel:
@@ -104,6 +104,7 @@ def _add_loop(
     if not picks.is_checked:
         kernel.errors.append(picks.out_of_range)
 
+    # Rows with the same indices go a few at a time, if that is a short unit of a large task.
     is_shared = inner == 1 and index.axes == (Axis(outer, 0), Axis(plane, 1))
     if is_shared and _ROWS_TOGETHER * plane <= LONG_PLANE and index.size >= FUSED_SIZE:
         tiles = TileLoop(Tiling.flat(outer, -(-TILE // (_ROWS_TOGETHER * plane)) * _ROWS_TOGETHER))
@@ -130,7 +131,7 @@ def _add_loop(
     kernel.loops.append(tiles.finish(work)._replace(is_serial=is_serial))
 
 
-def _mover(kind: _Variant, values: Value, lanes: int = 1) -> _Move:
+def _transfer_for(kind: _Variant, values: Value, lanes: int = 1) -> _Transfer:
     dtype = kind.dtype
     uniform = load(dtype, values) if kind.is_uniform else None
 
@@ -163,7 +164,7 @@ def _pick_columns(target: Target, kind: _Variant) -> None:
     """For a tile of rows that all have the same indices. Each is checked once for a few rows."""
     stage, size = Stage(), kind.dtype.itemsize
     picked, indices, values, fault = (stage.pointer() for _ in range(4))
-    (length, count), move = stage.numbers(2), _mover(kind, values)
+    (length, count), move = stage.numbers(2), _transfer_for(kind, values)
     stop = stage.start + stage.count
     whole = stop - stage.count % _ROWS_TOGETHER
     for start, end, height in (stage.start, whole, _ROWS_TOGETHER), (whole, stop, 1):
@@ -186,7 +187,7 @@ def _pick(
     if is_last_axis:  # As constants, these take no instruction of their own.
         pitch, step, rows = (constant(each, int64) for each in (size, 0, 1))
     lanes = max(target.vector_bytes // size, 2) if has_runs else 1
-    move = _mover(kind, values, lanes)
+    move = _transfer_for(kind, values, lanes)
 
     def index_at(at: Value) -> Value:
         return _checked_index(indices + at * WORD, length, fault)

@@ -27,6 +27,8 @@ STREAMED_ROWS = 128
 """Up to so many rows of `x`, a `y` that is shallow, or has short rows, is not worth packing."""
 SHALLOW_DEPTH = 16
 """So many rows of `y` can be read side by side, however long they are."""
+SMALL_SIDE = 32
+"""An `x` with no more rows and columns than this can't repay packing a `y` that stays cached."""
 FEW_TERMS = 12
 """With no more terms than this, to store a result takes about as long as to compute it."""
 DOTS_ROWS, DOTS_DEPTH = 18, 1 << 18
@@ -192,7 +194,7 @@ def _may_stream(x: Operand, y: Operand, dtype: DType) -> bool:
         return has_few_tiles or stays_cached
     if columns < WIDEST_LANES or (rows == 1 and columns > small_gemm.WIDE_COLUMNS):
         return False
-    if stays_cached and (has_few_tiles or max(rows, depth) <= 2 * SHALLOW_DEPTH):
+    if stays_cached and (has_few_tiles or max(rows, depth) <= SMALL_SIDE):
         return True
     lies_as_packed = y.rows.stride == columns <= small_gemm.WIDE_COLUMNS and y.dtype is dtype
     return rows <= STREAMED_ROWS and (depth <= SHALLOW_DEPTH or (lies_as_packed and stays_cached))

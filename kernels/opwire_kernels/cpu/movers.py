@@ -35,6 +35,11 @@ class Block(NamedTuple):
     lead: Value | int = 0
     """The bytes from an element to one that is wanted a little later, and is worth a prefetch."""
 
+    @property
+    def has_lead(self) -> bool:
+        """A flat tile that is being filled has none."""
+        return isinstance(self.lead, Value)
+
     def at(self, row: Value | int, column: Value | int = 0) -> Value:
         return self.address + row * self.row_step + column * self.column_step
 
@@ -84,7 +89,7 @@ def runs(
     for row, column, lanes in _vectors(dtype, rows, columns):
         offset = column * dtype.itemsize
         prefetch(source.at(row) + offset + source.lead)
-        if isinstance(to.lead, Value):  # A CPU doesn't foresee the stores after a gap.
+        if to.has_lead:  # A CPU doesn't foresee the stores after a gap.
             prefetch(to.at(row) + offset + to.lead)
         store(to.at(row) + offset, load(dtype, source.at(row) + offset, lanes), lanes)
 

@@ -83,6 +83,7 @@ def unblocked(x: Operand, y: Operand, dtype: DType, units: int, *, streams_y: bo
     rows, depth, columns = x.rows.length, x.columns.length, y.columns.length
     parts = streamed_parts(x, y)
     height, width, units = rows, columns, -(-units // parts)
+    # Threads share the columns of a wide `y`, unless `x` has enough rows to share.
     if streams_y and columns > small_gemm.WIDE_COLUMNS and rows <= SMALL_HEIGHT:
         width = _share(columns, max(units, columns // STREAMED_WIDTH), COLUMN_GRAIN)
     else:

@@ -36,7 +36,7 @@ MAX_VECTORS, MAX_STREAMED_VECTORS = 4, 8
 FEW_TILES = 3
 """The rows of up to so many tiles may get a height that they fill."""
 WIDE_COLUMNS = 128
-"""A streamed `y` with more is *wide*. Strips jump about in it, and threads share its columns."""
+"""A streamed `y` with more is *wide*. Strips jump about in it, and threads may share columns."""
 _LEAD_ROWS, _LEAD_BYTES = 32, 512
 """How far ahead a streamed `y` is prefetched: down a narrow one, and across a wide one."""
 _LEAD_DOWN_X = 2 * CACHE_LINE
@@ -51,7 +51,7 @@ class Variant(NamedTuple):
     """What the kernel is compiled for, besides its `Product`."""
 
     streams_y: bool
-    """A `y` that is not small is *streamed*: it is row-major, and is never packed."""
+    """A *streamed* `y` is row-major, and is never packed. Any other is small."""
     masks_y: bool
     """Whether a streamed `y` may be narrower than a vector, and so is read through a mask."""
     is_deep: bool

@@ -76,7 +76,9 @@ THIN_SHAPES = [
     *itertools.product(
         [1, 2, 5], [FUSED_SIZE // 8 + 1, FUSED_SIZE // 8 + 2], [9, 16]
     ),  # split sums
-    *itertools.product([7, 10, 12, 13, 35], [FUSED_SIZE // 6], [5, 16, 31]),  # high, narrow tiles
+    *itertools.product(
+        [7, 10, 12, 13, 35], [FUSED_SIZE // 6], [5, 7, 16, 31]
+    ),  # high, narrow tiles
     *itertools.product([301], [150], [9, 18]),  # transposed if `x` is column-major
 ]
 """These are large enough to get kernels of their own."""

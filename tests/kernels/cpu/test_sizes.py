@@ -59,6 +59,7 @@ def test_long_rows_of_a_slice_are_read_where_they_lie(rows):
     [
         *((3, length, 1) for length in (15, 16, 17, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK)),
         *((2, length, 40) for length in (BAND - 1, BAND, BAND + 1, 5 * BAND + 3)),
+        (2, 3 * BAND + 3, 70),
         *((1, rows * BAND + 1, 171) for rows in (3, 8, 32)),
         *((2, length, 2085) for length in (7, 8, 13, 15, 17)),
         (1, CHUNK**2 + 1, 1),
@@ -123,7 +124,9 @@ def test_singles_that_are_widened_and_summed_in_one_program_give_the_same_bits(o
     assert_same_bits(cpu.execute(steps, {"x": x}, ["y"])["y"], apart)
 
 
-@pytest.mark.parametrize("layout", [(1, 3 * CHUNK, 1), (1, 5 * BAND, 50)], ids=str)
+@pytest.mark.parametrize(
+    "layout", [(1, 3 * CHUNK, 1), (1, 5 * BAND, 50), (1, 5 * BAND, 171)], ids=str
+)
 def test_chunks_whose_sums_overflow_still_cancel(layout):
     x = np.zeros(layout)
     x[:, :3], x[:, -2:] = 1.5e308, -1.5e308

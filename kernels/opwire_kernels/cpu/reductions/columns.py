@@ -56,9 +56,13 @@ def down_columns(
         first: Value,
         position: Value,
         height: Value,
+        lead: Value,
         active: ActiveLanes | None,
     ) -> None:
-        """Take one in every `ways` of so many rows. A tile may end at any, so they go in order."""
+        """Take one in every `ways` of so many rows. A tile may end at any, so they go in order.
+
+        The `lead` is how many elements ahead to prefetch.
+        """
 
         def take(row: Value, run: int) -> None:
             rows = [row + k * ways for k in range(run)]
@@ -112,7 +116,7 @@ def down_columns(
                 with when(taken + top >= ways):
                     total.value = reload(place(way, column), io.empty, lanes)
                 start = (done + top) * stride + column
-                take_rows(total, start, position + top, height - top, active)
+                take_rows(total, start, position + top, height - top, lead, active)
                 is_complete = (height == due) & (ways == 1)
                 with when(is_complete):
                     write(chunk, column, total.value)

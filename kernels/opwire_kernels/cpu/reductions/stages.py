@@ -67,7 +67,11 @@ def _fits_registers(in_memory: AxisLayout, row_bytes: int) -> bool:
 
 
 def _has_short_columns(tiles: TileLoop, in_memory: AxisLayout) -> bool:
-    """Whether the columns are short, fill a vector, and are whole in each tile."""
+    """Whether the columns are short, fill a vector, and are whole in each tile.
+
+    Among fused rows, whose scale is not 1, a tile may start at any row. Elsewhere such a tile has
+    all the columns, or reads the operand itself, so its last vector can overlap another unit's.
+    """
     _, length, inner = in_memory
     return length < LANES <= inner and tiles.scale == 1 and not tiles.tiling.span % (length * inner)
 
