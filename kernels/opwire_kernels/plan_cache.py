@@ -214,7 +214,8 @@ def _plan_symbolically(
     def supports(task: Task) -> bool:
         """Ask the back end, with plain ints. A yes becomes a guard, which each replay checks.
 
-        So does a no to large rows. A no to small ones stands for as long as they are small.
+        So does a refusal to fuse large `Rows`, or they would stay unfused at all later lengths.
+        For small ones, the comparison of their size is the only guard.
         """
         is_supported = backend.supports(env.hint_at(env.capture(task)))
         if is_supported or (isinstance(task, Rows) and task.rows * task.length >= FUSED_SIZE):

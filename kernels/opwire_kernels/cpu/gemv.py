@@ -45,6 +45,7 @@ Columns = Literal["long", "gapped", "dense", "spread"]
 between gaps, and each prefetch the next. Short ones are taken with their neighbours, whose results
 share one store. Those are *dense* if they lie end to end, and *spread* if there are gaps.
 """
+SHORT_COLUMNS: tuple[Columns, ...] = "dense", "spread"
 
 FEW_ROWS = 4
 """The most vectors that these kernels take at once, `dot_products` apart."""
@@ -56,7 +57,10 @@ STREAMS = 8
 Rows and long columns are far apart, so each moves straight on, as the CPU's prefetcher expects.
 """
 NEIGHBOURS = 5
-"""The neighbouring rows that are read side by side. Twice so many pages fit the fastest cache."""
+"""How many neighbouring rows are read together.
+
+They and the next group, which is being prefetched, fit the fastest cache if each is up to a page.
+"""
 SHORT_DEPTH = 384
 """The most terms of a short column. For a lone row of `x` it is half that."""
 THIN_DEPTH = 12
@@ -84,27 +88,28 @@ def sum_of_rows(target: Target, product: Product) -> None:
                 _add_short_rows(target, unit, streams, length)
             with when(unit.columns > lanes):
                 for k in loop(0, length):
-                    _take_long_rows(target, unit, k, streams, _stream_lead(target), adds=True)
+                    _take_long_rows(target, unit, k, streams, adds=True, lead=_stream_lead(target))
             done += count * length
 
 
 def sum_of_neighbouring_rows(target: Target, product: Product) -> None:
     """As `sum_of_rows`, for rows of up to a page, which come faster from a cache in their order.
 
-    Each few prefetch the next few, and so never a gap between rows.
+    Each group of rows prefetches the next group, so no gap between rows is fetched.
     """
     for unit in units(product):
         _clear_results(unit, lanes_for(target, product.dtype))
         whole = unit.depth - unit.depth % NEIGHBOURS
         for first, stop, count in (0, whole, NEIGHBOURS), (whole, unit.depth, 1):
             for k in loop(first, stop, count):
-                _take_long_rows(target, unit, k, range(count), count * unit.y.row_step, adds=True)
+                lead = count * unit.y.row_step
+                _take_long_rows(target, unit, k, range(count), adds=True, lead=lead)
 
 
 def sum_of_few_rows(target: Target, product: Product, depth: int) -> None:
-    """As `sum_of_rows`, for a thin matrix, in one pass. The CPU foresees that better by itself."""
+    """As `sum_of_rows`, for a thin matrix, in one pass."""
     for unit in units(product):
-        _take_long_rows(target, unit, 0, range(depth), lead=None, adds=False)
+        _take_long_rows(target, unit, 0, range(depth), adds=False)
 
 
 def _clear_results(unit: Unit, lanes: int) -> None:
@@ -119,13 +124,13 @@ def _take_long_rows(
     unit: Unit,
     k: Value | int,
     streams: Sequence[Value | int],
-    lead: Value | int | None,
     *,
     adds: bool,
+    lead: Value | int = 0,
 ) -> None:
     """Sum row `k` of each stream. That is stored as the result, unless it `adds` to it.
 
-    The `lead` is how many bytes ahead to prefetch.
+    A pass that adds prefetches `lead` bytes ahead.
     """
     dtype, y = unit.out.dtype, unit.y
     for row in loop(0, unit.rows):
@@ -134,7 +139,7 @@ def _take_long_rows(
             total = number(0, dtype)
             for start, weight in zip(streams, weights, strict=True):
                 address = y.from_(k, 0).at(start, column)
-                if unit.prefetches and lead is not None:
+                if adds and unit.prefetches:  # The CPU foresees a lone pass better by itself.
                     prefetch_ahead(address + lead, lanes * y.dtype.itemsize, 0)
                 line = y.read(dtype, address, lanes, active)
                 total = multiply_add(target, weight, line, total)
@@ -179,7 +184,7 @@ def dot_products(target: Target, product: Product, height: int, kind: Columns) -
     It takes `height` rows at a time. Past the last row, that one is repeated.
     """
     dtype, streams, lanes = product.dtype, STREAMS, lanes_for(target, product.dtype)
-    lone_lanes, is_short = lanes, kind in ("dense", "spread")
+    lone_lanes, is_short = lanes, kind in SHORT_COLUMNS
     if height > 1:  # A column meets all the rows at once.
         streams = registers_for(target, dtype) * 3 // 4 // MAX_HEIGHT
     elif not is_short:  # A lone column has still more registers to spare.
@@ -312,7 +317,7 @@ def _dots(
             elif kind == "spread":
                 prefetch(later_column(y.from_(k, 0)))
             elif prefetches and len(lines) > 1:  # The CPU foresees a lone column by itself.
-                lead = y.column_step if kind == "gapped" else _stream_lead(target, rows > 1)
+                lead = y.column_step if kind == "gapped" else _stream_lead(target, is_far=rows > 1)
                 prefetch_ahead(y.at(k, 0) + lead, lanes * y.dtype.itemsize, 0)
             terms.append(y.read(dtype, y.at(k, 0), lanes, active))
         for x, row in zip(xs, totals, strict=True):
@@ -334,9 +339,10 @@ def _dots(
 
 
 def _stream_lead(target: Target, is_far: bool = False) -> int:
-    """In bytes. Only a core with 64-byte vectors draws enough from memory to gain by asking early.
+    """How many bytes ahead to prefetch a long row or column.
 
-    The lead is doubled where it `is_far`, which suits columns that several rows of `x` meet.
+    Only a core with 64-byte vectors draws enough from memory to gain by asking early. The lead is
+    doubled where it `is_far`, which suits columns that several rows of `x` meet.
     """
     ahead = AHEAD if target.vector_bytes >= 64 else AHEAD // 4
     return 2 * ahead if is_far else ahead

@@ -104,7 +104,8 @@ def _add_loop(
     if not picks.is_checked:
         kernel.errors.append(picks.out_of_range)
 
-    # Rows with the same indices go a few at a time, if that is a short unit of a large task.
+    # In a large task, rows with the same indices go a few at a time, as in `x[:, ids]`. Very long
+    # rows don't, since a program can stop only between units.
     is_shared = inner == 1 and index.axes == (Axis(outer, 0), Axis(plane, 1))
     if is_shared and _ROWS_TOGETHER * plane <= LONG_PLANE and index.size >= FUSED_SIZE:
         tiles = TileLoop(Tiling.flat(outer, -(-TILE // (_ROWS_TOGETHER * plane)) * _ROWS_TOGETHER))

@@ -208,7 +208,7 @@ def _product_for_dots(x: Operand, y: Operand, dtype: DType) -> Product:
     if x.rows.length == 1 and not y.has_dense_columns:
         prefetches = kind != "long"
     else:
-        prefetches = kind in ("dense", "spread") or not y.is_cached
+        prefetches = kind in gemv.SHORT_COLUMNS or not y.is_cached
     return Product(x.dtype, y.dtype, dtype, x.is_row_major, False, prefetches)
 
 

@@ -133,8 +133,8 @@ def side_by_side(target: Target, kind: Pass) -> None:
 def short_side_by_side(target: Target, kind: Pass, length: int) -> None:
     """As `side_by_side`, for up to `ONE_RUN` rows, whose accumulators need no memory.
 
-    Fewer than `LANES` rows are taken in order, as they are however they lie. A tile has whole
-    columns. Its last vector overlaps the columns before it, and stores their results again.
+    A line shorter than `LANES` is reduced from first to last, as in every other kernel. A tile has
+    whole columns. Its last vector overlaps the columns before it, and stores their results again.
     """
     stage = Stage()
     io = PassIo(stage, kind)
